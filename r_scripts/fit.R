@@ -1,0 +1,92 @@
+# The fits themselves: arrays in, numbers out. Every prior is passed explicitly.
+
+make_family <- function(family, link, link_df, variance) {
+  if (link == "robit") link <- robit_link(link_df)
+  arguments <- list(link = link)
+  if (family == "quasi") arguments$variance <- variance
+  do.call(getExportedValue("stats", family), arguments)
+}
+
+robit_link <- function(df) {
+  tiny <- .Machine$double.eps
+  link <- list(
+    linkfun = function(mu) stats::qt(mu, df),
+    linkinv = function(eta) pmin(pmax(stats::pt(eta, df), tiny), 1 - tiny),
+    mu.eta = function(eta) pmax(stats::dt(eta, df), tiny),
+    valideta = function(eta) TRUE,
+    name = "robit"
+  )
+  structure(link, class = "link-glm")
+}
+
+# x: n-by-p, any intercept first. prior: mean, scale and df, each of length p.
+fit_bayesglm <- function(x, y, weights, offset, start_means, family, intercept, prior, scaled,
+                         max_steps) {
+  slopes <- if (intercept && ncol(x) > 1) -1 else TRUE
+  fit <- arm::bayesglm.fit(
+    x, y,
+    weights = weights, mustart = start_means,
+    offset = if (is.null(offset)) double(length(y)) else offset,
+    family = do.call(make_family, family), intercept = intercept, scaled = scaled,
+    prior.mean = prior$mean[slopes], prior.mean.for.intercept = prior$mean[1],
+    prior.scale = prior$scale[slopes], prior.scale.for.intercept = prior$scale[1],
+    prior.df = prior$df[slopes], prior.df.for.intercept = prior$df[1],
+    # The default floor would override the prior of a predictor in very small units.
+    min.prior.scale = 0,
+    control = list(maxit = max_steps)
+  )
+  list(
+    coef = fit$coefficients,
+    root = qr.R(fit$qr),
+    rank = fit$rank,
+    pearson = sum((fit$weights * fit$residuals^2)[weights > 0]),
+    steps = fit$iter,
+    converged = fit$converged
+  )
+}
+
+# y: category numbers from 1. start, coef and hessian: slopes, the first cutpoint,
+# then the logs of the gaps between cutpoints. A NULL prior selects MASS::polr.
+fit_ordered <- function(x, y, weights, offset, method, prior, start, max_steps) {
+  slopes <- seq_len(ncol(x))
+  cuts <- seq(ncol(x) + 1, length(start))
+  frame <- list(y = factor(y), x = x, shift = offset)
+  formula <- if (ncol(x)) y ~ x + offset(shift) else y ~ offset(shift)
+  control <- list(
+    maxit = max_steps, reltol = 1e-15, fnscale = sum(weights), ndeps = rep(1e-4, length(start))
+  )
+  if (is.null(prior)) {
+    start[cuts] <- cumsum(c(start[cuts[1]], exp(start[cuts[-1]])))
+    fit <- MASS::polr(
+      formula, frame,
+      weights = weights, start = start, method = method, Hess = TRUE, control = control
+    )
+  } else {
+    fit <- arm::bayespolr(
+      formula, frame,
+      weights = weights, start = start, method = method, Hess = TRUE, control = control,
+      prior.mean = prior$mean, prior.scale = prior$scale, prior.df = prior$df,
+      # The caller has scaled the priors and added the cutpoints' prior as rows.
+      scaled = FALSE, prior.counts.for.bins = 0, min.prior.scale = 0
+    )
+  }
+  list(
+    coef = c(fit$coefficients[slopes], fit$zeta[1], log(diff(fit$zeta))),
+    hessian = fit$Hessian,
+    steps = fit$niter[2],
+    converged = fit$convergence == 0
+  )
+}
+
+# counts: n-by-k. coef: a column for each category after the first.
+fit_multinom <- function(x, counts, max_steps) {
+  fit <- nnet::multinom(
+    counts ~ 0 + x,
+    maxit = max_steps, reltol = 1e-15, abstol = 0, trace = FALSE,
+    MaxNWts = (ncol(x) + 1) * ncol(counts)
+  )
+  list(
+    coef = t(matrix(stats::coef(fit), ncol = ncol(x))),
+    converged = fit$convergence == 0
+  )
+}

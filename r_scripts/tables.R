@@ -1,0 +1,57 @@
+# R's data frames and vectors, described for Python.
+
+# A vector or matrix as numbers, with levels if it is a factor or text.
+describe_column <- function(x) {
+  if (inherits(x, "AsIs")) class(x) <- setdiff(class(x), "AsIs")
+  kind <- if (is.factor(x)) {
+    "factor"
+  } else if (is.character(x)) {
+    "text"
+  } else if (is.logical(x)) {
+    "logical"
+  } else if (inherits(x, "Date")) {
+    "date"
+  } else if (inherits(x, "POSIXct")) {
+    "time"
+  } else if (is.integer(x)) {
+    "integer"
+  } else if (is.double(x)) {
+    "number"
+  } else {
+    stop("a value of class '", class(x)[1], "' is not numbers, text or a factor")
+  }
+  if (kind == "text") x <- factor(x)
+  # An NA level, as addNA() makes, needs a name on the other side.
+  labels <- if (is.factor(x)) replace(levels(x), is.na(levels(x)), "<NA>")
+  list(
+    kind = kind, values = unclass(x), levels = labels,
+    ordered = is.ordered(x), names = colnames(x)
+  )
+}
+
+describe_table <- function(table) {
+  if (is.table(table) || is.matrix(table)) table <- as.data.frame(table)
+  if (!is.data.frame(table)) {
+    stop("it holds an object of class '", class(table)[1], "', not a data frame")
+  }
+  rows <- attr(table, "row.names")
+  list(
+    names = names(table),
+    columns = lapply(unname(as.list(table)), describe_column),
+    row_names = if (is.character(rows)) rows
+  )
+}
+
+dataset_names <- function(package) {
+  if (!nzchar(system.file(package = package))) {
+    return(NULL)
+  }
+  # An item is listed as "name", or as "name (file)" when a file holds several.
+  utils::data(package = package)$results[, "Item"]
+}
+
+read_dataset <- function(name, file, package) {
+  found <- new.env()
+  utils::data(list = file, package = package, envir = found)
+  describe_table(found[[name]])
+}

@@ -1,0 +1,3 @@
+from logitree.cli import main
+
+main()

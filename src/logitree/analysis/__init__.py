@@ -1,0 +1,1 @@
+"""Functions of a fitted record, written once for every kind of fit."""

@@ -1,0 +1,90 @@
+"""Headings, paragraphs and tables that show as plain text and as HTML."""
+
+from __future__ import annotations
+
+import html
+from dataclasses import dataclass
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 1
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Text whose spacing matters."""
+
+    text: str
+
+
+Block = Heading | Paragraph | Listing | pd.DataFrame
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Document:
+    """Print it, or leave it as the last line of a notebook's cell."""
+
+    blocks: tuple[Block, ...]
+
+    def __repr__(self) -> str:
+        pieces = []
+        for block in self.blocks:
+            if isinstance(block, pd.DataFrame):
+                pieces.append(table_as_text(block) + "\n")
+            elif isinstance(block, Heading):
+                rule = "=-"[block.level - 1] * min(len(block.text), 79)
+                pieces.append(f"{block.text}\n{rule}")
+            else:
+                pieces.append(block.text + "\n")
+        return "\n".join(pieces).rstrip()
+
+    def to_html(self) -> str:
+        pieces = []
+        for block in self.blocks:
+            if isinstance(block, pd.DataFrame):
+                pieces.append(_formatted(block).to_html(index=False, border=0))
+                continue
+            text = html.escape(block.text)
+            if isinstance(block, Heading):
+                pieces.append(f"<h{block.level + 2}>{text}</h{block.level + 2}>")
+            elif isinstance(block, Listing):
+                pieces.append(f"<pre>{text}</pre>")
+            else:
+                pieces.append("<p>" + text.replace("\n", "<br>") + "</p>")
+        # The classes keep a notebook from reading a label's dollar signs as mathematics.
+        return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(pieces) + "\n</div>"
+
+    _repr_html_ = to_html
+
+
+def format_number(value: float) -> str:
+    """Four decimals, unless that would hide a small number or stretch a large one."""
+    if pd.isna(value):
+        return ""
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.2e}"
+
+
+def _formatted(table: pd.DataFrame) -> pd.DataFrame:
+    return table.astype(object).map(
+        lambda value: format_number(value) if isinstance(value, float) else str(value)
+    )
+
+
+def table_as_text(table: pd.DataFrame) -> str:
+    """Numbers align to the right, and everything else to the left."""
+    cells, columns = _formatted(table), []
+    for position, name in enumerate(table.columns):
+        texts = [str(name), *cells.iloc[:, position]]
+        justify = str.rjust if table.dtypes.iloc[position].kind in "fiu" else str.ljust
+        width = max(map(len, texts))
+        columns.append([justify(text, width) for text in texts])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))

@@ -1,0 +1,140 @@
+"""Predictions and their intervals."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from logitree.analysis.average import average_predictions
+from logitree.analysis.rows import NewRows
+from logitree.analysis.spread import Spread
+from logitree.arrays import Floats, Ints
+from logitree.design.outcome import offered_branches
+from logitree.errors import SpecError
+from logitree.model.record import Record, Rows
+from logitree.model.rules import MeanRule, Rule, TreeRule
+from logitree.model.stages import BinaryStage
+from logitree.spec.labels import spell
+
+INTERVAL_COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
+
+
+def critical_value(level: Any, df: float = math.inf) -> float:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise SpecError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+    tail = (1 + float(level)) / 2
+    return float(special.ndtri(tail) if math.isinf(df) else special.stdtrit(df, tail))
+
+
+def outputs(rule: Rule) -> pd.Index[Any]:
+    """What each row gets a prediction of: the categories, or the outcome's mean."""
+    return pd.Index(rule.categories if isinstance(rule, TreeRule) else [rule.name])
+
+
+def predict(new: NewRows, *, average: bool) -> pd.DataFrame | pd.Series[float]:
+    rule = new.record.rule
+    width = len(rule.categories) if isinstance(rule, TreeRule) else 1
+    values = average_predictions(new, width) if average else new.fill((width,), new.record.predict)
+    if isinstance(rule, MeanRule):
+        return pd.Series(values[0], index=new.table.index, name=rule.name, copy=False)
+    return pd.DataFrame(values.T, index=new.table.index, columns=outputs(rule), copy=False)
+
+
+def predict_stages(new: NewRows) -> pd.DataFrame:
+    record, rule = new.record, new.record.rule
+    if isinstance(rule, MeanRule):
+        raise SpecError("A bayesglm fit has no stages. Use predict().")
+    names: list[str] = []
+    for stage in rule.stages:
+        by_branch = [f"{stage.name}: {spell(rule.categories[own[0]])}" for own in stage.branches]
+        names += [stage.name] if isinstance(stage, BinaryStage) else by_branch
+
+    def conditional(rows: Rows) -> Floats:
+        logs = rule.all_log_branches(record.eta(rows), rows.available)
+        shown = []
+        for stage, log in zip(rule.stages, logs, strict=True):
+            if rows.available is not None:
+                log = np.where(
+                    offered_branches(stage.branches, rows.available).any(axis=0), log, np.nan
+                )
+            shown.append(log[:1] if isinstance(stage, BinaryStage) else log)
+        return np.concatenate([np.exp(log) for log in shown])
+
+    return pd.DataFrame(
+        new.fill((len(names),), conditional).T, index=new.table.index, columns=names
+    )
+
+
+def as_categories(codes: Ints, rule: Rule) -> pd.Categorical[Any]:
+    ordered = isinstance(rule, TreeRule) and rule.ordered
+    return pd.Categorical.from_codes(
+        codes, dtype=pd.CategoricalDtype(pd.Index(rule.categories), ordered)
+    )
+
+
+def predict_class(new: NewRows, name: str) -> pd.Series[Any]:
+    """A tie goes to the earlier category."""
+    record, rule = new.record, new.record.rule
+    if not rule.categories:
+        raise SpecError("Only a fit to categories, or to a yes/no outcome, has a likeliest one.")
+
+    def likeliest(rows: Rows) -> Floats:
+        values = record.predict(rows)
+        best = values[0] > 0.5 if isinstance(rule, MeanRule) else values.argmax(axis=0)
+        return np.asarray(best, dtype=np.float64)
+
+    codes = np.nan_to_num(new.fill((), likeliest, len(rule.categories)), nan=-1).astype(np.intp)
+    return pd.Series(as_categories(codes, rule), index=new.table.index, name=name)
+
+
+def predict_interval(new: NewRows, level: float) -> pd.DataFrame:
+    record, spread = new.record, Spread(new.record)
+    critical, labels = critical_value(level, record.df), outputs(record.rule)
+    interval = _mean_interval if isinstance(record.rule, MeanRule) else _probability_interval
+    values = new.fill(
+        (4, len(labels)),
+        lambda rows: interval(record, spread, rows, critical),
+        max(spread.cost, len(labels) * len(record.predictors)),
+    )
+    index = new.table.index.to_flat_index()
+    keys = {
+        "row": index.repeat(len(labels)),
+        "category": pd.Categorical.from_codes(np.tile(np.arange(len(labels)), len(index)), labels),
+    }
+    numbers = dict(zip(INTERVAL_COLUMNS, (part.T.ravel() for part in values), strict=True))
+    return pd.DataFrame(keys | numbers, copy=False)
+
+
+def _probability_interval(record: Record, spread: Spread, rows: Rows, critical: float) -> Floats:
+    """A Wald interval for the logit of each probability, which keeps it inside [0, 1]."""
+    rule, eta = record.rule, record.eta(rows)
+    assert isinstance(rule, TreeRule)
+    log_p = rule.log_probabilities(eta, rows.available)
+    log_error = np.sqrt(spread.variance(rows, list(rule.log_slopes(eta, rows.available))))
+    p = np.exp(log_p)
+    rest = np.maximum(-np.expm1(log_p), 1e-300)
+    logit, margin = log_p - np.log(rest), critical * np.minimum(log_error / rest, 1e300)
+    return np.stack(
+        [p, p * log_error, special.expit(logit - margin), special.expit(logit + margin)]
+    )
+
+
+def _mean_interval(record: Record, spread: Spread, rows: Rows, critical: float) -> Floats:
+    """A Wald interval for the linear predictor, carried through the link."""
+    rule, eta = record.rule, record.eta(rows)
+    assert isinstance(rule, MeanRule)
+    link, variance = rule.family.link, rule.family.variance
+    error = np.sqrt(spread.covariances(rows)[0][0])
+    ends = np.stack([eta - critical * error, eta + critical * error])
+    if link.name in ("sqrt", "inverse", "1/mu^2"):
+        # These links turn back, or jump, at zero.
+        ends = np.where(ends * eta > 0, ends, np.copysign(0.0, eta))
+    mean = rule.predict(eta, None)
+    low, high = np.sort(rule.predict(ends, None), axis=0).clip(variance.lowest, variance.highest)
+    with np.errstate(all="ignore"):
+        return np.stack([mean, np.abs(link.slope(eta, mean)) * error, low, high])

@@ -1,0 +1,138 @@
+"""The printed summary of a fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from logitree.analysis.document import Block, Document, Heading, Listing, Paragraph
+from logitree.analysis.tables import tidy
+from logitree.model.account import Account, CoefPrior, StageAccount
+from logitree.model.record import Record
+from logitree.model.rules import MeanRule, TreeRule
+from logitree.model.stages import AnyStage, BinaryStage, SoftmaxStage
+from logitree.spec.labels import spell
+
+_TITLES = {
+    "nested": "Nested dichotomies",
+    "bayesglm": "Generalised linear model",
+    "polr": "Ordered regression",
+    "bayespolr": "Ordered regression",
+    "multinom": "Multinomial logit",
+}
+
+
+def summarise(record: Record, account: Account, level: float) -> Document:
+    blocks: list[Block] = [
+        Heading(f"{_TITLES[account.kind]}: {account.formula}"),
+        Paragraph(_rows_line(account) + "\n" + _likelihood_line(account)),
+    ]
+    rule = record.rule
+    if isinstance(rule, TreeRule):
+        blocks.append(Listing("\n".join(_tree_lines(rule, account))))
+    table = tidy(record, account, level).drop(
+        columns=["stage", "statistic", "p_value"], errors="ignore"
+    )
+    parts = np.array([part for part, _ in record.labels])
+    for position, stage in enumerate(account.stages):
+        own = table[parts == stage.name] if account.kind == "nested" else table
+        if account.kind == "nested":
+            blocks.append(Heading(f"Stage {position + 1}: {stage.name}", level=2))
+        model = _family_line(rule) if isinstance(rule, MeanRule) else _stage_line(rule, position)
+        formula = account.stage_formulas.get(stage.name)
+        lines = [f"{model}, by {stage.method}.", *([f"Formula: {formula}"] if formula else [])]
+        blocks += [
+            Paragraph("\n".join([*lines, _prior_line(stage)])),
+            _with_priors(own, stage.prior),
+        ]
+    notes = [f"Note: {note}" for stage in account.stages for note in stage.notes]
+    blocks.append(Paragraph("\n".join([f"Intervals are {100 * level:g}% Wald intervals.", *notes])))
+    return Document(tuple(blocks))
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}"
+
+
+def _rows_line(account: Account) -> str:
+    reasons = {
+        "with missing values": account.missing_rows,
+        "of zero weight": account.weightless_rows,
+    }
+    dropped = [f"{n:,} row{'s' * (n > 1)} {reason}" for reason, n in reasons.items() if n]
+    left_out = f" ({' and '.join(dropped)} dropped)" if dropped else ""
+    return f"{_count(account.nobs)} observations{left_out}; engine: {account.engine}."
+
+
+def _likelihood_line(account: Account) -> str:
+    if math.isnan(account.loglik):
+        return "A quasi family has no likelihood."
+    return f"Log-likelihood {account.loglik:,.3f}, AIC {account.aic:,.2f}, BIC {account.bic:,.2f}."
+
+
+def _branch_name(rule: TreeRule, branch: tuple[int, ...]) -> str:
+    return "+".join(spell(rule.categories[category]) for category in branch)
+
+
+def _tree_lines(rule: TreeRule, account: Account) -> Iterator[str]:
+    splitting = {sum(stage.branches, ()): position for position, stage in enumerate(rule.stages)}
+
+    def below(position: int, indent: str) -> Iterator[str]:
+        branches, counts = rule.stages[position].branches, account.stages[position].counts
+        for branch, count in zip(branches, counts, strict=True):
+            last = branch == branches[-1]
+            inner = splitting.get(branch)
+            suffix = "" if inner is None else f"  [stage {inner + 1}]"
+            stem = indent + ("`-- " if last else "|-- ")
+            yield f"{stem}{_branch_name(rule, branch)} ({_count(count)}){suffix}"
+            if inner is not None:
+                yield from below(inner, indent + ("    " if last else "|   "))
+
+    yield f"{account.outcome} ({_count(account.nobs)})" + "  [stage 1]" * (account.kind == "nested")
+    yield from below(0, "")
+
+
+def _stage_line(rule: TreeRule, position: int) -> str:
+    stage: AnyStage = rule.stages[position]
+    first = _branch_name(rule, stage.branches[0])
+    if isinstance(stage, SoftmaxStage):
+        return f"Log-odds of each category against {first}"
+    if isinstance(stage, BinaryStage):
+        second = _branch_name(rule, stage.branches[1])
+        return f"Probability of {first} rather than {second}, {stage.link} link"
+    return f"Cumulative {stage.link} link (a positive slope goes with later categories)"
+
+
+def _family_line(rule: MeanRule) -> str:
+    line = f"Family {rule.family.name}, {rule.family.link} link"
+    if rule.categories:
+        line += f", for the probability of {spell(rule.categories[1])}"
+    return line + (f", dispersion {rule.dispersion:.4g}" if rule.family.has_dispersion else "")
+
+
+def _prior_line(stage: StageAccount) -> str:
+    if stage.prior is None:
+        return "No prior: maximum likelihood."
+    line = "Priors are in each column's own units"
+    if stage.prior.bin_counts is not None and stage.prior.bin_counts.any():
+        total = stage.prior.bin_counts.sum()
+        added = f"{total:g} added observation{'s' * bool(total != 1)}"
+        return f"{line}; the cutpoints' is {added} at the means."
+    return line + ("; the intercept's applies at the means." if stage.prior.at_means else ".")
+
+
+def _with_priors(table: pd.DataFrame, prior: CoefPrior | None) -> pd.DataFrame:
+    if prior is None:
+        return table
+    described = list(map(_distribution, prior.mean, prior.scale, prior.df))
+    return table.assign(prior=described + [""] * (len(table) - len(described)))
+
+
+def _distribution(mean: float, scale: float, df: float) -> str:
+    if math.isinf(scale):
+        return "flat"
+    name = {1.0: "Cauchy", math.inf: "normal"}.get(df, f"t{df:g}")
+    return f"{name}({mean:.3g}, {scale:.3g})"

@@ -1,0 +1,46 @@
+"""The `logitree` command."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import click
+
+from logitree.cli.runtime import demo, doctor, setup
+from logitree.errors import LogitreeError, RuntimeSetupError, WorkerError
+from logitree.version import __version__
+
+EXIT_REFUSED, EXIT_NO_R, EXIT_INTERRUPTED = 2, 3, 130
+
+
+class _Commands(click.Group):
+    """Turns refusals and warnings into plain lines on standard error."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(
+                    f"Warning: {message}", err=True
+                )
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (LogitreeError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(
+                EXIT_NO_R if isinstance(error, RuntimeSetupError | WorkerError) else EXIT_REFUSED
+            )
+        except KeyboardInterrupt:
+            ctx.exit(EXIT_INTERRUPTED)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[demo, doctor, setup],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit codes: 0 success, 1 a check failed, 2 bad input, 3 R is unavailable.",
+)
+@click.version_option(__version__, prog_name="logitree")
+def main() -> None:
+    """Regression for outcomes with several categories, as a tree of logits fitted by R."""

@@ -1,0 +1,58 @@
+"""Commands that install R, check it and show it at work."""
+
+from __future__ import annotations
+
+import click
+import pandas as pd
+
+from logitree.analysis.document import table_as_text
+from logitree.bridge.installer import RUNTIME
+from logitree.bridge.runtime import current_runtime, uses_system_r
+from logitree.bridge.versions import python_versions, r_versions
+from logitree.datasets import r_dataset
+from logitree.fitting.nested import nested
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Remove logitree's own R, and install it again.")
+def setup(force: bool) -> None:
+    """Install R now, rather than on first use.
+
+    It goes into your cache folder, or into LOGITREE_HOME if that is set.
+    """
+    if force:
+        if uses_system_r():
+            raise click.UsageError("--force reinstalls logitree's own R; unset LOGITREE_R first.")
+        RUNTIME.remove()
+    click.echo(f"R {r_versions()['R']} is ready: {current_runtime().rscript}")
+
+
+@click.command()
+def doctor() -> None:
+    """Show versions, and check a real fit in R against the NumPy engine."""
+    for name, version in python_versions().items():
+        click.echo(f"{name:<10} {version}")
+    click.echo(f"{'Rscript':<10} {current_runtime().rscript}")
+    for name, version in r_versions().items():
+        click.echo(f"{name:<10} {version}")
+    housing = r_dataset("housing", "MASS")
+    in_r, in_numpy = (
+        nested("Sat ~ Infl + Type + Cont", housing, weights="Freq", engine=engine)
+        for engine in ("r", "numpy")
+    )
+    gap = max((in_r.coef - in_numpy.coef).abs().max(), (in_r.se - in_numpy.se).abs().max())
+    click.echo(f"\nFitted MASS::housing in R and in NumPy; they differ by {gap:.0e}.")
+    if not gap < 1e-8:
+        raise click.ClickException("That is more than rounding: do not rely on this R.")
+    click.echo("All is well.")
+
+
+@click.command()
+def demo() -> None:
+    """Fit women's labour-force participation (Canada, 1977), and predict from it."""
+    women = r_dataset("Womenlf", "carData")
+    fit = nested("partic ~ hincome + children", women, tree=["not.work", ["parttime", "fulltime"]])
+    new = pd.DataFrame({"hincome": [10, 30, 10, 30], "children": ["absent"] * 2 + ["present"] * 2})
+    click.echo(f"{fit.summary()}\n")
+    click.echo("Predicted probabilities, by husband's income ($1,000s) and children at home:\n")
+    click.echo(table_as_text(new.join(fit.predict(new))))

@@ -1,0 +1,1 @@
+"""From a formula and pandas columns to the matrices that engines fit."""

@@ -1,0 +1,152 @@
+"""Formulas, parsed and expanded into terms by R."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from logitree import limits
+from logitree.bridge.pool import call_r
+from logitree.errors import FormulaError, LimitError, RError
+
+R_LIMITS = {
+    "columns": limits.MAX_DESIGN_COLUMNS,
+    "depth": limits.MAX_FORMULA_DEPTH,
+    "basis": limits.MAX_BASIS_COLUMNS,
+}
+_OTHER_DIALECTS = {
+    "C": "Write factor(x), or relevel(factor(x), ref = ...) to choose the baseline.",
+    "Q": "Put an unusual column name between backticks.",
+    "center": "Write scale(x, scale = FALSE).",
+    "standardize": "Write scale(x).",
+    "rescale": "Write I((x - mean(x)) / (2 * sd(x))).",
+    "s": "Write ns(x, df = 4) for a spline.",
+}
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A variable of a formula: a column's name, or R `code` on the columns `inputs`."""
+
+    label: str
+    inputs: tuple[str, ...]
+    code: str | None = None
+
+
+@dataclass(frozen=True)
+class FormulaTerm:
+    """A product of variables. A factor among them has either contrasts or `every_level`."""
+
+    label: str
+    variables: tuple[Expression, ...]
+    every_level: tuple[bool, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    terms: tuple[FormulaTerm, ...]
+    offsets: tuple[Expression, ...] = ()
+    intercept: bool = True
+    response: tuple[Expression, ...] = ()
+    response_label: str = ""
+    # The names of the columns of a cbind() response.
+    count_names: tuple[str, ...] | None = None
+    # Every column on the right side, even one that is named only to be left out.
+    mentioned: tuple[str, ...] = ()
+
+    @property
+    def predictors(self) -> list[Expression]:
+        return [variable for term in self.terms for variable in term.variables] + [*self.offsets]
+
+    def with_offset(self, column: str) -> Formula:
+        offset = Expression(f"offset = {column}", (column,))
+        return replace(self, offsets=(*self.offsets, offset), mentioned=(*self.mentioned, column))
+
+
+def parse_formula(
+    text: Any, columns: tuple[str, ...], *, parent: str | None = None, keep_order: bool = False
+) -> Formula:
+    """A dot stands for `columns` or, in a stage's own formula, for the right side of `parent`."""
+    if not isinstance(text, str):
+        raise FormulaError(f"A formula must be text such as 'y ~ x + z'; got {text!r}.")
+    if len(text) > limits.MAX_FORMULA_CHARACTERS:
+        raise LimitError(
+            f"The formula has {len(text):,} characters; the limit is "
+            f"{limits.MAX_FORMULA_CHARACTERS:,}. Use a dot to stand for many columns."
+        )
+    has_dot = "." in text or "." in (parent or "")
+    formula = _parse(text, columns if has_dot else (), parent, keep_order)
+    if parent is None and not formula.response:
+        raise FormulaError(f"The formula {_short(text)} needs an outcome to the left of the ~.")
+    outcome = (formula if parent is None else _parse(parent, columns, None, keep_order)).response
+    for variable in formula.predictors:
+        if variable in outcome:
+            raise FormulaError(f"{variable.label} is on both sides of the formula {_short(text)}.")
+    if parent is not None and formula.response:
+        raise FormulaError(f"A stage's formula has no left side; start {_short(text)} with the ~.")
+    return formula
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str, columns: tuple[str, ...], parent: str | None, keep_order: bool) -> Formula:
+    if "\0" in text:
+        raise FormulaError(f"The formula {_short(text)} contains a null character.")
+    try:
+        parsed = call_r(
+            "parse_formula",
+            text=text,
+            columns=list(columns),
+            parent=parent,
+            keep_order=keep_order,
+            limits=R_LIMITS,
+        ).value
+    except RError as error:
+        raise refusal(f"the formula {_short(text)}", str(error)) from None
+    variables = [_expression(variable) for variable in parsed["variables"]]
+    terms = []
+    for position, label in enumerate(parsed["labels"]):
+        codes = parsed["codes"][:, position]
+        used = np.flatnonzero(codes)
+        every_level = tuple((codes[used] == 2).tolist())
+        terms.append(FormulaTerm(label, tuple(variables[i] for i in used), every_level))
+    response = parsed["response"] or {"parts": [], "label": [""], "names": None}
+    return Formula(
+        terms=tuple(terms),
+        mentioned=tuple(name for variable in variables for name in variable.inputs),
+        offsets=tuple(variables[int(position) - 1] for position in parsed["offsets"]),
+        intercept=bool(parsed["intercept"][0]),
+        response=tuple(map(_expression, response["parts"])),
+        response_label=response["label"][0],
+        count_names=None if response["names"] is None else tuple(response["names"]),
+    )
+
+
+def _expression(described: dict[str, Any]) -> Expression:
+    (label,), code = described["label"], described["code"]
+    if not described["inputs"]:
+        raise FormulaError(
+            f"{label} in the formula uses no column. Put an unusual column name between backticks."
+        )
+    inputs = tuple(described["inputs"])
+    return Expression(label, inputs, code[0] if code else None)
+
+
+def refusal(subject: str, reason: str) -> Exception:
+    """The error for a formula, or part of one, that R's side turned down."""
+    if reason.startswith("limit: ") or "overflow" in reason:
+        return LimitError(f"Cannot use {subject}: {reason.removeprefix('limit: ')}. Simplify it.")
+    advice = ""
+    if call := re.match(r"it calls (.*)\(\), which", reason):
+        advice = _OTHER_DIALECTS.get(call[1], "Compute that column in pandas instead.")
+    elif reason.startswith("<text>"):
+        reason = "R cannot parse it: " + reason.splitlines()[0].split(": ", 1)[-1]
+        advice = "Put a column name with spaces or signs between backticks."
+    return FormulaError(f"Cannot use {subject}: {reason}. {advice}".strip())
+
+
+def _short(text: str) -> str:
+    return repr(text if len(text) <= 120 else text[:117] + "...")

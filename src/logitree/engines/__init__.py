@@ -1,0 +1,1 @@
+"""Problems in, estimates out, by R or by NumPy. Engines never predict."""

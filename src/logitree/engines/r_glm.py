@@ -1,0 +1,75 @@
+"""`arm::bayesglm.fit`, given inputs under which it fits exactly the model that we state."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from logitree.arrays import Floats
+from logitree.bridge.pool import call_r
+from logitree.design.matrix import Matrix
+from logitree.engines.conditioning import Basis, condition
+from logitree.engines.glm_setup import GlmResult, GlmSetup, arm_divisors
+from logitree.engines.linear import invert_upper
+from logitree.engines.problem import MAX_STEPS
+from logitree.errors import RError
+
+_EXTREME_FIT_WARNING = "numerically 0 or 1"
+
+
+def fit_in_r(setup: GlmSetup, start_means: Floats) -> GlmResult | None:
+    """None if arm does not converge. Raises `RError` if it fails outright."""
+    problem, family = setup.problem, setup.problem.family
+    x = problem.x.to_array()
+    x = x - setup.centres if setup.centres.any() else x
+    rows = {"y": problem.y, "weights": problem.weights, "start_means": start_means}
+    rows |= {} if problem.offset is None else {"offset": problem.offset}
+    scale = problem.prior.scale
+    balanced = problem.repeats is not None and problem.scaled and not problem.flat
+    if balanced:
+        x = _with_balancing_row(x, setup)
+        last = {"y": 0.0, "weights": 0.0, "start_means": 0.5, "offset": 0.0}
+        rows = {name: np.append(values, last[name]) for name, values in rows.items()}
+        # arm will divide by the spreads that it sees, which are not the weighted ones.
+        seen, _ = condition(Matrix.of(x), None, problem.intercept)
+        scale = setup.prior.scale * arm_divisors(problem, seen)
+    fit, warnings = call_r(
+        "fit_bayesglm",
+        x=x,
+        **({"offset": None} | rows),
+        family={
+            "family": family.name,
+            "link": family.link.name,
+            "link_df": getattr(family.link, "df", None),
+            "variance": family.variance_name,
+        },
+        intercept=problem.intercept,
+        prior={"mean": problem.prior.mean, "scale": scale, "df": problem.prior.df},
+        scaled=problem.scaled,
+        max_steps=MAX_STEPS,
+    )
+    if fit["rank"][0] < x.shape[1]:
+        raise RError("its QR decomposition found the columns too nearly collinear")
+    if not fit["converged"][0]:
+        return None
+    if balanced and not _has_extreme_means(setup, x[:-1] @ fit["coef"]):
+        warnings = [message for message in warnings if _EXTREME_FIT_WARNING not in message]
+    shifted = Basis(problem.x, setup.centred.gram, setup.centres)
+    factor = invert_upper(fit["root"])
+    return GlmResult(
+        shifted.to_original(fit["coef"]), shifted.to_original(factor), fit["pearson"][0], warnings
+    )
+
+
+def _with_balancing_row(x: Floats, setup: GlmSetup) -> Floats:
+    """Append a row, of no weight, that makes the plain column means equal the weighted ones."""
+    wanted = setup.moments.means - setup.centres
+    padded = np.empty((len(x) + 1, x.shape[1]), order="F")
+    padded[:-1] = x
+    padded[-1] = np.where(setup.moments.constant, x[0], wanted + len(x) * (wanted - x.mean(axis=0)))
+    return padded
+
+
+def _has_extreme_means(setup: GlmSetup, eta: Floats) -> bool:
+    offset = setup.problem.offset
+    means = setup.problem.family.link.mean(eta if offset is None else eta + offset)
+    return bool(np.minimum(means, 1 - means).min() < 1e-13)

@@ -1,0 +1,152 @@
+"""The one NumPy solver: penalised iteratively reweighted least squares.
+
+A model is a likelihood and some penalties. Each step maximises their quadratic
+expansion, and each penalty may then revise itself, as in an EM algorithm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from logitree.arrays import Floats
+from logitree.engines.linear import inverse_factor
+from logitree.engines.problem import MAX_STEPS
+from logitree.parallel import check_cancelled
+
+# R's rule: stop when the deviance changes by less than this share of itself.
+_R_TOLERANCE = 1e-8
+# Controlled steps stop when the gain that they promise is below this share of it.
+_PROMISE_TOLERANCE = 1e-14
+_MOST_HALVINGS = 60
+# Plain steps that have gone uphill this often are going round in circles.
+_MOST_UPHILL_STEPS = 50
+
+
+class Point(Protocol):
+    """The expansion of a log-likelihood, times the dispersion, about some coefficients."""
+
+    @property
+    def deviance(self) -> float: ...
+    @property
+    def gradient(self) -> Floats: ...
+    def information(self) -> Floats: ...
+
+
+class Likelihood(Protocol):
+    dispersion: float
+
+    def at(self, coef: Floats) -> Point | None:
+        """None where the coefficients give impossible means."""
+
+    def update(self, before: Point, after: Point, factor: Floats) -> None:
+        """Revise the dispersion after a step whose unscaled covariance has this factor."""
+
+
+class Penalty(Protocol):
+    def value(self, coef: Floats) -> float:
+        """Minus twice the log prior, up to a constant."""
+
+    def expand(self, coef: Floats) -> tuple[Floats, Floats]:
+        """The gradient of the log prior, and its precision."""
+
+    def update(self, coef: Floats, factor: Floats) -> None:
+        """Revise any scales, given coefficients whose covariance has this factor."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`factor` is that of the last step's covariance, without the dispersion."""
+
+    coef: Floats
+    factor: Floats
+    point: Point
+    previous: Point
+    steps: int
+
+
+def solve(
+    likelihood: Likelihood,
+    penalties: Sequence[Penalty],
+    coef: Floats,
+    first: Point | None = None,
+    *,
+    controlled: bool,
+    tolerance: float = _PROMISE_TOLERANCE,
+) -> Solution | None:
+    """Iterate from `coef`; return None if the steps do not converge.
+
+    A cold start expands the likelihood about starting means instead, and passes that
+    as `first`. Plain steps are R's, and stop where R's do. `controlled` steps are
+    halved until they improve the penalised deviance.
+    """
+    point = first or likelihood.at(coef)
+    uphill = 0
+    for step in range(1, MAX_STEPS + 1):
+        check_cancelled()
+        if point is None:
+            return None
+        dispersion = likelihood.dispersion
+        gradient, precision = point.gradient, point.information()
+        for penalty in penalties:
+            pull, stiffness = penalty.expand(coef)
+            gradient, precision = gradient + dispersion * pull, precision + dispersion * stiffness
+        factor = inverse_factor(precision)
+        if factor is None:
+            return None
+        whitened = gradient @ factor
+        settled = whitened @ whitened < tolerance * (0.1 + abs(point.deviance))
+        cold = point is first
+        moved = _move(
+            likelihood,
+            penalties,
+            coef,
+            factor @ whitened,
+            to_beat=point if controlled and not (cold or settled) else None,
+            may_shorten=controlled or not cold,
+        )
+        if moved is None:
+            return None
+        previous, (coef, point) = point, moved
+        for penalty in penalties:
+            penalty.update(coef, factor * np.sqrt(dispersion))
+        likelihood.update(previous, point, factor)
+        steady = settled if controlled else _close(point.deviance, previous.deviance)
+        if steady and not cold and _close(likelihood.dispersion, dispersion):
+            return Solution(coef, factor, point, previous, step)
+        uphill += not controlled and point.deviance > 1.01 * previous.deviance
+        if uphill > _MOST_UPHILL_STEPS:
+            return None
+    return None
+
+
+def _close(new: float, old: float) -> bool:
+    return abs(new - old) < _R_TOLERANCE * (0.1 + abs(new))
+
+
+def _move(
+    likelihood: Likelihood,
+    penalties: Sequence[Penalty],
+    coef: Floats,
+    step: Floats,
+    *,
+    to_beat: Point | None,
+    may_shorten: bool,
+) -> tuple[Floats, Point] | None:
+    """Take the step, halved until it lands on possible means that do as well as `to_beat`."""
+
+    def objective(at: Floats, point: Point) -> float:
+        return point.deviance / likelihood.dispersion + sum(p.value(at) for p in penalties)
+
+    ceiling = None if to_beat is None else objective(coef, to_beat)
+    for _ in range(_MOST_HALVINGS if may_shorten else 1):
+        point = likelihood.at(coef + step)
+        if point is not None and (
+            ceiling is None or objective(coef + step, point) <= ceiling + 1e-13 * abs(ceiling)
+        ):
+            return coef + step, point
+        step = step / 2
+    return None

@@ -1,0 +1,1 @@
+"""The fitting functions: from a formula, data and arguments to a `Fit`."""

@@ -1,0 +1,156 @@
+"""The rows of each stage, cut from one design matrix, as problems for the engines."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from logitree.arrays import Bools, Floats, Ints
+from logitree.design.matrix import Matrix, as_slice
+from logitree.design.outcome import Choices, offered_branches
+from logitree.design.training import RightSide, Training
+from logitree.engines.glm import fit_glm
+from logitree.engines.multinomial import MultinomialProblem, fit_multinomial
+from logitree.engines.ordered import OrderedProblem, fit_ordered
+from logitree.engines.problem import Estimate, GlmProblem
+from logitree.errors import DataError, FormulaError
+from logitree.fitting.assemble import Layout, total_offset
+from logitree.model.account import CoefPrior
+from logitree.model.rules import TreeRule
+from logitree.model.stages import AnyStage, BinaryStage, CumulativeStage
+from logitree.spec.family import Family
+from logitree.spec.labels import spell
+
+
+@dataclass(frozen=True)
+class StagePlan:
+    """How to fit one stage. `bin_counts` are for a cumulative one."""
+
+    stage: AnyStage
+    where: str
+    side: RightSide
+    prior: CoefPrior
+    scaled: bool
+    engine: str = "r"
+    bin_counts: Floats | None = None
+
+
+@dataclass(frozen=True)
+class StageData:
+    """Choices in the order of the tree's leaves, so that a stage's rows are one slice of `x`."""
+
+    training: Training
+    x: Matrix
+    choices: Choices
+    available: Bools | None
+    bounds: dict[int, tuple[int, int]]
+
+    @classmethod
+    def of(
+        cls, training: Training, choices: Choices, rule: TreeRule, available: Bools | None
+    ) -> StageData:
+        leaves = sum(rule.stages[0].branches, ())
+        place = np.zeros(len(rule.categories), dtype=np.uint8)
+        place[list(leaves)] = np.arange(len(leaves))
+        choices = choices.collapse(training.variables, available)
+        places = place[choices.category]
+        choices = choices.take(np.argsort(places, kind="stable"))
+        stops = np.cumsum(np.bincount(places, minlength=len(leaves))).tolist()
+        return cls(
+            training,
+            training.encoding.matrix(training.variables, choices.rows),
+            choices,
+            None if available is None else available[:, choices.rows],
+            dict(zip(leaves, zip([0, *stops], stops, strict=False), strict=True)),
+        )
+
+    def branches(self, stage: AnyStage) -> list[slice]:
+        return [slice(self.bounds[own[0]][0], self.bounds[own[-1]][1]) for own in stage.branches]
+
+    def rows(self, stage: AnyStage) -> tuple[Ints | slice, Ints]:
+        """The choices that `stage` decides, and the branch that each one took."""
+        branches = self.branches(stage)
+        reach = slice(branches[0].start, branches[-1].stop)
+        taken = np.repeat(np.arange(len(branches)), [own.stop - own.start for own in branches])
+        if self.available is None:
+            return reach, taken
+        decided = np.flatnonzero(
+            offered_branches(stage.branches, self.available[:, reach]).all(axis=0)
+        )
+        return as_slice(reach.start + decided), taken[decided]
+
+    def counts(self, stage: AnyStage) -> tuple[float, ...]:
+        return tuple(float(self.choices.weights[own].sum()) for own in self.branches(stage))
+
+
+def stage_problem(
+    plan: StagePlan, data: StageData
+) -> GlmProblem | OrderedProblem | MultinomialProblem:
+    stage, side = plan.stage, plan.side
+    rows, taken = data.rows(stage)
+    if not len(taken) or (
+        len(stage.branches) > 2 and not np.bincount(taken, minlength=len(stage.branches)).all()
+    ):
+        raise DataError(
+            f"Cannot fit {plan.where}: too few of the rows that reach it were offered all its "
+            "branches. Choose a tree whose stages compare categories that were offered together."
+        )
+    x, weights = data.x.rows(rows), data.choices.weights[rows]
+    shared: dict[str, Any] = {
+        "name": stage.name,
+        "where": plan.where,
+        "x": x.columns(side.columns),
+        "names": [data.training.encoding.names[column] for column in side.columns],
+        "intercept": side.intercept,
+        "weights": weights,
+        "repeats": None if (weights == 1).all() else weights,
+        "offset": total_offset(x, side),
+        "prior": plan.prior,
+        "scaled": plan.scaled,
+    }
+    if isinstance(stage, BinaryStage):
+        return GlmProblem(**shared, y=1.0 - taken, family=Family.binomial(stage.link))
+    if isinstance(stage, CumulativeStage):
+        if not side.intercept:
+            raise FormulaError(
+                f"The cutpoints of {plan.where} are its intercepts, so its formula cannot drop "
+                "the intercept. Remove the '- 1' or '0 +'."
+            )
+        assert plan.bin_counts is not None
+        return OrderedProblem(**shared, y=taken, link=stage.link, bin_counts=plan.bin_counts)
+    if len(side.offsets):
+        raise FormulaError("lt.multinom takes no offset. lt.nested takes one for each stage.")
+    return MultinomialProblem(**shared, y=taken)
+
+
+def fit_stage(plan: StagePlan, data: StageData) -> Estimate:
+    problem = stage_problem(plan, data)
+    if isinstance(problem, GlmProblem):
+        estimate = fit_glm(problem, plan.engine)
+    elif isinstance(problem, OrderedProblem):
+        estimate = fit_ordered(problem)
+    else:
+        estimate = fit_multinomial(problem)
+    return replace(estimate, account=replace(estimate.account, counts=data.counts(plan.stage)))
+
+
+def lay_out(plans: list[StagePlan], rule: TreeRule, training: Training) -> Layout:
+    layout, none = Layout(), np.arange(0)
+    for plan in plans:
+        stage, columns, offsets = plan.stage, plan.side.columns, plan.side.offsets
+        terms = [training.encoding.names[column] for column in columns]
+        firsts = [spell(rule.categories[branch[0]]) for branch in stage.branches]
+        if isinstance(stage, BinaryStage):
+            layout.add(stage.name, terms, columns, offsets)
+        elif isinstance(stage, CumulativeStage):
+            cuts = [f"{low}|{high}" for low, high in itertools.pairwise(firsts)]
+            layout.add(stage.name, [*terms[1:], cuts[0]], np.roll(columns, -1), offsets)
+            for cut in cuts[1:]:
+                layout.add(stage.name, [cut], columns[:1], none)
+        else:
+            for category in firsts[1:]:
+                layout.add(category, terms, columns, none)
+    return layout

@@ -1,0 +1,11 @@
+"""Size limits, set above real use so that a mistake is refused before it fills the memory."""
+
+MAX_CATEGORIES = 200
+MAX_DESIGN_COLUMNS = 5_000
+MAX_FORMULA_CHARACTERS = 50_000
+# Function calls inside one another; a long sum of terms does not count.
+MAX_FORMULA_DEPTH = 40
+# The degree or df of poly(), ns() and bs().
+MAX_BASIS_COLUMNS = 100
+# multinom and polr estimate all their coefficients in one dense optimisation.
+MAX_JOINT_PARAMETERS = 10_000

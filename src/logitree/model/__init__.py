@@ -1,0 +1,1 @@
+"""The fitted record: parameters, their uncertainty and the rule that makes predictions."""

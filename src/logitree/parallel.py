@@ -1,0 +1,159 @@
+"""Threads inside one fit, with progress and with Ctrl-C reaching all of them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SECONDS_BEFORE_PROGRESS = 2.0
+
+
+class _Batch:
+    """The tasks of one `thread_map`, and the ways to stop those that are running."""
+
+    def __init__(self) -> None:
+        self.cancelled = False
+        self.stoppers: set[Callable[[], None]] = set()
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        for stop in list(self.stoppers):
+            stop()
+
+
+class _ThreadState(threading.local):
+    batch: _Batch | None = None
+
+
+_state = _ThreadState()
+
+
+def check_cancelled() -> None:
+    """In a helper thread, give up if the caller has been interrupted."""
+    if _state.batch and _state.batch.cancelled:
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def stoppable(stop: Callable[[], None]) -> Iterator[None]:
+    """Have `stop` called if the caller is interrupted while this thread is blocked."""
+    stoppers = _state.batch.stoppers if _state.batch else set()
+    stoppers.add(stop)
+    try:
+        check_cancelled()
+        yield
+    finally:
+        stoppers.discard(stop)
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread for as long as any fit is running.
+
+    Our products are too small for BLAS's own threads to pay, and a fixed
+    thread count keeps results identical however many fits run at once.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                counts = [library.num_threads for library in _blas().lib_controllers]
+                self.allowed: int = min(counts, default=os.cpu_count() or 1)
+                self.limiter = _blas().limit(limits=1)
+            self.users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limiter.restore_original_limits()
+
+
+single_threaded_blas = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=single_threaded_blas.reset)
+
+
+class Progress:
+    """A bar that appears only when work is slow, and only on a terminal or in a notebook."""
+
+    def __init__(self, label: str | None, total: int | None) -> None:
+        self.label, self.total, self.done = label, total, 0
+        self.finished = threading.Event()
+        self.painter: threading.Thread | None = None
+
+    def __enter__(self) -> Progress:
+        if self.label and _state.batch is None:
+            self.painter = threading.Thread(target=self._paint, daemon=True)
+            self.painter.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.finished.set()
+        if self.painter:
+            self.painter.join()
+
+    def _paint(self) -> None:
+        if self.finished.wait(_SECONDS_BEFORE_PROGRESS):
+            return
+        from tqdm.auto import tqdm
+
+        with tqdm(desc=self.label, total=self.total, leave=False, disable=None) as bar:
+            while not self.finished.wait(0.2):
+                bar.n = self.done
+                bar.refresh()
+
+
+def thread_map(
+    task: Callable[[Item], Result],
+    items: Sequence[Item],
+    *,
+    threaded: bool,
+    label: str | None = None,
+) -> list[Result]:
+    """Apply `task` to each item, in order, on as many threads as BLAS was allowed.
+
+    Following BLAS's limit means that `OMP_NUM_THREADS`, threadpoolctl and joblib
+    all limit us too. A map inside another map's thread runs in that thread.
+    """
+    with single_threaded_blas, Progress(label, len(items)) as progress:
+
+        def run(item: Item) -> Result:
+            check_cancelled()
+            result = task(item)
+            progress.done += 1
+            return result
+
+        threads = min(len(items), single_threaded_blas.allowed)
+        if not threaded or threads < 2 or _state.batch is not None:
+            return [run(item) for item in items]
+        batch = _Batch()
+        with ThreadPoolExecutor(
+            threads, initializer=setattr, initargs=(_state, "batch", batch)
+        ) as pool:
+            try:
+                return list(pool.map(run, items))
+            except BaseException:
+                batch.cancel()
+                raise

@@ -1,0 +1,1 @@
+"""Frozen values that check themselves: trees, priors, links and families."""

@@ -1,0 +1,138 @@
+"""What every kind of fit promises."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import logitree as lt
+from logitree.analysis.rows import NewRows
+from logitree.design.table import Table
+from tests.support import fits
+from tests.support.compare import assert_close
+
+
+def table(predicted):
+    return pd.DataFrame(predicted).to_numpy()
+
+
+def record_rows(fit, new):
+    read = NewRows.read(fit.record, Table(new))
+    return read.encode(read.complete)
+
+
+def test_tables_agree(fit):
+    tidy = fit.tidy(level=0.9)
+    assert fit.vcov.index.equals(fit.coef.index)
+    assert_close(np.sqrt(np.diag(fit.vcov)), fit.se.to_numpy(), 1e-12)
+    assert_close(tidy.estimate.to_numpy(), fit.coef.to_numpy(), 0)
+    assert_close((tidy.conf_high - tidy.estimate) / tidy.std_error, 1.645, 0.01)
+    glance = fit.glance().iloc[0]
+    assert (glance.loglik, glance.nobs, glance.engine) == (fit.loglik, fit.nobs, fit.engine)
+    assert fit.bic - fit.aic == pytest.approx(glance.parameters * (np.log(fit.nobs) - 2))
+
+
+def test_rows_out_are_rows_in(fit, new):
+    predicted = fit.predict(new)
+    assert predicted.index.equals(new.index)
+    assert_close(table(predicted), table(fit.predict().loc[new.index]), 1e-12)
+    assert_close(table(fit.predict(new.iloc[[3]])), table(predicted)[[3]], 1e-12)
+    if isinstance(predicted, pd.DataFrame):
+        assert_close(predicted.sum(axis=1), 1, 1e-12)
+        assert fit.predict_class(new).tolist() == predicted.idxmax(axis=1).tolist()
+
+
+@pytest.mark.parametrize("gaps", [[False, True, False, False, True], [True] * 5, []])
+def test_a_missing_value_gives_a_missing_row_in_place(fit, new, gaps):
+    new = new.iloc[: len(gaps)]
+    holed = new.assign(x=new.x.mask(np.array(gaps, dtype=bool)))
+    for result in (fit.predict(holed), fit.predict(holed, average=True), fit.simulate(holed, 2, seed=0)):
+        assert pd.DataFrame(result).isna().all(axis=1).tolist() == gaps
+    width = table(fit.predict(new)).shape[1]
+    assert fit.predict_interval(holed).conf_low.isna().tolist() == np.repeat(gaps, width).tolist()
+
+
+def test_errors_are_the_delta_method(fit, new):
+    record, rows = fit.record, record_rows(fit, new)
+    variance = 0
+    for source in record.sources:
+        step = np.zeros((len(record.params), source.factor.shape[1]))
+        step[source.params] = 1e-5 * source.factor
+        centre = record.params[:, None]
+        moved = [np.stack([record.predict(rows, p) for p in (centre + s).T]) for s in (step, -step)]
+        variance += (((moved[0] - moved[1]) / 2e-5) ** 2).sum(axis=0)
+    interval = fit.predict_interval(new)
+    assert interval.columns.tolist() == ["row", "category", "estimate", "std_error", "conf_low", "conf_high"]
+    assert_close(interval.estimate.to_numpy(), table(fit.predict(new)).ravel(), 1e-12)
+    assert_close(interval.std_error.to_numpy(), np.sqrt(variance).T.ravel(), 1e-7)
+
+
+def test_limits_hold_the_estimate_even_far_from_the_data(fit, new):
+    interval = fit.predict_interval(new.assign(x=[-300, -20, 0, 20, 300]))
+    assert (interval.conf_low <= interval.estimate * (1 + 1e-12) + 1e-300).where(interval.estimate >= 0, True).all()
+    assert (interval.estimate <= interval.conf_high + 1e-12).all()
+    assert interval.notna().all(axis=None)
+    if fit.record.rule.categories:
+        assert interval[["conf_low", "conf_high"]].stack().between(0, 1).all()
+
+
+def test_the_average_is_the_mean_over_draws(fit, new):
+    rows = record_rows(fit, new)
+    params = fit.record.draw(100_000, np.random.default_rng(0))
+    drawn = fit.record.rule.predict(fit.record.eta(rows, params), None if rows.available is None else rows.available[:, None])
+    error = drawn.std(axis=1).T / np.sqrt(100_000)
+    assert (np.abs(table(fit.predict(new, average=True)) - drawn.mean(axis=1).T) <= 4 * error + 1e-12).all()
+
+
+def test_draws_have_the_covariance(fit):
+    draws = fit.draws(40_000, seed=1)
+    assert draws.columns.equals(fit.coef.index)
+    assert_close((draws.median() - fit.coef) / fit.se, 0, 0.05)
+    assert_close((draws.cov() - fit.vcov) / np.outer(fit.se, fit.se), 0, 0.06)
+
+
+def test_simulated_outcomes_have_the_predicted_means(fit, new):
+    new = new.iloc[:2]
+    simulated, expected = fit.simulate(new, 4_000, seed=2), fit.predict(new, average=True)
+    assert simulated.shape == (2, 4_000)
+    if isinstance(expected, pd.Series):
+        assert_close(simulated.to_numpy(dtype=float).mean(axis=1), expected, 0.02, rtol=0.05)
+    else:
+        shares = pd.DataFrame({label: (simulated.to_numpy() == label).mean(axis=1) for label in expected})
+        assert_close(shares, expected, 0.03)
+
+
+def test_a_seed_decides_everything_and_touches_no_global_generator(fit, new):
+    before = np.random.get_state()[1].copy()  # noqa: NPY002
+    assert fit.draws(3, seed=5).equals(fit.draws(3, seed=5))
+    assert fit.simulate(new, 9, seed=5).equals(fit.simulate(new, 9, seed=5))
+    assert not fit.simulate(new, 9, seed=5).equals(fit.simulate(new, 9, seed=6))
+    assert (np.random.get_state()[1] == before).all()  # noqa: NPY002
+
+
+def test_the_summary_shows_every_term_and_no_stars(fit):
+    summary = fit.summary()
+    text = str(summary).split("\n", 1)[1]
+    assert "*" not in text
+    for _, term in fit.record.labels:
+        assert term in text
+    assert summary._repr_html_().count("<table") >= len(fit.account.stages)
+
+
+def test_fitting_neither_changes_nor_depends_on_the_data(kind):
+    frame = fits.rows()
+    fit = fits.KINDS[kind](frame)
+    pd.testing.assert_frame_equal(frame, fits.rows())
+    frame.loc[:, "x"] = 0.0
+    assert_close(table(fit.predict()), table(fits.fitted(kind).predict()), 0)
+
+
+def test_pickling(fit, new):
+    assert pickle.loads(pickle.dumps(fit)).predict(new).equals(fit.predict(new))
+
+
+def test_arguments_are_checked(fit):
+    for call in (lambda: fit.tidy(95), lambda: fit.draws(0), lambda: fit.draws(seed="a"), lambda: fit.predict(groups="all")):
+        with pytest.raises(lt.SpecError):
+            call()

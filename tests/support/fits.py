@@ -1,0 +1,51 @@
+"""One fit of every kind, on one data set, for the suites that cover them all."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+import logitree as lt
+from tests.support import data
+
+
+def rows():
+    frame = data.toy(300, seed=3)
+    rng = np.random.default_rng(3)
+    rating = (frame.x + rng.logistic(size=300)).round().clip(-2, 2).map(lambda v: "vwxyz"[int(v) + 2])
+    return frame.assign(
+        rating=rating,
+        n=rng.poisson(np.exp(0.5 + frame.x / 2)),
+        m=rng.integers(1, 4, 300),
+        amount=rng.gamma(3, np.exp(frame.x / 3)),
+        offered=(frame.o == "high") | (rng.random(300) < 0.8),
+    ).set_axis(pd.Index([f"r{i}" for i in range(300)], name="person"))
+
+
+RIGHT = "poly(x, 2) + ns(z, 2) + g"
+KINDS = {
+    "nested": lambda d: lt.nested(f"o ~ {RIGHT}", d, weights="m"),
+    "nested numpy": lambda d: lt.nested("rating ~ x + g", d, tree=[["v", "w"], ["z", "y", "x"]], engine="numpy"),
+    "nested flat": lambda d: lt.nested("o ~ x + g", d, prior=lt.Prior.flat(), link="cloglog"),
+    "nested ordered": lambda d: lt.nested("rating ~ x + g", d, tree=["v", lt.Ordered("w", "x", "y", "z")]),
+    "nested counts": lambda d: lt.nested("cbind(n, m, y) ~ x + offset(z / 4)", d),
+    "nested available": lambda d: lt.nested("o ~ x", d, available={"high": "offered"}, link="probit"),
+    "nested by stage": lambda d: lt.nested(
+        "o ~ x", d, stage_formulas={"mid vs high": "~ . + g"},
+        prior={"mid vs high": lt.Prior(scale={"g": 1}, df=7)}, link={"low vs mid+high": lt.Robit(4)},
+    ),
+    "nested robust": lambda d: lt.nested("o ~ x", d, link={"mid vs high": lt.Robust(0.02)}),
+    "gaussian": lambda d: lt.bayesglm(f"amount ~ {RIGHT}", d, weights="m"),
+    "binomial": lambda d: lt.bayesglm("y ~ x * z + g", d, family="binomial"),
+    "binomial counts": lambda d: lt.bayesglm("cbind(n, m) ~ x", d, family="binomial", link="probit"),
+    "poisson": lambda d: lt.bayesglm("n ~ x + offset(log(m))", d, family="poisson", engine="numpy"),
+    "Gamma": lambda d: lt.bayesglm("amount ~ x", d, family="Gamma", link="log"),
+    "polr": lambda d: lt.polr(f"o ~ {RIGHT}", d, method="probit"),
+    "bayespolr": lambda d: lt.bayespolr("o ~ x + g", d, weights="m"),
+    "multinom": lambda d: lt.multinom("rating ~ x + g", d),
+}  # fmt: skip
+
+
+@cache
+def fitted(kind):
+    return KINDS[kind](rows())

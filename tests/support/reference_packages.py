@@ -1,0 +1,11 @@
+"""The R installation that tests and benchmarks compare against, apart from the users' one."""
+
+from pathlib import Path
+
+from logitree.bridge.installer import RUNTIME, PackageSet
+
+PEERS = (
+    "r-vgam", "r-ordinal", "r-mgcv", "r-blme", "r-glmmtmb", "r-mice", "r-sandwich",
+    "r-lintr", "r-jsonlite", "pandas", "scipy", "click", "platformdirs", "threadpoolctl",
+)  # fmt: skip
+REFERENCE = PackageSet("reference", RUNTIME.specs + PEERS, Path(__file__).parent)
