@@ -2,9 +2,10 @@
 
 make_family <- function(family, link, link_df, variance) {
   if (link == "robit") link <- robit_link(link_df)
-  arguments <- list(link = link)
-  if (family == "quasi") arguments$variance <- variance
-  do.call(getExportedValue("stats", family), arguments)
+  if (family == "quasi") {
+    return(do.call(stats::quasi, list(link = link, variance = variance)))
+  }
+  getExportedValue("stats", family)(link = link)
 }
 
 robit_link <- function(df) {

@@ -37,7 +37,9 @@ new_sandbox <- function(limits) {
       }
       cut(x, breaks, ...)
     },
-    relevel = function(x, ref) stats::relevel(factor(x, levels(as.factor(x)), ordered = FALSE), ref),
+    relevel = function(x, ref) {
+      stats::relevel(factor(x, levels(as.factor(x)), ordered = FALSE), ref)
+    },
     # Stands in for factor(x, levels) in frozen code, where a new level must not turn into NA.
     known_levels = function(x, levels) {
       unseen <- setdiff(as.character(x[!is.na(x)]), levels)

@@ -42,6 +42,8 @@ for_python <- function(value) {
     return(enc2utf8(as.vector(value)))
   }
   numbers <- as.double(value)
+  # R's NA is a signalling NaN, which NumPy would warn about.
+  if (anyNA(numbers)) numbers[is.na(numbers)] <- NaN
   attr(numbers, "shape") <- dim(value)
   numbers
 }

@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import platform
-import sys
 
 from logitree.bridge.install_child import pin_line, solve
 from logitree.bridge.installer import RUNTIME, home

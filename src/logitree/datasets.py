@@ -58,8 +58,7 @@ def _series(column: dict[str, Any], values: Any) -> pd.Series[Any]:
             pd.Categorical.from_codes(codes, column["levels"], bool(column["ordered"][0]))
         )
         return factor if kind == "factor" else factor.astype(factor.cat.categories.dtype)
-    # R's NA is a NaN with a payload, which NumPy would warn about.
-    numbers = pd.Series(np.where(gaps, np.nan, values))
+    numbers = pd.Series(values)
     if kind in ("date", "time"):
         return pd.to_datetime(numbers, unit="D" if kind == "date" else "s", utc=kind == "time")
     if kind == "logical":

@@ -104,15 +104,13 @@ def test_an_ordered_stage_is_bayespolr_with_scaled_priors(r, link, method):
         """
         s <- d[d$Smoke != "Never", ]
         s$Smoke <- factor(s$Smoke, c("Occas", "Regul", "Heavy"))
-        s$Pulse <- s$Pulse - (centre <- mean(s$Pulse))
-        fit <- arm::bayespolr(Smoke ~ Sex + Pulse, s, method = method,
-                              prior.scale = 2.5 / c(1, 2 * sd(s$Pulse)),
-                              control = list(reltol = 1e-15, maxit = 1000),
-                              start = c(0, 0, 0, 0))
+        centre <- mean(s$Pulse); unit <- 2 * sd(s$Pulse)
+        rescaled <- function(rows) transform(rows, Pulse = (Pulse - centre) / unit)
+        fit <- arm::bayespolr(Smoke ~ Sex + Pulse, rescaled(s), method = method, control = list(reltol = 1e-15))
         first <- arm::bayesglm(Smoke == "Never" ~ Sex + Pulse, binomial(link), d)
-        within <- predict(fit, transform(d, Pulse = Pulse - centre), type = "probs")
-        list(coef = c(coef(fit), fit$zeta + centre * coef(fit)[2]), se = sqrt(diag(vcov(fit)))[1:2],
-             p = cbind(Never = fitted(first), (1 - fitted(first)) * within))
+        slopes <- coef(fit) / c(1, unit)
+        list(coef = c(slopes, fit$zeta + centre * slopes[2]), se = sqrt(diag(vcov(fit)))[1:2] / c(1, unit),
+             p = cbind(Never = fitted(first), (1 - fitted(first)) * predict(fit, rescaled(d), type = "probs")))
         """,
         d=frame,
         link=link,

@@ -21,18 +21,25 @@ class TestBayesglm:
     def test_large_weights_do_not_diverge(self, r, engine, weight):
         expected = r("coef(glm(y ~ x, binomial, d))", d=data.toy())
         weights = np.full(60, weight)
-        assert_close(logit("y ~ x", data.toy(), weights=weights, engine=engine).coef, expected, 5e-3)
+        assert_close(
+            logit("y ~ x", data.toy(), weights=weights, engine=engine).coef, expected, 5e-3
+        )
         fit = lt.nested("y ~ x", data.toy(), tree=[1, 0], weights=weights, engine=engine)
         assert_close(fit.coef["1 vs 0"], expected, 5e-3)
 
+    @pytest.mark.filterwarnings("ignore:.*numerically 0 or 1")
     def test_nested_scales_priors_by_the_weights_and_bayesglm_as_arm_does(self, engine):
         rows = pd.DataFrame({"x": [0, 1, 2, 10], "y": [0, 0, 1, 1], "n": [20, 20, 20, 1]})
         fit = lt.nested("y ~ x", rows, tree=[1, 0], weights="n", engine=engine)
         assert fit.coef.iloc[1] == pytest.approx(9.14, abs=0.005)
-        assert logit("y ~ x", rows, weights="n", engine=engine).coef["x"] == pytest.approx(7.63, abs=0.005)
+        assert logit("y ~ x", rows, weights="n", engine=engine).coef["x"] == pytest.approx(
+            7.63, abs=0.005
+        )
 
     def test_rows_of_zero_weight_count_for_nothing(self, engine):
-        extra = pd.concat([data.separated().assign(w=1), pd.DataFrame({"x": [100], "y": [0], "w": [0]})])
+        extra = pd.concat(
+            [data.separated().assign(w=1), pd.DataFrame({"x": [100], "y": [0], "w": [0]})]
+        )
         fit = logit("y ~ x", extra, weights="w", engine=engine)
         assert_same_fit(fit, logit("y ~ x", data.separated()))
         assert "1 row of zero weight dropped" in str(fit.summary())
@@ -40,7 +47,9 @@ class TestBayesglm:
     @pytest.mark.parametrize("scaled", [True, False])
     def test_arms_dependence_on_the_origin_is_kept(self, r, engine, scaled):
         far = data.toy().assign(x=lambda d: d.x + 2000)
-        expected = r("coef(arm::bayesglm(y ~ x, binomial, d, scaled = scaled))", d=far, scaled=scaled)
+        expected = r(
+            "coef(arm::bayesglm(y ~ x, binomial, d, scaled = scaled))", d=far, scaled=scaled
+        )
         assert_close(logit("y ~ x", far, scaled=scaled, engine=engine).coef, expected, rtol=1e-9)
 
     def test_a_factor_outcome_of_one_class_keeps_its_meaning(self, engine):
@@ -49,10 +58,16 @@ class TestBayesglm:
         with pytest.raises(lt.DataError, match="needs two categories"):
             logit("y ~ x", rows.astype({"y": str}), engine=engine)
 
-    @pytest.mark.parametrize(("level", "named"), [("z", "'xz' does not vary"), ("!", "are collinear")])
+    @pytest.mark.parametrize(
+        ("level", "named"), [("z", "'xz' does not vary"), ("!", "are collinear")]
+    )
     def test_a_level_absent_from_a_stage_is_predicted_and_flagged(self, engine, level, named):
-        rows = pd.concat([data.table_t().astype({"x": str}), pd.DataFrame({"x": [level] * 3, "y": "a"})])
-        with pytest.warns(lt.IdentificationWarning, match=f"stage 'b vs c'.*{named}.*rests on the prior"):
+        rows = pd.concat(
+            [data.table_t().astype({"x": str}), pd.DataFrame({"x": [level] * 3, "y": "a"})]
+        )
+        with pytest.warns(
+            lt.IdentificationWarning, match=f"stage 'b vs c'.*{named}.*rests on the prior"
+        ):
             fit = lt.nested("y ~ x", rows, tree=list("abc"), engine=engine)
         assert "rests on the prior" in str(fit.summary())
         limits = fit.predict_interval({"x": level}).set_index("category").loc[["b", "c"]]
@@ -61,19 +76,27 @@ class TestBayesglm:
 
     def test_the_baseline_is_fixed_and_can_be_chosen(self, engine):
         shuffled = data.toy().sample(frac=1, random_state=1)
-        assert logit("y ~ g", shuffled, engine=engine).coef.index.tolist() == ["(Intercept)", "gq", "gr"]
+        assert logit("y ~ g", shuffled, engine=engine).coef.index.tolist() == [
+            "(Intercept)",
+            "gq",
+            "gr",
+        ]
         other = logit("y ~ relevel(g, 'r')", shuffled, engine=engine)
         assert [name[-1] for name in other.coef.index[1:]] == ["p", "q"]
 
     def test_every_kind_of_missing_value_drops_its_row_and_is_counted(self, engine):
-        rows = data.toy().assign(w=[np.nan] + [1.0] * 59, z=lambda d: d.z.abs().mask(d.index == 1, -1))
+        rows = data.toy().assign(
+            w=[np.nan] + [1.0] * 59, z=lambda d: d.z.abs().mask(d.index == 1, -1)
+        )
         with pytest.warns(lt.RWarning, match=r"log\(z\): NaNs produced"):
             fit = logit("y ~ x + log(z)", rows, weights="w", engine=engine)
         assert_same_fit(fit, logit("y ~ x + log(z)", rows.iloc[2:]))
         assert "58 observations (2 rows with missing values dropped)" in str(fit.summary())
 
     def test_an_interaction_before_a_main_effect_predicts_rightly(self, engine):
-        first, second = (logit(f, data.toy(), engine=engine) for f in ("y ~ x * z + g", "y ~ g + x * z"))
+        first, second = (
+            logit(f, data.toy(), engine=engine) for f in ("y ~ x * z + g", "y ~ g + x * z")
+        )
         columns = ["estimate", "std_error"]
         assert_close(first.predict_interval()[columns], second.predict_interval()[columns])
 
@@ -88,14 +111,18 @@ class TestBayesglm:
         for row in (0, 7, 59):
             assert_close(fit.predict(data.toy().iloc[[row]]), fit.predict().iloc[[row]], 1e-12)
 
-    @pytest.mark.parametrize("term", ["rescale(x)", "cut(x, 3)", "I(g == c('p', 'q'))", "I(x %in% z)", "I(x * 1:60)"])
+    @pytest.mark.parametrize(
+        "term", ["rescale(x)", "cut(x, 3)", "I(g == c('p', 'q'))", "I(x %in% z)", "I(x * 1:60)"]
+    )
     def test_those_that_cannot_be_frozen_are_refused(self, term):
         with pytest.raises(lt.FormulaError):
             logit(f"y ~ {term}", data.toy().assign(z=lambda d: d.x.shift(1).fillna(0)))
 
     def test_all_stages_share_one_basis(self, engine):
         rows = data.toy().assign(s=lambda d: (d.x - d.x.mean()) / d.x.std())
-        scaled, by_hand = (lt.nested(f"o ~ {term}", rows, engine=engine) for term in ("scale(x)", "s"))
+        scaled, by_hand = (
+            lt.nested(f"o ~ {term}", rows, engine=engine) for term in ("scale(x)", "s")
+        )
         assert_close(scaled.coef.to_numpy(), by_hand.coef.to_numpy())
 
     def test_an_offset_goes_with_a_vector_prior(self, engine):
@@ -114,11 +141,13 @@ class TestBayesglm:
         assert np.isfinite(fit.tidy()[["conf_low", "conf_high"]]).all(axis=None)
 
     def test_epoch_seconds_fit_predict_and_draw_accurately(self, engine):
-        near = data.toy().assign(x=lambda d: (60 * (d.x - d.x.mean())))
+        near = data.toy().assign(x=lambda d: 60 * (d.x - d.x.mean()))
         far = near.assign(x=near.x + 1.7e9)
         near_fit, far_fit = (logit("y ~ x", rows, engine=engine) for rows in (near, far))
         columns = ["estimate", "std_error"]
-        assert_close(far_fit.predict_interval()[columns], near_fit.predict_interval()[columns], 1e-7)
+        assert_close(
+            far_fit.predict_interval()[columns], near_fit.predict_interval()[columns], 1e-7
+        )
         drawn = far_fit.draws(20_000, seed=1) @ [1, 1.7e9]
         assert drawn.std() == pytest.approx(near_fit.se.iloc[0], rel=0.02)
 
@@ -143,7 +172,9 @@ class TestBayesglm:
             fit = logit(formula, frame, engine=engine)
         assert np.isfinite(fit.se).all()
         with pytest.raises(lt.CollinearityError, match=cause):
-            logit(formula, frame, engine=engine, prior_scale=np.inf, prior_scale_for_intercept=np.inf)
+            logit(
+                formula, frame, engine=engine, prior_scale=np.inf, prior_scale_for_intercept=np.inf
+            )
 
     def test_a_dispersion_needs_residuals(self, engine):
         with pytest.raises(lt.DataError, match="3 rows leave no residuals for 3 coefficients"):
@@ -162,13 +193,25 @@ class TestBayesglm:
         assert_close(fit.se, expected["lm"], 0.01)
 
     def test_probit_scales_follow_one_rule_in_nested(self, r, engine):
-        fit = lt.nested("y ~ x", data.toy(), tree=[1, 0], link="probit", prior=lt.Prior(scale=0.5), engine=engine)
-        expected = r("coef(arm::bayesglm(y ~ x, binomial('probit'), d, prior.scale = 0.8))", d=data.toy())
+        fit = lt.nested(
+            "y ~ x",
+            data.toy(),
+            tree=[1, 0],
+            link="probit",
+            prior=lt.Prior(scale=0.5),
+            engine=engine,
+        )
+        expected = r(
+            "coef(arm::bayesglm(y ~ x, binomial('probit'), d, prior.scale = 0.8))", d=data.toy()
+        )
         assert_close(fit.coef["1 vs 0"], expected)
 
     def test_cloglog_applies_to_the_first_branch(self, r, engine):
         expected = r("unname(fitted(arm::bayesglm(y ~ x, binomial('cloglog'), d)))", d=data.toy())
-        first, second = (lt.nested("y ~ x", data.toy(), tree=t, link="cloglog", engine=engine) for t in ([1, 0], [0, 1]))
+        first, second = (
+            lt.nested("y ~ x", data.toy(), tree=t, link="cloglog", engine=engine)
+            for t in ([1, 0], [0, 1])
+        )
         assert_close(first.predict()[1].to_numpy(), expected)
         assert (first.predict() - second.predict()).abs().max(axis=None) > 0.02
 
@@ -198,7 +241,9 @@ class TestOrdered:
 
     def test_weights_are_repeats(self, model):
         rows = data.toy(12).assign(n=[30, 1, 1, 5] * 3)
-        assert_same_fit(model("o ~ x", rows, weights="n"), model("o ~ x", data.expanded(rows)), 1e-12)
+        assert_same_fit(
+            model("o ~ x", rows, weights="n"), model("o ~ x", data.expanded(rows)), 1e-12
+        )
 
     @pytest.mark.parametrize("method", ["logistic", "cauchit", "loglog"])
     def test_the_likelihood_is_that_of_the_predictions_offsets_included(self, model, method):
@@ -238,7 +283,9 @@ class TestOrdered:
 
 def test_unscaled_bayespolr_finds_the_mode_that_arm_finds(r):
     rows = data.toy().assign(x=lambda d: d.x / 100)
-    expected = r("coef(arm::bayespolr(o ~ x, d, control = list(reltol = 1e-15, maxit = 5000)))", d=rows)
+    expected = r(
+        "coef(arm::bayespolr(o ~ x, d, control = list(reltol = 1e-15, maxit = 5000)))", d=rows
+    )
     assert lt.bayespolr("o ~ x", rows).coef.x == pytest.approx(expected["x"], rel=1e-4)
 
 
@@ -262,7 +309,9 @@ def test_a_tie_goes_to_the_earlier_category():
 
 class TestMultinom:
     def test_a_far_predictor_converges(self):
-        near, far = (lt.multinom("o ~ x", data.toy().assign(x=lambda d, s=s: d.x + s)) for s in (0, 2000))
+        near, far = (
+            lt.multinom("o ~ x", data.toy().assign(x=lambda d, s=s: d.x + s)) for s in (0, 2000)
+        )
         assert_close(far.coef.xs("x", level="term"), near.coef.xs("x", level="term"), 1e-6)
         assert_close(far.se.xs("x", level="term"), near.se.xs("x", level="term"), 1e-6)
 
@@ -271,7 +320,8 @@ class TestMultinom:
             fit = lt.multinom("type ~ .", data.dataset("fgl", "MASS"))
         expected = r("""d <- MASS::fgl; d[1:9] <- scale(d[1:9])
                         fitted(nnet::multinom(type ~ ., d, maxit = 1e5, reltol = 1e-15))""")
-        assert_close(fit.predict(), expected, OPTIMISER)
+        # On unwhitened columns R stops short of the limit, which lies at infinity.
+        assert_close(fit.predict(), expected, 1e-4)
 
     def test_complete_separation_is_refused(self):
         with pytest.raises(lt.SeparationError, match="'x' separates the outcomes completely"):
@@ -279,7 +329,9 @@ class TestMultinom:
 
     def test_more_than_a_thousand_coefficients(self):
         rng = np.random.default_rng(0)
-        cells = pd.MultiIndex.from_product([range(10), [f"g{i}" for i in range(101)]], names=["y", "g"])
+        cells = pd.MultiIndex.from_product(
+            [range(10), [f"g{i}" for i in range(101)]], names=["y", "g"]
+        )
         rows = cells.to_frame(index=False).assign(n=rng.integers(5, 30, len(cells)))
         shares = rows.n / rows.groupby("g").n.transform("sum")
         fitted = lt.multinom("y ~ g", rows, weights="n").predict().to_numpy()

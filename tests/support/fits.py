@@ -12,7 +12,9 @@ from tests.support import data
 def rows():
     frame = data.toy(300, seed=3)
     rng = np.random.default_rng(3)
-    rating = (frame.x + rng.logistic(size=300)).round().clip(-2, 2).map(lambda v: "vwxyz"[int(v) + 2])
+    rating = (
+        (frame.x + rng.logistic(size=300)).round().clip(-2, 2).map(lambda v: "vwxyz"[int(v) + 2])
+    )
     return frame.assign(
         rating=rating,
         n=rng.poisson(np.exp(0.5 + frame.x / 2)),

@@ -23,7 +23,10 @@ as_json <- function(value) {
   if (is.matrix(value)) {
     return(list(matrix = unname(unclass(value)), columns = I(as.character(colnames(value)))))
   }
-  if (is.null(names(value))) as.vector(value) else list(named = I(names(value)), values = I(c(value)))
+  if (is.null(names(value))) {
+    return(as.vector(value))
+  }
+  list(named = I(names(value)), values = I(c(value)))
 }
 
 requests <- file("stdin", "r")

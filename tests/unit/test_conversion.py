@@ -47,7 +47,10 @@ def test_missing_numbers_are_missing(dtype, term):
 
 
 @pytest.mark.parametrize(("term", "name"), [("b", "bTRUE"), ("I(!b)", "I(!b)TRUE")])
-@pytest.mark.parametrize(("dtype", "gap"), [("object", np.nan), ("object", None), ("boolean", pd.NA), ("bool[pyarrow]", pd.NA)])
+@pytest.mark.parametrize(
+    ("dtype", "gap"),
+    [("object", np.nan), ("object", None), ("boolean", pd.NA), ("bool[pyarrow]", pd.NA)],
+)
 def test_a_missing_boolean_is_not_true(dtype, gap, term, name):
     plain = ROWS.assign(b=ROWS.z > 0)
     result = fit(term, plain.assign(b=pd.Series([gap, *plain.b[1:]], dtype=dtype)))
@@ -78,7 +81,9 @@ def test_a_missing_value_made_in_r_comes_back_missing():
     assert result.nobs == ((ROWS.k > 0) & (ROWS.x <= 1)).sum()
 
 
-@pytest.mark.parametrize("outcome", [lambda s: s, lambda s: s.astype(pd.CategoricalDtype([1, 2, 10], True))])
+@pytest.mark.parametrize(
+    "outcome", [lambda s: s, lambda s: s.astype(pd.CategoricalDtype([1, 2, 10], True))]
+)
 def test_an_outcome_of_numbers_keeps_its_order_and_type(outcome):
     result = lt.nested("o ~ x", ROWS.assign(o=outcome(ROWS.o.cat.codes.map({0: 1, 1: 2, 2: 10}))))
     assert result.tree.to_list() == [1, 2, 10]
@@ -94,7 +99,11 @@ def test_intervals_keep_their_order():
 
 def test_an_ordered_predictor_gets_dummies_unless_the_formula_asks():
     assert fit("o", ROWS).coef.index.tolist() == ["(Intercept)", "omid", "ohigh"]
-    assert fit("ordered(o)", ROWS).coef.index.tolist() == ["(Intercept)", "ordered(o).L", "ordered(o).Q"]
+    assert fit("ordered(o)", ROWS).coef.index.tolist() == [
+        "(Intercept)",
+        "ordered(o).L",
+        "ordered(o).Q",
+    ]
 
 
 @pytest.mark.parametrize("term", ["f", "factor(f)"])
@@ -120,7 +129,9 @@ def test_a_stray_word_among_numbers_is_named():
         fit("x", rows)
 
 
-@pytest.mark.parametrize("index", [[5, 5, 3] * 20, pd.MultiIndex.from_product([range(30), "ab"])])
+@pytest.mark.parametrize(
+    "index", [[5, 5, 3] * 20, pd.MultiIndex.from_product([range(30), ["a", "b"]])]
+)
 def test_the_index_is_kept(index):
     rows = ROWS.set_axis(index)
     result = fit("scale(x)", rows)
@@ -128,7 +139,9 @@ def test_the_index_is_kept(index):
     assert result.predict_interval().row.tolist() == rows.index.tolist()
 
 
-@pytest.mark.parametrize("name", ["row.names", "check.names", "größe", "a b", "q`\"'\n", "log", "T", "...", 7])
+@pytest.mark.parametrize(
+    "name", ["row.names", "check.names", "größe", "a b", "q`\"'\n", "log", "T", "...", 7]
+)
 @pytest.mark.parametrize("wrapper", ["{}", "I({} + 0)", "."])
 def test_any_column_name_works(name, wrapper):
     quoted = "`" + str(name).replace("`", "\\`") + "`"
@@ -137,7 +150,9 @@ def test_any_column_name_works(name, wrapper):
         with pytest.raises(lt.FormulaError, match=r"\.\.\."):
             fit(wrapper.format(quoted), rows)
     else:
-        assert_close(fit(wrapper.format(quoted), rows).coef.to_numpy(), fit("x", ROWS).coef.to_numpy())
+        assert_close(
+            fit(wrapper.format(quoted), rows).coef.to_numpy(), fit("x", ROWS).coef.to_numpy()
+        )
 
 
 def test_duplicate_and_empty_column_names():
@@ -163,7 +178,9 @@ def test_levels_that_look_missing_are_levels():
 
 def test_a_column_never_beats_an_argument():
     w = np.arange(60) % 3 + 1
-    assert_same_fit(fit("x", ROWS.assign(w=1, weights=1), weights=w), fit("x", ROWS.assign(n=w), weights="n"))
+    assert_same_fit(
+        fit("x", ROWS.assign(w=1, weights=1), weights=w), fit("x", ROWS.assign(n=w), weights="n")
+    )
 
 
 def test_a_series_of_weights_is_aligned_or_refused():

@@ -95,7 +95,9 @@ def test_system_r_runs_on_the_users_own_python_and_r(tmp_path):
     source = os.path.dirname(os.path.dirname(lt.__file__))  # noqa: PTH120
     environment = {"LOGITREE_R": "system", "LOGITREE_HOME": str(tmp_path), "PYTHONPATH": source,
                    "PATH": theirs.environment["PATH"], "PYTHONDONTWRITEBYTECODE": "1"}  # fmt: skip
-    done = subprocess.run([theirs.python, "-m", "logitree", "doctor"], env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [theirs.python, "-m", "logitree", "doctor"], env=environment, capture_output=True, text=True
+    )
     assert "All is well" in done.stdout, done.stderr
     assert str(theirs.rscript) in done.stdout
     assert not list(tmp_path.iterdir())
@@ -104,7 +106,12 @@ def test_system_r_runs_on_the_users_own_python_and_r(tmp_path):
 def test_system_r_names_what_is_missing(tmp_path):
     def failure(path):
         environment = {"LOGITREE_R": "system", "PATH": path}
-        done = subprocess.run([sys.executable, "-m", "logitree", "setup"], env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-m", "logitree", "setup"],
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
         assert done.returncode == 3
         return done.stderr
 
@@ -112,7 +119,10 @@ def test_system_r_names_what_is_missing(tmp_path):
     old = tmp_path / "Rscript"
     old.write_text("#!/bin/sh\nprintf '/r\\n4.1.0\\n/lib\\n\\narm lme4\\nend\\n'")
     old.chmod(0o755)
-    assert 'R 4.1.0 is too old (4.2 or later is needed); and R lacks packages (in R, run install.packages(c("arm", "lme4")))' in failure(str(tmp_path))
+    assert (
+        'R 4.1.0 is too old (4.2 or later is needed); and R lacks packages (in R, run install.packages(c("arm", "lme4")))'
+        in failure(str(tmp_path))
+    )
 
 
 def test_an_rpy2_too_new_for_the_r_is_named(monkeypatch):

@@ -17,7 +17,10 @@ EVEN = pd.DataFrame({"y": list("abcde") * 3 + ["d", "d", "b", "e"]})
     [
         (list("abcde"), ["a vs b+c+d+e", "b vs c+d+e", "c vs d+e", "d vs e"]),
         ([["a", "b"], ["c", ("d", "e")]], ["a+b vs c+d+e", "a vs b", "c vs d+e", "d vs e"]),
-        (lt.Split(["a", "b"], lt.Ordered("e", "d", "c"), name="top"), ["top", "a vs b", "e < d < c"]),
+        (
+            lt.Split(["a", "b"], lt.Ordered("e", "d", "c"), name="top"),
+            ["top", "a vs b", "e < d < c"],
+        ),
         (None, ["d vs b+e+a+c", "b vs e+a+c", "e vs a+c", "a vs c"]),
     ],
 )
@@ -31,12 +34,19 @@ def test_stages_are_named_depth_first(tree, names):
 def test_an_ordered_outcome_is_chained_in_its_order_unless_frequency_is_asked_for():
     options = {"data": data.housing(), "weights": "Freq"}
     assert lt.nested("Sat ~ 1", **options).tree.to_list() == ["Low", "Medium", "High"]
-    assert lt.nested("Sat ~ 1", tree="frequency", **options).tree.to_list() == ["High", "Low", "Medium"]
+    assert lt.nested("Sat ~ 1", tree="frequency", **options).tree.to_list() == [
+        "High",
+        "Low",
+        "Medium",
+    ]
 
 
 def test_a_tree_may_leave_out_an_unused_category():
     rows = data.toy().query("o != 'mid'")
-    assert lt.nested("o ~ x", rows, tree=["high", "low"]).predict().columns.tolist() == ["low", "high"]
+    assert lt.nested("o ~ x", rows, tree=["high", "low"]).predict().columns.tolist() == [
+        "low",
+        "high",
+    ]
 
 
 @pytest.mark.parametrize("tree", [list("abc"), list("bca"), [["a", "b"], "c"]])
@@ -68,7 +78,9 @@ def random_counts(seed):
 def test_rows_weights_and_counts_agree(engine, table, right, tree):
     options = {"tree": tree, "engine": "auto" if tree and len(tree) == 1 else engine}
     weighted = data.weighted(table)
-    one_each = lt.nested(f"y ~ {right}", data.expanded(weighted).sample(frac=1, random_state=0), **options)
+    one_each = lt.nested(
+        f"y ~ {right}", data.expanded(weighted).sample(frac=1, random_state=0), **options
+    )
     for other in (
         lt.nested(f"y ~ {right}", weighted, weights="n", **options),
         lt.nested(f"cbind(a, b, c) ~ {right}", table, **options),
@@ -83,13 +95,24 @@ def test_row_order_term_order_and_units_change_no_probability(engine, seed):
     rng, rows = np.random.default_rng(seed), data.toy(80, seed)
     changed = rows.assign(x=rows.x * 10.0 ** rng.integers(-6, 9)).sample(frac=1, random_state=seed)
     expected = lt.nested("o ~ x * z + g", rows, engine=engine).predict()
-    assert_close(lt.nested("o ~ g + z:x + z + x", changed, engine=engine).predict().sort_index(), expected, 1e-10)
+    assert_close(
+        lt.nested("o ~ g + z:x + z + x", changed, engine=engine).predict().sort_index(),
+        expected,
+        1e-10,
+    )
 
 
 def test_multiplying_the_weights_leaves_a_flat_fit(engine):
     formula, rows = "Sat ~ Infl + Type + Cont", data.housing().assign(many=lambda d: d.Freq * 100)
-    for model in (lt.polr, lambda *args, **more: lt.nested(*args, prior=FLAT, engine=engine, **more)):
-        assert_close(model(formula, rows, weights="many").coef, model(formula, rows, weights="Freq").coef, 1e-6)
+    for model in (
+        lt.polr,
+        lambda *args, **more: lt.nested(*args, prior=FLAT, engine=engine, **more),
+    ):
+        assert_close(
+            model(formula, rows, weights="many").coef,
+            model(formula, rows, weights="Freq").coef,
+            1e-6,
+        )
 
 
 def test_missing_rows_are_dropped_once_for_all_stages(engine):
@@ -107,12 +130,17 @@ def test_a_dot_leaves_out_the_weights():
 
 class TestAvailability:
     rows = pd.concat(
-        [data.table_t().assign(offered=True), pd.DataFrame({"x": 0, "y": list("ab") * 5, "offered": False})],
+        [
+            data.table_t().assign(offered=True),
+            pd.DataFrame({"x": 0, "y": list("ab") * 5, "offered": False}),
+        ],
         ignore_index=True,
     )
 
     def fit(self, rows=rows, **options):
-        return lt.nested("y ~ x", rows, **({"tree": list("abc"), "available": {"c": "offered"}} | options))
+        return lt.nested(
+            "y ~ x", rows, **({"tree": list("abc"), "available": {"c": "offered"}} | options)
+        )
 
     def test_a_stage_with_an_unavailable_branch_is_skipped(self, engine):
         fit = self.fit(prior=FLAT, engine=engine)
@@ -135,7 +163,10 @@ class TestAvailability:
         assert fit.predict_interval(new).iloc[0, 2:].tolist() == [1, 0, 1, 1]
 
     def test_unknown_availability_is_a_missing_row(self):
-        assert self.fit().predict({"x": [0, 0], "offered": [None, True]}).a.isna().tolist() == [True, False]
+        assert self.fit().predict({"x": [0, 0], "offered": [None, True]}).a.isna().tolist() == [
+            True,
+            False,
+        ]
 
     def test_refusals(self):
         with pytest.raises(lt.DataError, match=r"'c' was chosen in row 30.*'offered'"):

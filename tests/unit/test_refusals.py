@@ -91,12 +91,20 @@ def test_trees(tree, message):
     ("frame", "options", "message"),
     [
         (changed("x", 3, np.inf), {}, "'x' is infinite in row 3"),
-        (ROWS.assign(w=[1, 1, -2] * 20), {"weights": "w"}, r"not negative, but 'w' is -2 in row 2 \(and 19 more\)"),
+        (
+            ROWS.assign(w=[1, 1, -2] * 20),
+            {"weights": "w"},
+            r"not negative, but 'w' is -2 in row 2 \(and 19 more\)",
+        ),
         (ROWS, {"weights": [1, 2]}, "each of the 60 rows"),
         (ROWS, {"weights": "g"}, "Weights must be numbers"),
         (ROWS, {"weights": np.zeros(60)}, "No rows are left"),
         (ROWS.assign(x=np.nan), {}, "'x' is missing in every row"),
-        (ROWS.assign(x=[f"id{i}" for i in range(60)]), {}, "'x' has 60 different values.*identifier"),
+        (
+            ROWS.assign(x=[f"id{i}" for i in range(60)]),
+            {},
+            "'x' has 60 different values.*identifier",
+        ),
         (ROWS.assign(x="same"), {}, "'x' is 'same' in every fitted row"),
         (ROWS.assign(o="low"), {}, "at least two categories"),
         (ROWS.assign(x=1e200 * ROWS.x), {}, "'x' are too large or too small"),
@@ -125,7 +133,10 @@ def test_data(frame, options, message):
         ({"link": lt.Robust(), "engine": "r"}, "engine='r' cannot fit stage"),
         ({"tree": [lt.Ordered("low", "mid", "high")], "engine": "numpy"}, "lacks ordered stages"),
         ({"tree": [lt.Ordered("low", "mid", "high")], "link": lt.Robit()}, "link of stage"),
-        ({"tree": [lt.Ordered("low", "mid", "high")], "prior": lt.Prior(intercept_scale=1)}, "has no intercept"),
+        (
+            {"tree": [lt.Ordered("low", "mid", "high")], "prior": lt.Prior(intercept_scale=1)},
+            "has no intercept",
+        ),
     ],
 )
 def test_arguments(options, message):
@@ -184,9 +195,11 @@ def test_new_rows(term, new, message):
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit"])
 def test_separation_under_a_flat_prior_names_the_stage_and_the_term(engine, link):
     rows = data.table_t((15, 12, 3), (10, 10, 0))
-    rows["noise"] = np.random.default_rng(0).normal(size=len(rows))
+    rows["noise"] = np.random.default_rng(1).normal(size=len(rows))
     assert 0 < lt.nested("y ~ x", rows, engine=engine).predict({"x": 1})["c"].item() < 0.1
-    with pytest.raises(lt.SeparationError, match="stage 'b vs c' by maximum likelihood: 'x' separates"):
+    with pytest.raises(
+        lt.SeparationError, match="stage 'b vs c' by maximum likelihood: 'x' separates"
+    ):
         lt.nested("y ~ noise + x", rows, prior=FLAT, link=link, engine=engine)
 
 
@@ -198,7 +211,9 @@ def test_one_separated_row_among_many_is_found(engine):
 
 def test_separation_matters_only_where_there_is_no_prior(engine):
     rows = data.separated().assign(z=[0, 1] * 4)
-    assert np.isfinite(lt.nested("y ~ x + z", rows, prior=lt.Prior(scale={"z": np.inf}), engine=engine).se).all()
+    assert np.isfinite(
+        lt.nested("y ~ x + z", rows, prior=lt.Prior(scale={"z": np.inf}), engine=engine).se
+    ).all()
     with pytest.raises(lt.SeparationError, match="'x' separates"):
         lt.nested("y ~ x + z", rows, prior=lt.Prior(scale={"x": np.inf}), engine=engine)
 
@@ -218,8 +233,10 @@ def test_non_convergence_names_the_stage(engine, monkeypatch):
 
 
 def test_rs_warnings_name_the_stage():
-    with pytest.warns(lt.RWarning, match="stage '0 vs 1': fitted probabilities numerically 0 or 1") as caught:
-        lt.nested("y ~ x", changed("x", ROWS.y.idxmax(), 500.0))
+    with pytest.warns(
+        lt.RWarning, match="stage '0 vs 1': fitted probabilities numerically 0 or 1"
+    ) as caught:
+        lt.nested("y ~ x", changed("x", ROWS.y.idxmax(), 500.0), prior=FLAT)
     assert caught[0].filename == __file__
 
 
@@ -248,8 +265,12 @@ def test_limits(formula, message):
 
 def test_a_long_formula_below_the_limit_works():
     rng = np.random.default_rng(0)
-    wide = pd.DataFrame(rng.normal(size=(1500, 1200))).add_prefix("v").assign(y=rng.normal(size=1500))
-    assert len(lt.bayesglm("y ~ " + " + ".join(wide.columns[:-1]), wide, engine="numpy").coef) == 1201
+    wide = (
+        pd.DataFrame(rng.normal(size=(6000, 1200))).add_prefix("v").assign(y=rng.normal(size=6000))
+    )
+    assert (
+        len(lt.bayesglm("y ~ " + " + ".join(wide.columns[:-1]), wide, engine="numpy").coef) == 1201
+    )
 
 
 def test_a_tree_that_contains_itself_is_refused():

@@ -5,7 +5,9 @@ from tests.support import data
 
 
 def test_the_summary_shows_the_tree_its_counts_and_the_priors():
-    fit = lt.nested("partic ~ hincome + children", data.women(), tree=["not.work", ["parttime", "fulltime"]])
+    fit = lt.nested(
+        "partic ~ hincome + children", data.women(), tree=["not.work", ["parttime", "fulltime"]]
+    )
     text = str(fit.summary())
     assert (
         "partic (263)  [stage 1]\n"
@@ -27,7 +29,18 @@ def test_labels_stay_text_in_html():
 
 
 def test_stage_probabilities_multiply_to_the_categories():
-    fit = lt.nested("Smoke ~ Age", data.dataset("survey", "MASS"), tree=["Never", lt.Ordered("Occas", "Regul", "Heavy", name="how")])
+    fit = lt.nested(
+        "Smoke ~ Age",
+        data.dataset("survey", "MASS"),
+        tree=["Never", lt.Ordered("Occas", "Regul", "Heavy", name="how")],
+    )
     stages = fit.predict_stages()
-    assert stages.columns.tolist() == ["Never vs Occas+Regul+Heavy", "how: Occas", "how: Regul", "how: Heavy"]
-    pd.testing.assert_series_equal((1 - stages.iloc[:, 0]) * stages["how: Heavy"], fit.predict()["Heavy"], check_names=False)
+    assert stages.columns.tolist() == [
+        "Never vs Occas+Regul+Heavy",
+        "how: Occas",
+        "how: Regul",
+        "how: Heavy",
+    ]
+    pd.testing.assert_series_equal(
+        (1 - stages.iloc[:, 0]) * stages["how: Heavy"], fit.predict()["Heavy"], check_names=False
+    )

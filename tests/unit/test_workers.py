@@ -80,7 +80,7 @@ try:
     lt.nested("y ~ .", big, engine={engine!r})
 except KeyboardInterrupt:
     import threading
-    print("interrupted", threading.active_count(), lt.nested("y ~ x", data.table_t()).nobs)
+    print("interrupted", sum(not t.daemon for t in threading.enumerate()), lt.nested("y ~ x", data.table_t()).nobs)
 """
     with start_python(LONG_FIT + code) as child:
         assert child.stdout.readline() == "fitting\n"
@@ -115,7 +115,9 @@ def test_a_forked_child_gets_workers_of_its_own():
 
 def test_the_users_r_settings_and_locale_do_not_leak_in_or_out(tmp_path):
     profile = tmp_path / ".Rprofile"
-    profile.write_text('options(contrasts = c("contr.sum", "contr.poly"), warn = 2, OutDec = ","); quit()')
+    profile.write_text(
+        'options(contrasts = c("contr.sum", "contr.poly"), warn = 2, OutDec = ","); quit()'
+    )
     code = """
     import locale, os, signal
     def state():

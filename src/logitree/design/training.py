@@ -137,7 +137,8 @@ def _repeats(observations: Floats, rows: Bools) -> Floats:
     most = max(_MOST_REPEATED_ROWS, len(times))
     if times.sum() <= most and np.array_equal(times, np.round(times)):
         return times
-    return np.ceil(times * (max(most // 10, len(times)) / float(times.sum())))
+    times *= max(most // 10, len(times)) / times.sum()
+    return np.ceil(times)
 
 
 def _no_rows(evaluated: list[tuple[Expression, Column]], observations: Floats) -> DataError:

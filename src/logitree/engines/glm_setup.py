@@ -11,6 +11,7 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.engines.conditioning import Basis, Moments
 from logitree.engines.identification import examine
+from logitree.engines.penalties import StudentPenalty
 from logitree.engines.problem import GlmProblem
 from logitree.errors import DataError
 from logitree.model.account import CoefPrior
@@ -40,13 +41,23 @@ class GlmSetup:
         scale = problem.prior.scale / arm_divisors(problem, moments)
         prior = replace(problem.prior, scale=scale, at_means=at_means)
         size = np.where(moments.constant, 1 / math.sqrt(moments.total), moments.sds)
-        movable = (centred.centres != 0) & (at_means or problem.flat)
+        movable = (centred.centres != 0) & at_means & (not problem.flat)
         far = movable & (np.abs(moments.means) > _FAR_FROM_ZERO * size)
         return cls(problem, moments, centred, prior, np.where(far, moments.means, 0.0), notes)
 
     @cached_property
     def basis(self) -> Basis:
-        return self.centred.whitened(self.problem.repeats, 1 / self.prior.scale**2)
+        precision = self.problem.starting_dispersion / self.prior.scale**2
+        return self.centred.whitened(self.problem.repeats, precision)
+
+    def penalties(self) -> list[StudentPenalty]:
+        problem = self.problem
+        if problem.flat:
+            return []
+        # For a Gaussian, arm looks at the columns' spreads on its first step alone.
+        spread_once = problem.scaled and problem.family.name == "gaussian"
+        first_scale = self.prior.scale / self.moments.spread if spread_once else None
+        return [StudentPenalty(self.prior, *self.prior_maps(self.basis), first_scale)]
 
     def prior_maps(self, basis: Basis) -> tuple[Floats, Floats]:
         """From coefficients in `basis` to what the prior applies to, and to arm's coefficients."""

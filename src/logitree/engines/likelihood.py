@@ -55,8 +55,7 @@ class GlmLikelihood:
     def __init__(self, problem: GlmProblem, basis: Basis, *, keep_rows: bool = False) -> None:
         self.problem, self.basis, self.family = problem, basis, problem.family
         self.keep_rows = keep_rows or self.family.has_dispersion
-        # arm starts from next to no noise, so that its first step all but ignores the prior.
-        self.dispersion = float(problem.y.var(ddof=1)) / 1e4 if self.family.has_dispersion else 1.0
+        self.dispersion = problem.starting_dispersion
         z = basis.z
         size = max(_BLOCK_ROWS, z.width**2 // 4)
         spans = [slice(start, start + size) for start in range(0, len(z), size)]

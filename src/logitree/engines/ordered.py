@@ -104,11 +104,12 @@ def _fit_in_r(
     y, weights = np.append(problem.y, bins), np.append(problem.weights, problem.bin_counts[bins])
     offset = np.append(problem.offset, np.zeros(len(bins)))
     # bayespolr's "cloglog" is the log-log link, so the true one is fitted on the reversed order.
-    mirrored = isinstance(link, Cloglog) and not problem.flat
+    with_priors = bool(slopes) and not problem.flat
+    mirrored = isinstance(link, Cloglog) and with_priors
     if mirrored:
         link, z, y, offset = Loglog(), -z, y.max() - y, -offset
     method, r_prior = {"logit": "logistic"}.get(link.name, link.name), None
-    if not problem.flat:
+    if with_priors:
         method = {"loglog": "cloglog"}.get(method, method)
         # bayespolr always multiplies by 1.6 for the probit, and takes no infinite scale.
         scale = np.minimum(prior.scale[1:] / units / (1.6 if method == "probit" else 1.0), 1e100)

@@ -20,13 +20,17 @@ class StudentPenalty:
     means; so the revision looks at `watched @ coef`.
     """
 
-    def __init__(self, prior: CoefPrior, target: Floats, watched: Floats) -> None:
+    def __init__(
+        self, prior: CoefPrior, target: Floats, watched: Floats, first_scale: Floats | None = None
+    ) -> None:
         proper = np.isfinite(prior.scale)
         self.mean, self.variance = prior.mean[proper], prior.scale[proper] ** 2
         df = prior.df[proper]
         # The share of each revised variance that comes from the data: none for a normal prior.
         self.share = 1 / (1 + df)
         self.floor = (1 - self.share) * self.variance
+        if first_scale is not None:
+            self.variance = first_scale[proper] ** 2
         self.target: Floats | sp.csr_array = target[proper]
         self.watched: Floats | sp.csr_array = watched[proper]
         if target.shape[1] >= _SPARSE_FROM and np.count_nonzero(target) < target.size / 20:

@@ -51,6 +51,11 @@ class GlmProblem(Problem):
     family: Family
     row_weights: Floats | float = 1.0
 
+    @property
+    def starting_dispersion(self) -> float:
+        """arm starts from next to no noise, so that its first step all but ignores the prior."""
+        return float(self.y.var(ddof=1)) / 1e4 if self.family.has_dispersion else 1.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:

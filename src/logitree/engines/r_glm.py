@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from logitree.arrays import Floats
@@ -19,8 +21,8 @@ _EXTREME_FIT_WARNING = "numerically 0 or 1"
 def fit_in_r(setup: GlmSetup, start_means: Floats) -> GlmResult | None:
     """None if arm does not converge. Raises `RError` if it fails outright."""
     problem, family = setup.problem, setup.problem.family
-    x = problem.x.to_array()
-    x = x - setup.centres if setup.centres.any() else x
+    basis = _basis_for_r(setup)
+    x = basis.z.to_array()
     rows = {"y": problem.y, "weights": problem.weights, "start_means": start_means}
     rows |= {} if problem.offset is None else {"offset": problem.offset}
     scale = problem.prior.scale
@@ -53,11 +55,17 @@ def fit_in_r(setup: GlmSetup, start_means: Floats) -> GlmResult | None:
         return None
     if balanced and not _has_extreme_means(setup, x[:-1] @ fit["coef"]):
         warnings = [message for message in warnings if _EXTREME_FIT_WARNING not in message]
-    shifted = Basis(problem.x, setup.centred.gram, setup.centres)
-    factor = invert_upper(fit["root"])
-    return GlmResult(
-        shifted.to_original(fit["coef"]), shifted.to_original(factor), fit["pearson"][0], warnings
-    )
+    coef, factor = map(basis.to_original, (fit["coef"], invert_upper(fit["root"])))
+    return GlmResult(coef, factor, fit["pearson"][0], warnings)
+
+
+def _basis_for_r(setup: GlmSetup) -> Basis:
+    """Without a prior any basis gives the same fit; with one, arm must see the columns."""
+    x, centres = setup.problem.x, setup.centres
+    if setup.problem.flat:
+        return setup.basis
+    shifted = x.with_dense(x.dense - centres[x.dense_at]) if centres.any() else x
+    return replace(setup.centred, z=shifted, centres=centres)
 
 
 def _with_balancing_row(x: Floats, setup: GlmSetup) -> Floats:

@@ -70,7 +70,7 @@ class Logit(ProbabilityLink):
         return np.log(mean / (1 - mean))
 
     def mean(self, eta: Floats) -> Floats:
-        odds = np.exp(eta.clip(-36.0, 36.0))
+        odds: Floats = np.exp(eta.clip(-36.0, 36.0))
         odds /= 1 + odds
         return odds
 
@@ -78,11 +78,11 @@ class Logit(ProbabilityLink):
         return mean * (1 - mean)
 
     def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
-        shared = np.log1p(np.exp(-np.abs(eta)))
+        shared: Floats = np.log1p(np.exp(-np.abs(eta)))
         return np.minimum(eta, 0) - shared, -np.maximum(eta, 0) - shared
 
     def log_cdf(self, eta: Floats) -> Floats:
-        return np.minimum(eta, 0) - np.log1p(np.exp(-np.abs(eta)))
+        return self.log_tails(eta)[0]
 
     def log_pdf(self, eta: Floats) -> Floats:
         below, above = self.log_tails(eta)

@@ -1,0 +1,102 @@
+"""Cold starts, Ctrl-C, growth with the rows, and peak memory with the workers counted."""
+
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+
+import logitree as lt
+from benchmarks.measure import duration, header, ratio, row, seconds
+from benchmarks.shapes import numeric
+from tests.support.stock_r import reference_runtime
+
+PRELUDE = "import logitree as lt, gc\nfrom benchmarks.shapes import numeric\n"
+
+
+def start(code):
+    command = [sys.executable, "-W", "ignore", "-c", PRELUDE + code]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def resident(process):
+    return sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
+
+
+def peak_growth(setup, call):
+    """Bytes above what was resident, in the process and its workers, just before `call`."""
+    code = f"{setup}\ngc.collect(); print(flush=True); input()\n{call}\nprint(flush=True)"
+    with start(code) as child:
+        child.stdout.readline()
+        process = psutil.Process(child.pid)
+        before = peak = resident(process)
+        print(file=child.stdin, flush=True)
+        while child.poll() is None:
+            try:
+                peak = max(peak, resident(process))
+            except psutil.Error:
+                break
+            time.sleep(0.002)
+    return peak - before
+
+
+def interrupt_delay(engine):
+    code = f"""
+big = numeric(30_000, 600, categories=30)
+lt.nested("y ~ x0 + x1", big); print(flush=True)
+try:
+    lt.nested("y ~ .", big, engine={engine!r})
+except KeyboardInterrupt:
+    print(flush=True)
+"""
+    with start(code) as child:
+        child.stdout.readline()
+        time.sleep(3)
+        child.send_signal(signal.SIGINT)
+        sent = time.perf_counter()
+        child.stdout.readline()
+        return time.perf_counter() - sent
+
+
+def run(wanted):
+    if wanted("cold start"):
+        runtime = reference_runtime()
+        script = "invisible(arm::bayesglm(am ~ wt, binomial, mtcars))"
+        native = seconds(
+            lambda: subprocess.run([runtime.rscript, "-e", script], env=runtime.environment)
+        )
+        header("A new process and one small fit", "Engine", "Time", "Rscript with arm, over it")
+        for engine in ("numpy", "r"):
+            code = f"lt.nested('y ~ .', numeric(500, 5), engine={engine!r})"
+            own = seconds(lambda code=code: start(code).communicate())
+            row(engine, duration(own), ratio(native, own))
+    if wanted("interrupt"):
+        header("From Ctrl-C to the prompt, in a long fit", "Engine", "Time")
+        for engine in ("numpy", "r"):
+            row(engine, duration(interrupt_delay(engine)))
+    if wanted("growth"):
+        header("Ten times the rows, NumPy engine, 20 columns", "Rows", "Time", "Over the last")
+        last = None
+        for rows in (20_000, 200_000, 2_000_000):
+            frame = numeric(rows, 20)
+            own = seconds(lambda frame=frame: lt.nested("y ~ .", frame, engine="numpy").se)
+            row(f"{rows:,}", duration(own), ratio(own, last))
+            last = own
+    if wanted("memory"):
+        header("Peak memory beyond the DataFrame", "Shape", "Engine", "MB", "Dense design matrices")
+        cases = [
+            (2_000_000, 20, (), "numpy"),
+            (200_000, 20, (), "r"),
+            (200_000, 5, (500,), "numpy"),
+        ]
+        for rows, columns, levels, engine in cases:
+            setup = f"frame = numeric({rows}, {columns}, levels={levels})"
+            growth = peak_growth(setup, f"lt.nested('y ~ .', frame, engine={engine!r}).se")
+            width = 1 + columns + sum(levels)
+            row(
+                f"{rows:,} x {width - 1}",
+                engine,
+                f"{growth / 1e6:,.0f}",
+                f"{growth / (8 * rows * width):.2f}",
+            )
