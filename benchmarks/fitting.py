@@ -8,11 +8,10 @@ import statsmodels.api as sm
 from sklearn.linear_model import LogisticRegression
 
 import logitree as lt
-from benchmarks.measure import duration, header, r_seconds, ratio, row, seconds
+from benchmarks.measure import ALL_CORES, duration, header, r_seconds, ratio, row, seconds
 from benchmarks.shapes import SHAPES
 from tests.support.stock_r import StockR, reference_runtime
 
-ALL_CORES = {"OMP_NUM_THREADS": "", "OPENBLAS_NUM_THREADS": ""}
 R_LOOP = """
 order <- names(sort(-table(d$y)))
 for (k in seq_len(length(order) - 1)) {

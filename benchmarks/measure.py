@@ -1,36 +1,37 @@
 """Timing, and tables of results."""
 
-import statistics
+import os
 import time
 
-# Repeat a call for about this long, and take the median.
-BUDGET_SECONDS = 2.0
-R_TIMER = """
-timed <- function(run) {
+ALL_CORES = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(os.cpu_count()))
+# Repeat a call for about this long, and at least twice unless one run is very slow.
+BUDGET_SECONDS, VERY_SLOW_SECONDS = 2.0, 20.0
+R_TIMER = f"""
+timed <- function(run) {{
   times <- double()
-  while (sum(times) < %f && length(times) < 200) {
+  while (sum(times) < (if (length(times) < 2) {VERY_SLOW_SECONDS} else {BUDGET_SECONDS})) {{
     start <- Sys.time()
     run()
     times <- c(times, as.double(Sys.time() - start, units = "secs"))
-  }
-  median(if (length(times) > 1) times[-1] else times)
-}
+  }}
+  min(times)
+}}
 """
 
 
 def seconds(call):
-    """The median time of `call`, leaving out the first run unless it is the only one."""
+    """The fastest run of `call`: the one least disturbed by whatever else the machine does."""
     times = []
-    while sum(times) < BUDGET_SECONDS and len(times) < 200:
+    while sum(times) < (VERY_SLOW_SECONDS if len(times) < 2 else BUDGET_SECONDS):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:] or times)
+    return min(times)
 
 
 def r_seconds(r, code, setup="", **inputs):
     """The same, for R code in a stock Rscript that already holds the data and its packages."""
-    return r(f"{R_TIMER % BUDGET_SECONDS}\n{setup}\ntimed(function() {{ {code} }})", **inputs)
+    return r(f"{R_TIMER}\n{setup}\ntimed(function() {{ {code} }})", **inputs)
 
 
 def duration(value):

@@ -4,8 +4,7 @@ import statsmodels.api as sm
 from sklearn.linear_model import LogisticRegression
 
 import logitree as lt
-from benchmarks.fitting import ALL_CORES
-from benchmarks.measure import duration, header, r_seconds, ratio, row, seconds
+from benchmarks.measure import ALL_CORES, duration, header, r_seconds, ratio, row, seconds
 from benchmarks.shapes import numeric
 from tests.support.stock_r import StockR
 

@@ -11,7 +11,7 @@ from logitree.analysis import predict, simulate, tables
 from logitree.analysis.document import Document
 from logitree.analysis.rows import NewRows
 from logitree.analysis.summary import summarise
-from logitree.design.table import Table
+from logitree.design.table import Snapshot, Table
 from logitree.errors import require_choice
 from logitree.model.account import Account
 from logitree.model.record import Record
@@ -28,7 +28,12 @@ class Fit:
 
     record: Record
     account: Account
-    data: pd.DataFrame
+    training: Snapshot
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """A copy of the columns that the fit used, with every row that it was given."""
+        return self.training.to_frame()
 
     @property
     def coef(self) -> pd.Series[float]:
@@ -134,7 +139,9 @@ class Fit:
         return tables.coefficient_index(self.record, self.account)
 
     def _rows(self, new: Any) -> NewRows:
-        return NewRows.read(self.record, Table(self.data if new is None else new, "the new data"))
+        return NewRows.read(
+            self.record, Table(self.training if new is None else new, "the new data")
+        )
 
     def __repr__(self) -> str:
         account = self.account

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -95,6 +96,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=single_threaded_blas.reset)
 
 
+def _has_audience() -> bool:
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
 class Progress:
     """A bar that appears only when work is slow, and only on a terminal or in a notebook."""
 
@@ -104,7 +109,7 @@ class Progress:
         self.painter: threading.Thread | None = None
 
     def __enter__(self) -> Progress:
-        if self.label and _state.batch is None:
+        if self.label and _state.batch is None and _has_audience():
             self.painter = threading.Thread(target=self._paint, daemon=True)
             self.painter.start()
         return self
@@ -119,7 +124,7 @@ class Progress:
             return
         from tqdm.auto import tqdm
 
-        with tqdm(desc=self.label, total=self.total, leave=False, disable=None) as bar:
+        with tqdm(desc=self.label, total=self.total, leave=False) as bar:
             while not self.finished.wait(0.2):
                 bar.n = self.done
                 bar.refresh()

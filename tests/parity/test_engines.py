@@ -105,7 +105,8 @@ def test_trees_with_separation_and_more_columns_than_rows(link, rows, columns, s
         # arm's steps go round in circles here; only controlled ones converge.
         with pytest.raises(lt.ConvergenceError, match="engine='numpy'"):
             lt.nested("y ~ .", frame, link=link, weights=weights, engine="r")
-        assert lt.nested("y ~ .", frame, link=link, weights=weights, engine="numpy").loglik > -5
+        fit = lt.nested("y ~ .", frame, link=link, weights=weights, engine="numpy")
+        assert fit.predict_class().tolist() == frame.y.tolist()
     else:
         assert_engines_agree(lt.nested, "y ~ .", frame, link=link, weights=weights)
 
@@ -151,7 +152,7 @@ def test_rows_are_merged_only_where_that_pays():
 
 def test_numpy_fits_a_log_binomial_whose_first_step_r_cannot_take(r):
     frame = data.toy(400).assign(
-        y=lambda d: np.random.default_rng(1).random(400) < 0.4 * np.exp(0.9 * np.tanh(d.x))
+        y=lambda d: np.random.default_rng(1).random(400) < 0.4 * np.exp(0.8 * np.tanh(d.x))
     )
     options = {
         "family": "binomial",

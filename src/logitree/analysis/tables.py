@@ -15,17 +15,17 @@ from logitree.model.record import Record
 
 
 def coefficient_index(record: Record, account: Account) -> pd.Index[Any]:
-    terms: pd.Index[Any] = pd.Index([term for _, term in record.labels], name="term")
+    parts, terms = zip(*record.labels, strict=True)
     if account.kind not in ("nested", "multinom"):
-        return terms
+        return pd.Index([term for _, term in record.labels], name="term")
     # Levels in the order of the fit keep pandas from warning about an unsorted index.
-    parts: Any = pd.factorize(pd.Index([part for part, _ in record.labels]))
-    own: Any = pd.factorize(terms)
+    places = [{label: i for i, label in enumerate(dict.fromkeys(own))} for own in (parts, terms)]
     multinomial = account.kind == "multinom"
     return pd.MultiIndex(
-        [record.rule.categories[1:] if multinomial else parts[1], own[1]],
-        [parts[0], own[0]],
+        [list(record.rule.categories[1:] if multinomial else places[0]), list(places[1])],
+        [[places[0][part] for part in parts], [places[1][term] for term in terms]],
         names=["category" if multinomial else "stage", "term"],
+        verify_integrity=False,
     )
 
 

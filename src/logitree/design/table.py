@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,36 +23,52 @@ _R_CONSTANTS = {
 }
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """Some columns of a DataFrame, safe from later changes to it."""
+
+    columns: dict[str, pd.Series[Any]]
+    index: pd.Index[Any]
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {name: series.array for name, series in self.columns.items()}, self.index
+        )
+
+
 class Table:
+    """`argument` is what messages call the data."""
+
     def __init__(self, data: Any, argument: str = "data") -> None:
+        self.argument = argument
+        self._keys: dict[str, list[Any]] = {}
+        self._series: dict[str, pd.Series[Any]] = {}
+        self._columns: dict[str, Column] = {}
         if isinstance(data, Mapping):
             data = _frame_from_dict(data, argument)
-        if not isinstance(data, pd.DataFrame):
+        if not isinstance(data, pd.DataFrame | Snapshot):
             raise DataError(
                 f"{argument} must be a pandas DataFrame; got {type(data).__name__}. "
                 "(For one row of a DataFrame, write data.iloc[[i]].)"
             )
-        self.data, self.argument = data, argument
+        self._source = data.columns if isinstance(data, Snapshot) else data
         self.index = data.index
-        self._keys: dict[str, list[Any]] = {}
-        for key in data.columns.tolist():
+        for key in data.columns if isinstance(data, Snapshot) else data.columns.tolist():
             self._keys.setdefault(str(key), []).append(key)
-        self._attached: dict[str, pd.Series[Any]] = {}
-        self._columns: dict[str, Column] = {}
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._keys or name in self._attached
+        return name in self._keys or name in self._series
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self._keys)
 
     def series(self, name: str) -> pd.Series[Any]:
-        if name in self._attached:
-            return self._attached[name]
+        if name in self._series:
+            return self._series[name]
         if name not in self._keys:
             hint = _R_CONSTANTS.get(name) or suggestion(name, self.names)
             if name in self.index.names:
@@ -59,8 +76,7 @@ class Table:
             raise DataError(f"There is no column {name!r} in {self.argument}. {hint}")
         if len(self._keys[name]) > 1:
             raise DataError(f"Several columns are called {name!r}. Rename or drop all but one.")
-        found: pd.Series[Any] = self.data[self._keys[name][0]]
-        return found
+        return self._series.setdefault(name, self._source[self._keys[name][0]])
 
     def require_for_formula(self, names: Iterable[str]) -> None:
         for name in names:
@@ -94,7 +110,7 @@ class Table:
                     "Align them, or pass its .to_numpy() to match by position."
                 )
             given = given.reindex(self.index)
-        self._attached[f"({role})"] = pd.Series(given, index=self.index, copy=True)
+        self._series[f"({role})"] = pd.Series(given, index=self.index, copy=True)
         return f"({role})"
 
     def amounts(self, name: str, what: str, column: Column | None = None) -> Floats:
@@ -115,12 +131,11 @@ class Table:
         others = f" (and {count - 1:,} more)" if count > 1 else ""
         return f"row {plain(self.index[int(which.argmax())])!r}{others}"
 
-    def snapshot(self, names: Iterable[str]) -> pd.DataFrame:
-        """These columns, safe from later changes to the user's DataFrame."""
-        # Copy-on-write gives that for free from pandas 3 on.
+    def snapshot(self, names: Iterable[str]) -> Snapshot:
+        # From pandas 3 on, copy-on-write protects a column without copying it.
         copy = pd.__version__.startswith("2.")
-        frame = pd.DataFrame({name: self.series(name) for name in names}, copy=copy)
-        return frame if frame.shape[1] else pd.DataFrame(index=self.index)
+        columns = {name: self.series(name).copy() if copy else self.series(name) for name in names}
+        return Snapshot(columns, self.index)
 
 
 def _frame_from_dict(data: Mapping[Any, Any], argument: str) -> pd.DataFrame:

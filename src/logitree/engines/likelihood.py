@@ -55,7 +55,7 @@ class GlmLikelihood:
     def __init__(self, problem: GlmProblem, basis: Basis, *, keep_rows: bool = False) -> None:
         self.problem, self.basis, self.family = problem, basis, problem.family
         self.keep_rows = keep_rows or self.family.has_dispersion
-        self.dispersion = problem.starting_dispersion
+        self.dispersion, self.pearson = problem.starting_dispersion, 0.0
         z = basis.z
         size = max(_BLOCK_ROWS, z.width**2 // 4)
         spans = [slice(start, start + size) for start in range(0, len(z), size)]
@@ -137,7 +137,8 @@ class GlmLikelihood:
         weights = before.rows("weights")
         residuals = before.rows("score") / weights + (before.rows("eta") - after.rows("eta"))
         doubt = float(((self.basis.gram @ factor) * factor).sum()) * self.dispersion
-        self.dispersion = (float(weights @ residuals**2) + doubt) / len(weights)
+        self.pearson = float(weights @ residuals**2)
+        self.dispersion = (self.pearson + doubt) / len(weights)
 
 
 def _proportional(values: Floats, ratio: float, repeats: Floats | None) -> bool:

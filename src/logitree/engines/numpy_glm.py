@@ -6,7 +6,7 @@ import numpy as np
 
 from logitree.arrays import Floats
 from logitree.engines.glm_setup import GlmResult, GlmSetup
-from logitree.engines.likelihood import GlmLikelihood, GlmPoint
+from logitree.engines.likelihood import GlmLikelihood
 from logitree.engines.solver import solve
 
 
@@ -22,11 +22,5 @@ def fit_in_numpy(setup: GlmSetup, start_means: Floats, *, controlled: bool) -> G
     solution = first and solve(likelihood, setup.penalties(), coef, first, controlled=controlled)
     if not solution:
         return None
-    pearson = 0.0
-    if problem.family.has_dispersion:
-        last, previous = solution.point, solution.previous
-        assert isinstance(last, GlmPoint)
-        assert isinstance(previous, GlmPoint)
-        # As in R, the last residuals meet the weights of the step that led to them.
-        pearson = float(previous.rows("weights") @ (last.rows("score") / last.rows("weights")) ** 2)
-    return GlmResult(basis.to_original(solution.coef), basis.to_original(solution.factor), pearson)
+    coef, factor = map(basis.to_original, (solution.coef, solution.factor))
+    return GlmResult(coef, factor, likelihood.pearson)

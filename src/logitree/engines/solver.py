@@ -64,8 +64,6 @@ class Solution:
     coef: Floats
     factor: Floats
     point: Point
-    previous: Point
-    steps: int
 
 
 def solve(
@@ -84,8 +82,8 @@ def solve(
     halved until they improve the penalised deviance.
     """
     point = first or likelihood.at(coef)
-    uphill = 0
-    for step in range(1, MAX_STEPS + 1):
+    uphill, pace, last_move = 0, 1.0, np.zeros_like(coef)
+    for _ in range(MAX_STEPS):
         check_cancelled()
         if point is None:
             return None
@@ -100,23 +98,28 @@ def solve(
         whitened = gradient @ factor
         settled = whitened @ whitened < tolerance * (0.1 + abs(point.deviance))
         cold = point is first
+        if controlled:
+            # Revised penalties can send steps back and forth, each downhill in its own terms.
+            turned_back = -gradient @ last_move > 0.5 * (last_move @ precision @ last_move)
+            pace = pace / 2 if turned_back else min(1.0, pace * 1.25)
         moved = _move(
             likelihood,
             penalties,
             coef,
-            factor @ whitened,
+            pace * (factor @ whitened),
             to_beat=point if controlled and not (cold or settled) else None,
             may_shorten=controlled or not cold,
         )
         if moved is None:
             return None
+        last_move = moved[0] - coef
         previous, (coef, point) = point, moved
         for penalty in penalties:
             penalty.update(coef, factor * np.sqrt(dispersion))
         likelihood.update(previous, point, factor)
         steady = settled if controlled else _close(point.deviance, previous.deviance)
         if steady and not cold and _close(likelihood.dispersion, dispersion):
-            return Solution(coef, factor, point, previous, step)
+            return Solution(coef, factor, point)
         uphill += not controlled and point.deviance > 1.01 * previous.deviance
         if uphill > _MOST_UPHILL_STEPS:
             return None
