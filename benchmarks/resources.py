@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 
@@ -33,10 +34,8 @@ def peak_growth(setup, call):
         before = peak = resident(process)
         print(file=child.stdin, flush=True)
         while child.poll() is None:
-            try:
+            with suppress(psutil.Error):  # A process may end while it is being measured.
                 peak = max(peak, resident(process))
-            except psutil.Error:
-                break
             time.sleep(0.002)
     return peak - before
 
@@ -56,7 +55,9 @@ except KeyboardInterrupt:
         child.send_signal(signal.SIGINT)
         sent = time.perf_counter()
         child.stdout.readline()
-        return time.perf_counter() - sent
+        delay = time.perf_counter() - sent
+        child.communicate()
+    return delay
 
 
 def run(wanted):

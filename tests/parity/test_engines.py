@@ -7,6 +7,7 @@ from scipy.special import expit
 
 import logitree as lt
 from logitree.design.collapse import find_patterns
+from logitree.engines.glm import fit_glm
 from tests.support import data
 from tests.support.compare import assert_close, assert_same_fit
 
@@ -229,3 +230,21 @@ def test_auto_mixes_engines_by_stage():
     assert_same_fit(
         fit, lt.nested("o ~ x", data.toy(), link={"mid vs high": lt.Robust()}, engine="numpy")
     )
+
+
+def test_a_warm_start_reaches_the_same_estimate_in_fewer_steps(monkeypatch):
+    problems, steps = [], []
+    monkeypatch.setattr(
+        "logitree.fitting.stages.fit_glm", lambda *a: problems.append(a[0]) or fit_glm(*a)
+    )
+    monkeypatch.setattr("logitree.engines.solver.check_cancelled", lambda: steps.append(1))
+    rows = data.toy(5000).assign(x=lambda d: d.x + 50)
+    for part in (rows[:-100], rows):
+        lt.nested("y ~ x + z + g", part, tree=[1, 0], engine="numpy")
+    earlier = fit_glm(problems[0], "numpy")
+    results = []
+    for warm in (None, earlier):
+        steps.clear()
+        results.append((fit_glm(problems[1], "numpy", warm).params, len(steps)))
+    assert_close(results[1][0], results[0][0], 1e-5)
+    assert results[1][1] < results[0][1]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from logitree.arrays import Floats, Ints
 from logitree.model.record import Record, Rows
@@ -31,7 +30,9 @@ class Spread:
 
     def __init__(self, record: Record) -> None:
         self.loadings: list[list[_Loading]] = []
-        linked = np.eye(len(record.predictors), dtype=bool)
+        group_of = np.arange(len(record.predictors))
+        for span in record.rule.spans if isinstance(record.rule, TreeRule) else ():
+            group_of[span] = span.start
         for source in record.sources:
             place = np.full(len(record.params), -1)
             place[source.params] = np.arange(len(source.params))
@@ -43,12 +44,11 @@ class Spread:
                         _Loading(position, predictor.columns[moved], source.factor[at[moved]])
                     )
             self.loadings.append(loadings)
-            linked[loadings[0].predictor, [loading.predictor for loading in loadings]] = True
-        for span in record.rule.spans if isinstance(record.rule, TreeRule) else ():
-            linked[span.start, span] = True
-        count, group_of = csgraph.connected_components(linked, directed=False)
-        self.groups = [np.flatnonzero(group_of == group) for group in range(count)]
-        self._group_of = group_of
+            joined = {int(group_of[each.predictor]) for each in loadings}
+            for group in joined:
+                group_of[group_of == group] = min(joined)
+        firsts, self._group_of = np.unique(group_of, return_inverse=True)
+        self.groups = [np.flatnonzero(group_of == first) for first in firsts]
         self.cost = max(
             sum(each.factor.shape[1] for each in loadings) for loadings in self.loadings
         )

@@ -14,7 +14,7 @@ from scipy import sparse as sp
 from logitree.arrays import Bools, Floats, Ints
 from logitree.design.columns import Column
 from logitree.design.formula import Expression
-from logitree.design.matrix import Matrix
+from logitree.design.matrix import Matrix, as_slice
 from logitree.design.table import Table
 from logitree.design.variables import Input, complete_rows, evaluate, require_numbers
 
@@ -135,10 +135,11 @@ class Encoding:
         """The design matrix of `rows`, which have no missing value."""
         dense_at, sparse_at = np.flatnonzero(~self._is_sparse), np.flatnonzero(self._is_sparse)
         dense = np.zeros((len(dense_at), len(rows)))
+        selection = as_slice(rows)
         entries: list[tuple[Ints, Floats]] = []
         dense_used = sparse_used = 0
         for term, start, stop in zip(self.terms, self.starts, self.starts[1:], strict=False):
-            cells = self._cells(term, columns, rows)
+            cells = self._cells(term, columns, selection) or [(0, np.ones(len(rows)))]
             if self._is_sparse[start]:
                 entries += [(np.asarray(place + sparse_used), values) for place, values in cells]
                 sparse_used += stop - start
@@ -156,13 +157,14 @@ class Encoding:
         return Matrix(dense.T, dense_at, sparse, sparse_at)
 
     def _cells(
-        self, term: Term, columns: Sequence[Column], rows: Ints
+        self, term: Term, columns: Sequence[Column], rows: Ints | slice
     ) -> list[tuple[int | Ints, Floats]]:
         """A term's possibly non-zero entries: for each, its column and value in every row."""
         cells: list[tuple[int | Ints, Floats]] = []
         stride = 1
         for position, every in zip(term.variables, term.every_level, strict=True):
-            variable, values = self.variables[position], columns[position].values.take(rows, axis=0)
+            variable, values = self.variables[position], columns[position].values
+            values = values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
             own: list[tuple[int | Ints, Floats]]
             if variable.uses_dummies(every):
                 place = values if every else values - 1
@@ -172,4 +174,4 @@ class Encoding:
                 own = [(j * stride, v) for j, v in enumerate(np.atleast_2d(values.T))]
             cells = [(a + b, u * v) for a, u in cells for b, v in own] if cells else own
             stride *= len(variable.column_suffixes(every))
-        return cells or [(0, np.ones(len(rows)))]
+        return cells

@@ -58,6 +58,11 @@ class Basis:
         coef[0] -= self.centres @ coef
         return coef
 
+    def from_original(self, coef: Floats) -> Floats:
+        coef = coef.copy()
+        coef[0] += self.centres @ coef
+        return coef if self.rotation is None else np.linalg.solve(self.rotation, coef)
+
     def whitened(self, weights: Floats | None, precision: Floats, *, always: bool = False) -> Basis:
         """Rotate the dense columns apart if, even with the prior's `precision`, they overlap."""
         dense = np.ix_(self.z.dense_at, self.z.dense_at)

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy import sparse as sp
 
 from logitree.arrays import Floats
 from logitree.engines.conditioning import condition
-from logitree.engines.glm_setup import FLAT_ADVICE, GlmResult, GlmSetup
-from logitree.engines.identification import describe_separation, separating_direction
-from logitree.engines.likelihood import GlmLikelihood
-from logitree.engines.linear import inverse_factor
-from logitree.engines.numpy_glm import fit_in_numpy
+from logitree.engines.glm_separation import refuse_separation
+from logitree.engines.glm_setup import GlmResult, GlmSetup
+from logitree.engines.numpy_glm import fit_in_numpy, refit_in_numpy
 from logitree.engines.problem import MAX_STEPS, Estimate, GlmProblem
 from logitree.engines.r_glm import fit_in_r
-from logitree.errors import ConvergenceError, RError, SeparationError
+from logitree.errors import ConvergenceError, RError
 from logitree.model.account import StageAccount
 from logitree.spec.link import Link, Robust
 
@@ -27,31 +25,28 @@ def r_lacks(link: Link) -> str | None:
     return "step control, which lt.Robust needs" if isinstance(link, Robust) else None
 
 
-def fit_glm(problem: GlmProblem, engine: str) -> Estimate:
-    """A binomial log-likelihood comes without its binomial coefficients."""
+def fit_glm(problem: GlmProblem, engine: str, warm: Estimate | None = None) -> Estimate:
+    """A binomial log-likelihood comes without its binomial coefficients.
+
+    The NumPy engine can start from a `warm` estimate on similar data, and then
+    agrees with a cold start to R's tolerance rather than to rounding.
+    """
     family, boost = problem.family, _weight_boost(problem)
     setup = GlmSetup.of(
         problem if boost == 1 else replace(problem, weights=problem.weights * boost)
     )
     failure = f"it did not converge in {MAX_STEPS:,} steps"
-    for attempt, (means, controlled) in enumerate(_attempts(problem, engine)):
+    for number, attempt in enumerate(_attempts(setup, engine, warm)):
         try:
-            result = (
-                fit_in_r(setup, means)
-                if engine == "r"
-                else fit_in_numpy(setup, means, controlled=controlled)
-            )
+            result = attempt()
         except RError as error:
             failure = f"R failed ({error})"
             continue
-        if result is None:
-            continue
-        eta = _eta(problem, result.coef)
-        if controlled or not _diverged(setup, eta):
+        if result is not None and not _diverged(setup, eta := _eta(problem, result.coef)):
             loglik = family.loglik(problem.y, eta, problem.weights)
-            _refuse_separation(setup, eta)
-            return _estimate(setup, result, engine, loglik, boost, restarted=attempt > 0)
-    _refuse_separation(setup, None)
+            refuse_separation(setup, eta)
+            return _estimate(setup, result, engine, loglik, boost, restarted=number > 0)
+    refuse_separation(setup, None)
     advice = "Try engine='numpy', which controls its steps, or" if engine == "r" else "Try"
     raise ConvergenceError(
         f"Cannot fit {problem.where}: {failure}. {advice} another link or a tighter prior."
@@ -82,16 +77,22 @@ def _weight_boost(problem: GlmProblem) -> float:
     return 1.0 if leverage < 1 else 2.0 ** round(math.log2(leverage * len(x) / x.width))
 
 
-def _attempts(problem: GlmProblem, engine: str) -> Iterator[tuple[Floats, bool]]:
-    """Starting means, and whether to control the steps. R's own way comes first."""
-    family = problem.family
+def _attempts(
+    setup: GlmSetup, engine: str, warm: Estimate | None
+) -> Iterator[Callable[[], GlmResult | None]]:
+    """Ways to fit, each tried if the last one failed. R's own comes before any other."""
+    problem, family = setup.problem, setup.problem.family
+    plain = fit_in_r if engine == "r" else partial(fit_in_numpy, controlled=False)
+    if warm is not None:
+        assert engine == "numpy"
+        yield partial(refit_in_numpy, setup, warm)
     if not isinstance(family.link, Robust):
-        yield family.starting_means(problem.y, problem.row_weights), False
+        yield partial(plain, setup, family.starting_means(problem.y, problem.row_weights))
         # Large weights put R's starting means so near 0 and 1 that its steps diverge.
         if family.is_binomial and np.any(problem.row_weights != 1):
-            yield family.starting_means(problem.y, 1.0), False
+            yield partial(plain, setup, family.starting_means(problem.y, 1.0))
     if engine == "numpy":
-        yield family.starting_means(problem.y, 1.0), True
+        yield partial(fit_in_numpy, setup, family.starting_means(problem.y, 1.0), controlled=True)
 
 
 def _eta(problem: GlmProblem, coef: Floats) -> Floats:
@@ -140,48 +141,3 @@ def _estimate(
         df=df,
         r_warnings=result.warnings,
     )
-
-
-def _refuse_separation(setup: GlmSetup, eta: Floats | None) -> None:
-    """Refuse coefficients that have no prior and that the data push to infinity."""
-    problem, family = setup.problem, setup.problem.family
-    free = np.isinf(setup.prior.scale)
-    if not free.any() or family.variance_name not in ("mu(1-mu)", "mu"):
-        return
-    # +1 for a row whose fit improves without end as eta rises, -1 as it falls, else 0.
-    unbounded_above = family.variance_name == "mu(1-mu)" and family.link.name != "log"
-    side = (unbounded_above & (problem.y == 1)).astype(float) - (problem.y == 0)
-    if family.link.name in ("identity", "sqrt") or not side.any():
-        return
-    if problem.flat and eta is not None and _is_finite_optimum(setup, eta, side):
-        return
-    x = sp.csr_array(setup.centred.z.to_sparse() / setup.moments.spread)
-    with_prior = sp.csr_array(setup.prior_maps(setup.centred)[0][~free] / setup.moments.spread)
-    held = sp.vstack([x[side == 0], with_prior])
-    margins = sp.csr_array(sp.vstack([x[side != 0] * side[side != 0, None], held, -held]))
-    slopes = np.arange(problem.x.width) >= problem.intercept
-    direction = separating_direction(margins, np.where(slopes, 1.0, 1e-3))
-    if direction is not None:
-        cause = describe_separation([problem.names[j] for j in np.flatnonzero(direction * slopes)])
-    elif isinstance(family.link, Robust) and problem.flat:
-        cause = "the robust link can call every exception a wrong label"
-    else:
-        return
-    raise SeparationError(
-        f"Cannot fit {problem.where} by maximum likelihood: {cause}, "
-        f"so some estimates are infinite. {FLAT_ADVICE}"
-    )
-
-
-def _is_finite_optimum(setup: GlmSetup, eta: Floats, side: Floats) -> bool:
-    """A quick proof that there is no separation, which spares the linear programme.
-
-    There is none if scores with the signs of `side` can cancel exactly. After one
-    more step the scores do cancel, so it is enough that the step changes no sign.
-    """
-    point = GlmLikelihood(setup.problem, setup.basis, keep_rows=True).at_eta(eta)
-    factor = None if point is None else inverse_factor(point.information())
-    if point is None or factor is None:
-        return False
-    change = point.rows("weights") * setup.basis.z.times(factor @ (point.gradient @ factor))
-    return bool((side * (point.rows("score") - 2 * change) > 0)[side != 0].all())

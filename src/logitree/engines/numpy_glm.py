@@ -7,20 +7,41 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.engines.glm_setup import GlmResult, GlmSetup
 from logitree.engines.likelihood import GlmLikelihood
-from logitree.engines.solver import solve
+from logitree.engines.problem import Estimate
+from logitree.engines.solver import Solution, solve
+
+# As loose as R's own rule.
+_WARM_TOLERANCE = 1e-8
 
 
 def fit_in_numpy(setup: GlmSetup, start_means: Floats, *, controlled: bool) -> GlmResult | None:
     problem, basis = setup.problem, setup.basis
     likelihood = GlmLikelihood(problem, basis)
-    coef = np.zeros(basis.z.width)
+    coef: Floats = np.zeros(basis.z.width)
     if controlled and problem.intercept:
         # A first step that overshoots is halved towards here, where every mean is possible.
-        typical = problem.family.link.predictor(start_means.mean(keepdims=True))[0]
-        coef[0] = typical / (1.0 if basis.rotation is None else basis.rotation[0, 0])
+        coef[0] = problem.family.link.predictor(start_means.mean(keepdims=True))[0]
+        coef = basis.from_original(coef)
     first = likelihood.at_means(start_means, coef)
     solution = first and solve(likelihood, setup.penalties(), coef, first, controlled=controlled)
-    if not solution:
+    return _result(setup, likelihood, solution)
+
+
+def refit_in_numpy(setup: GlmSetup, warm: Estimate) -> GlmResult | None:
+    """Start from an estimate on similar data, with the prior variances that it implies."""
+    basis, penalties = setup.basis, setup.penalties()
+    likelihood, coef = GlmLikelihood(setup.problem, basis), basis.from_original(warm.params)
+    likelihood.dispersion = warm.dispersion
+    for penalty in penalties:
+        penalty.update(coef, basis.from_original(warm.factor))
+    solution = solve(likelihood, penalties, coef, controlled=True, tolerance=_WARM_TOLERANCE)
+    return _result(setup, likelihood, solution)
+
+
+def _result(
+    setup: GlmSetup, likelihood: GlmLikelihood, solution: Solution | None
+) -> GlmResult | None:
+    if solution is None:
         return None
-    coef, factor = map(basis.to_original, (solution.coef, solution.factor))
+    coef, factor = map(setup.basis.to_original, (solution.coef, solution.factor))
     return GlmResult(coef, factor, likelihood.pearson)
