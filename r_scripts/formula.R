@@ -69,6 +69,7 @@ describe_response <- function(response) {
   shown <- vapply(parts, deparse1, "", backtick = FALSE)
   list(
     label = deparse1(response, backtick = FALSE),
+    code = deparse1(response, backtick = TRUE),
     parts = lapply(unname(parts), describe_variable),
     names = if (counts) ifelse(nzchar(names2(parts)), names2(parts), shown)
   )

@@ -55,3 +55,26 @@ read_dataset <- function(name, file, package) {
   utils::data(list = file, package = package, envir = found)
   describe_table(found[[name]])
 }
+
+read_table <- function(path) describe_table(readRDS(path))
+
+write_table <- function(columns, path) {
+  table <- list2DF(restore_columns(columns))
+  saveRDS(table, path, version = 2)
+}
+
+restore_columns <- function(inputs) {
+  stats::setNames(lapply(inputs, restore_column), vapply(inputs, function(input) input$name, ""))
+}
+
+restore_column <- function(input) {
+  switch(input$kind,
+    number = replace(input$values, is.nan(input$values), NA),
+    logical = as.logical(input$values),
+    text = input$levels[input$values],
+    factor = structure(
+      as.integer(input$values),
+      levels = input$levels, class = c(if (input$ordered) "ordered", "factor")
+    )
+  )
+}

@@ -4,8 +4,7 @@
 # repeated that often, so that its code gives the same value for a row in any company.
 evaluate_variables <- function(codes, inputs, times, limits) {
   sandbox <- new_sandbox(limits)
-  columns <- lapply(inputs, restore_column)
-  names(columns) <- vapply(inputs, function(input) input$name, "")
+  columns <- restore_columns(inputs)
   lapply(codes, function(code) {
     expression <- parse_one(code)
     check_syntax(expression, limits)
@@ -47,18 +46,6 @@ check_rows_stand_alone <- function(expression, value, columns, sandbox) {
       stop("a row's value depends on the other rows or on its place among them")
     }
   }
-}
-
-restore_column <- function(input) {
-  switch(input$kind,
-    number = replace(input$values, is.nan(input$values), NA),
-    logical = as.logical(input$values),
-    text = input$levels[input$values],
-    factor = structure(
-      as.integer(input$values),
-      levels = input$levels, class = c(if (input$ordered) "ordered", "factor")
-    )
-  )
 }
 
 # Replace whatever depends on other rows by its training value, innermost call first.

@@ -8,6 +8,7 @@ from logitree.errors import (
     CollinearityError,
     ConvergenceError,
     DataError,
+    FileError,
     FitError,
     FormulaError,
     IdentificationWarning,
@@ -21,19 +22,21 @@ from logitree.errors import (
     SpecError,
     WorkerError,
 )
-from logitree.fit import Fit
+from logitree.fit import Fit, load
 from logitree.fitting.bayesglm import bayesglm
 from logitree.fitting.nested import nested
 from logitree.fitting.one_stage import bayespolr, multinom, polr
 from logitree.spec.link import Robit, Robust
 from logitree.spec.prior import Prior
 from logitree.spec.tree import Ordered, Split, Tree
+from logitree.verification.verify import verify
 from logitree.version import __version__
 
 __all__ = [
     "CollinearityError",
     "ConvergenceError",
     "DataError",
+    "FileError",
     "Fit",
     "FitError",
     "FormulaError",
@@ -56,8 +59,10 @@ __all__ = [
     "__version__",
     "bayesglm",
     "bayespolr",
+    "load",
     "multinom",
     "nested",
     "polr",
     "r_dataset",
+    "verify",
 ]

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logitree.arrays import Floats
 from logitree.bridge.pool import call_r
+from logitree.design.variables import column_from_r
 from logitree.errors import DataError, RError, suggestion
 
 
@@ -50,17 +52,10 @@ def frame_from_r(table: dict[str, Any]) -> pd.DataFrame:
     return frame.set_axis(table["row_names"]) if table["row_names"] else frame
 
 
-def _series(column: dict[str, Any], values: Any) -> pd.Series[Any]:
-    (kind,), gaps = column["kind"], np.isnan(values)
-    if kind in ("factor", "text"):
-        codes = np.where(gaps, 0, values).astype(np.intp) - 1
-        factor = pd.Series(
-            pd.Categorical.from_codes(codes, column["levels"], bool(column["ordered"][0]))
-        )
-        return factor if kind == "factor" else factor.astype(factor.cat.categories.dtype)
-    numbers = pd.Series(values)
+def _series(column: dict[str, Any], values: Floats) -> pd.Series[Any]:
+    (kind,) = column["kind"]
+    series = pd.Series(column_from_r(column | {"values": values}).to_pandas())
     if kind in ("date", "time"):
-        return pd.to_datetime(numbers, unit="D" if kind == "date" else "s", utc=kind == "time")
-    if kind == "logical":
-        return numbers.astype("boolean" if gaps.any() else bool)
-    return numbers.astype(np.int64) if kind == "integer" and not gaps.any() else numbers
+        return pd.to_datetime(series, unit="D" if kind == "date" else "s", utc=kind == "time")
+    exact = {"integer": np.int64, "logical": bool}.get(kind)
+    return series if exact is None or series.hasnans else series.astype(exact)

@@ -47,6 +47,10 @@ class ConvergenceError(FitError):
     """The iterations ended without reaching an estimate."""
 
 
+class FileError(LogitreeError):
+    """A file cannot be read as what it should be, or cannot be written."""
+
+
 class RError(LogitreeError):
     """R reported an error."""
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,11 +13,13 @@ from logitree.analysis import predict, simulate, tables
 from logitree.analysis.document import Document
 from logitree.analysis.rows import NewRows
 from logitree.analysis.summary import summarise
-from logitree.design.table import Snapshot, Table
-from logitree.errors import require_choice
+from logitree.design.table import Snapshot, Table, fingerprint
+from logitree.errors import DataError, SpecError, listing, require_choice
+from logitree.export.folder import export
 from logitree.model.account import Account
 from logitree.model.record import Record
 from logitree.spec.tree import Tree
+from logitree.storage.archive import read_fit, write_fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,12 +32,22 @@ class Fit:
 
     record: Record
     account: Account
-    training: Snapshot
+    # The training rows or, for a fit that was saved without them, their fingerprint.
+    training: Snapshot | str
 
     @property
-    def data(self) -> pd.DataFrame:
-        """A copy of the columns that the fit used, with every row that it was given."""
-        return self.training.to_frame()
+    def data(self) -> pd.DataFrame | None:
+        """A copy of the columns that the fit used; None if it was saved without them."""
+        return None if isinstance(self.training, str) else self.training.to_frame()
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The call, a fingerprint of the data, and the versions of the software that ran."""
+        return {
+            "call": str(self.account.call),
+            "data_fingerprint": self._fingerprint,
+            "versions": dict(self.account.versions),
+        }
 
     @property
     def coef(self) -> pd.Series[float]:
@@ -134,17 +148,64 @@ class Fit:
         """
         return simulate.simulate(self._rows(new), draws, seed, trials)
 
+    def save(self, path: str | PathLike[str], *, data: bool = False) -> None:
+        """Write one file for `lt.load`. It holds the training rows only if `data` is true."""
+        if not isinstance(data, bool):
+            raise SpecError("data must be True or False: whether to save the training rows too.")
+        rows = self.training_table().snapshot(self.account.columns) if data else None
+        write_fit(path, self.record, self.account, self._fingerprint, rows)
+
+    def to_r(
+        self, folder: str | PathLike[str], *, data: Any = None, overwrite: bool = False
+    ) -> Path:
+        """Write the data, and a script that refits this model in stock R and checks the match.
+
+        Returns the script's path. `data` is for a fit that was saved without its rows.
+        """
+        return export(self.record, self.account, self.training_table(data), Path(folder), overwrite)
+
+    def training_table(self, data: Any = None, *, check: bool = True) -> Table:
+        """The training rows: the fit's own, or `data` once it is seen to be the same."""
+        if data is None:
+            if isinstance(self.training, str):
+                raise DataError(
+                    "This fit was saved without its training rows. Pass the rows to use "
+                    "(as new= or data=), or save it with data=True."
+                )
+            return Table(self.training)
+        table = Table(data)
+        if check and fingerprint(table, self.account.columns) != self._fingerprint:
+            raise DataError(
+                "These are not the data that the model was fitted on: in one of the columns "
+                f"{listing(self.account.columns)}, the values or the order of the rows differ."
+            )
+        return table
+
+    @property
+    def _fingerprint(self) -> str:
+        return self.training if isinstance(self.training, str) else self.training.fingerprint
+
     @property
     def _index(self) -> pd.Index[Any]:
         return tables.coefficient_index(self.record, self.account)
 
     def _rows(self, new: Any) -> NewRows:
-        return NewRows.read(
-            self.record, Table(self.training if new is None else new, "the new data")
-        )
+        table = self.training_table() if new is None else Table(new, "the new data")
+        return NewRows.read(self.record, table)
 
     def __repr__(self) -> str:
         account = self.account
         return (
             f"<logitree {account.kind} fit: {account.formula}, {account.nobs:,.10g} observations>"
         )
+
+
+def load(path: str | PathLike[str], *, data: Any = None) -> Fit:
+    """Read a file that `Fit.save` wrote. No code in it is run.
+
+    `data` gives back the training rows to a fit that was saved without them.
+    """
+    fit = Fit(*read_fit(path))
+    if data is None:
+        return fit
+    return replace(fit, training=fit.training_table(data).snapshot(fit.account.columns))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -42,9 +43,9 @@ class Document:
                 pieces.append(table_as_text(block) + "\n")
             elif isinstance(block, Heading):
                 rule = "=-"[block.level - 1] * min(len(block.text), 79)
-                pieces.append(f"{block.text}\n{rule}")
+                pieces.append(f"{_visible(block.text)}\n{rule}")
             else:
-                pieces.append(block.text + "\n")
+                pieces.append("".join(_visible(line) + "\n" for line in block.text.split("\n")))
         return "\n".join(pieces).rstrip()
 
     def to_html(self) -> str:
@@ -66,24 +67,35 @@ class Document:
     _repr_html_ = to_html
 
 
-def format_number(value: float) -> str:
+def format_number(value: Any) -> str:
     """Four decimals, unless that would hide a small number or stretch a large one."""
     if pd.isna(value):
         return ""
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.2e}"
 
 
+def _visible(text: str) -> str:
+    """Control characters spelt out, so that a label cannot break a table or steer a terminal."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )
+
+
 def _formatted(table: pd.DataFrame) -> pd.DataFrame:
     return table.astype(object).map(
-        lambda value: format_number(value) if isinstance(value, float) else str(value)
+        lambda value: (
+            format_number(value) if isinstance(value, float) or value is pd.NA else str(value)
+        )
     )
 
 
 def table_as_text(table: pd.DataFrame) -> str:
     """Numbers align to the right, and everything else to the left."""
-    cells, columns = _formatted(table), []
+    cells, columns = _formatted(table).map(_visible), []
     for position, name in enumerate(table.columns):
-        texts = [str(name), *cells.iloc[:, position]]
+        texts = [_visible(str(name)), *cells.iloc[:, position]]
         justify = str.rjust if table.dtypes.iloc[position].kind in "fiu" else str.ljust
         width = max(map(len, texts))
         columns.append([justify(text, width) for text in texts])

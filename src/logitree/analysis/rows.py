@@ -33,8 +33,8 @@ class NewRows:
     complete: Ints
 
     @classmethod
-    def read(cls, record: Record, table: Table) -> NewRows:
-        variables, complete = record.encoding.read(table)
+    def read(cls, record: Record, table: Table, among: Bools | None = None) -> NewRows:
+        variables, complete = record.encoding.read(table, among)
         rule, available = record.rule, None
         if isinstance(rule, TreeRule) and rule.available:
             available, known = read_availability(rule.available, len(rule.categories), table)

@@ -42,7 +42,7 @@ def summarise(record: Record, account: Account, level: float) -> Document:
         if account.kind == "nested":
             blocks.append(Heading(f"Stage {position + 1}: {stage.name}", level=2))
         model = _family_line(rule) if isinstance(rule, MeanRule) else _stage_line(rule, position)
-        formula = account.stage_formulas.get(stage.name)
+        formula = account.call.arguments.get("stage_formulas", {}).get(stage.name)
         lines = [f"{model}, by {stage.method}.", *([f"Formula: {formula}"] if formula else [])]
         blocks += [
             Paragraph("\n".join([*lines, _prior_line(stage)])),

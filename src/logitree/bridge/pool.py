@@ -44,7 +44,7 @@ class Reply(NamedTuple):
     warnings: list[str]
 
 
-def _scripts_folder() -> Path:
+def scripts_folder() -> Path:
     package = Path(__file__).parents[1]
     # A wheel carries the scripts inside the package; a checkout keeps them at its top.
     return (
@@ -72,7 +72,7 @@ class Worker:
         self.ready = False
         try:
             self.process = subprocess.Popen(
-                [runtime.python, "-P", script, str(os.getpid()), _scripts_folder()],
+                [runtime.python, "-P", script, str(os.getpid()), scripts_folder()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self.log,

@@ -66,17 +66,28 @@ class Column:
         codes, values = pd.factorize(self.values, sort=True)
         return Column("factor", codes, tuple(values.tolist()), ordered=True)
 
+    def to_pandas(self) -> Any:
+        if self.is_number:
+            return self.values
+        dtype = pd.CategoricalDtype(pd.Index(self.labels), self.ordered)
+        factor = pd.Categorical.from_codes(self.values, dtype=dtype)
+        if self.kind == "factor":
+            return factor
+        return factor.astype("boolean" if self.kind == "logical" else factor.categories.dtype)
+
     def used(self, rows: RowSelection = slice(None)) -> Bools:
         """Which labels occur in `rows`."""
         return np.bincount(self.values[rows] + 1, minlength=len(self.labels) + 1)[1:] > 0
 
-    def recode(self, labels: Sequence[Label], name: str | None = None) -> Column:
-        """Codes into `labels`. Other values are missing or, given the column's `name`, refused."""
+    def recode(
+        self, labels: Sequence[Label], name: str | None = None, among: RowSelection = slice(None)
+    ) -> Column:
+        """Codes into `labels`. Others are missing or, given a `name`, refused `among` rows."""
         own = self.as_categories()
         place = {spell(label): code for code, label in enumerate(labels)}
         lookup = np.array([place.get(level, -1) for level in own.levels] + [-1])
         if name is not None and (lookup[:-1] < 0).any():
-            unseen = [own.labels[i] for i in np.flatnonzero((lookup[:-1] < 0) & own.used())]
+            unseen = [own.labels[i] for i in np.flatnonzero((lookup[:-1] < 0) & own.used(among))]
             if unseen:
                 raise DataError(
                     f"{name!r} has values that the model was not fitted on: {listing(unseen)}. "

@@ -48,10 +48,12 @@ class Variable:
             return self.levels if every_level else self.levels[1:]
         return self.suffixes
 
-    def conform(self, column: Column) -> Column:
-        """New values, coded as the training values were."""
+    def conform(self, column: Column, among: Bools) -> Column:
+        """New values, coded as the training values were. Only rows `among` must be known."""
         name = self.label if self.expression.code else self.expression.inputs[0]
-        return column.recode(self.levels, name) if self.levels else require_numbers(column, name)
+        if not self.levels:
+            return require_numbers(column, name)
+        return column.recode(self.levels, name, among)
 
 
 @dataclass(frozen=True)
@@ -120,16 +122,17 @@ class Encoding:
         """The DataFrame columns that the variables are made from."""
         return list({name: None for v in self.variables for name in v.expression.inputs})
 
-    def read(self, table: Table) -> tuple[list[Column], Bools]:
-        """The variables on new rows, and which of those rows have no missing value."""
+    def read(self, table: Table, among: Bools | None = None) -> tuple[list[Column], Bools]:
+        """The variables on new rows, and which rows (of those `among`) have no missing value."""
         expressions = [variable.expression for variable in self.variables]
         if len(table):
             values = [column for _, column in evaluate(expressions, self.inputs, table)]
         else:
             values = [Column("number", np.empty(0))] * len(expressions)
-        columns = [v.conform(column) for v, column in zip(self.variables, values, strict=True)]
-        labelled = [(v.label, column) for v, column in zip(self.variables, columns, strict=True)]
-        return columns, complete_rows(labelled, table)
+        labelled = [(v.label, column) for v, column in zip(self.variables, values, strict=True)]
+        complete = complete_rows(labelled, table, among)
+        columns = [v.conform(own, complete) for v, own in zip(self.variables, values, strict=True)]
+        return columns, complete
 
     def matrix(self, columns: Sequence[Column], rows: Ints) -> Matrix:
         """The design matrix of `rows`, which have no missing value."""

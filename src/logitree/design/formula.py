@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from graphlib import TopologicalSorter
+from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -53,6 +57,7 @@ class Formula:
     intercept: bool = True
     response: tuple[Expression, ...] = ()
     response_label: str = ""
+    response_code: str = ""
     # The names of the columns of a cbind() response.
     count_names: tuple[str, ...] | None = None
     # Every column on the right side, even one that is named only to be left out.
@@ -61,6 +66,21 @@ class Formula:
     @property
     def predictors(self) -> list[Expression]:
         return [variable for term in self.terms for variable in term.variables] + [*self.offsets]
+
+    def right_side(self, spelt: Callable[[Expression], str] = attrgetter("label")) -> str:
+        """Text that R reads back as these very terms, with each variable `spelt` as asked."""
+        parts = [":".join(map(spelt, term.variables)) for term in self.terms]
+        parts += map(spelt, self.offsets)
+        text = " + ".join(parts if self.intercept else ["0", *parts]) or "1"
+        # R orders an interaction's variables by where each first appears, even to be removed.
+        seen = {variable: place for place, variable in enumerate(dict.fromkeys(self.predictors))}
+        if all(sorted(t.variables, key=seen.__getitem__) == [*t.variables] for t in self.terms):
+            return text
+        order = TopologicalSorter(dict.fromkeys(seen, ()))
+        for term in self.terms:
+            for earlier, later in pairwise(term.variables):
+                order.add(later, earlier)
+        return "".join(f"-{spelt(variable)} " for variable in order.static_order()) + "+ " + text
 
     def with_offset(self, column: str) -> Formula:
         offset = Expression(f"offset = {column}", (column,))
@@ -91,6 +111,14 @@ def parse_formula(
     return formula
 
 
+def columns_named(text: str, parent: str | None = None) -> tuple[list[str], bool]:
+    """The columns that a formula names, and whether it also has a dot for all the others."""
+    stand_in = "(any other column)"
+    formula = parse_formula(text, (stand_in, f"{stand_in} 2"), parent=parent)
+    names = [*(name for part in formula.response for name in part.inputs), *formula.mentioned]
+    return [name for name in names if not name.startswith(stand_in)], stand_in in names
+
+
 @lru_cache(maxsize=256)
 def _parse(text: str, columns: tuple[str, ...], parent: str | None, keep_order: bool) -> Formula:
     if "\0" in text:
@@ -113,7 +141,7 @@ def _parse(text: str, columns: tuple[str, ...], parent: str | None, keep_order: 
         used = np.flatnonzero(codes)
         every_level = tuple((codes[used] == 2).tolist())
         terms.append(FormulaTerm(label, tuple(variables[i] for i in used), every_level))
-    response = parsed["response"] or {"parts": [], "label": [""], "names": None}
+    response = parsed["response"] or {"parts": [], "label": [""], "code": [""], "names": None}
     return Formula(
         terms=tuple(terms),
         mentioned=tuple(name for variable in variables for name in variable.inputs),
@@ -121,6 +149,7 @@ def _parse(text: str, columns: tuple[str, ...], parent: str | None, keep_order: 
         intercept=bool(parsed["intercept"][0]),
         response=tuple(map(_expression, response["parts"])),
         response_label=response["label"][0],
+        response_code=response["code"][0],
         count_names=None if response["names"] is None else tuple(response["names"]),
     )
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -30,10 +34,30 @@ class Snapshot:
     columns: dict[str, pd.Series[Any]]
     index: pd.Index[Any]
 
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(Table(self), self.columns)
+
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(
             {name: series.array for name, series in self.columns.items()}, self.index
         )
+
+
+def fingerprint(table: Table, names: Iterable[str]) -> str:
+    """A hash of these columns' values, row by row, whatever dtypes hold them."""
+    digest = hashlib.sha256()
+    for name in sorted(names):
+        column = table.column(name)
+        if column.is_number:
+            # Adding zero turns -0.0 into 0.0.
+            levels, values = [], np.where(column.missing(), np.nan, column.values + 0.0)
+        else:
+            levels = sorted(compress(column.levels, column.used()))
+            values = column.recode(levels).values
+        digest.update(json.dumps([name, levels]).encode())
+        digest.update(values.astype("<f8").data)
+    return "sha256:" + digest.hexdigest()
 
 
 class Table:

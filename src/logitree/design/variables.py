@@ -30,18 +30,24 @@ class Input:
         levels = column.levels if column.kind in ("factor", "logical") else ()
         return cls(name, column.kind, levels, column.ordered)
 
-    def for_r(self, table: Table) -> dict[str, Any]:
-        column = table.column(self.name)
+    def conform(self, column: Column) -> Column:
         if self.kind == "number":
-            values, levels = require_numbers(column, self.name).values, self.levels
-        else:
-            column = (
-                column.recode(self.levels, self.name) if self.levels else column.as_categories()
-            )
-            first_code = 0 if self.kind == "logical" else 1
-            values = np.where(column.values < 0, np.nan, column.values + first_code)
-            levels = column.levels
-        return vars(self) | {"values": values, "levels": list(levels)}
+            return require_numbers(column, self.name)
+        column = column.recode(self.levels, self.name) if self.levels else column.as_categories()
+        return replace(column, kind=self.kind, ordered=self.ordered)
+
+
+def column_for_r(name: str, column: Column) -> dict[str, Any]:
+    values = column.values
+    if not column.is_number:
+        values = np.where(values < 0, np.nan, values + (column.kind != "logical"))
+    return {
+        "name": name,
+        "kind": column.kind,
+        "values": values,
+        "levels": list(column.levels),
+        "ordered": column.ordered,
+    }
 
 
 def require_numbers(column: Column, name: str) -> Column:
@@ -95,7 +101,7 @@ def evaluate(
 def _evaluate_in_r(
     codes: list[str], inputs: Sequence[Input], table: Table, times: Floats | None
 ) -> Any:
-    columns = [column.for_r(table) for column in inputs]
+    columns = [column_for_r(each.name, each.conform(table.column(each.name))) for each in inputs]
     try:
         reply = call_r(
             "evaluate_variables", codes=codes, inputs=columns, times=times, limits=R_LIMITS

@@ -128,10 +128,13 @@ def _estimate(
         method="arm::bayesglm" if engine == "r" else "the NumPy solver",
         loglik=loglik,
         prior=None if problem.flat else setup.prior,
+        stated_prior=None if problem.flat else problem.prior,
+        scaled=problem.scaled,
         notes=setup.notes,
         centres=setup.centres if setup.centres.any() else None,
         restarted=restarted,
         weight_boost=boost,
+        controlled=result.controlled,
     )
     return Estimate(
         params=result.coef,

@@ -73,6 +73,7 @@ class GlmResult:
     factor: Floats
     pearson: float
     warnings: list[str] = field(default_factory=list)
+    controlled: bool = False
 
 
 def arm_divisors(problem: GlmProblem, moments: Moments) -> Floats:

@@ -23,8 +23,10 @@ def fit_in_numpy(setup: GlmSetup, start_means: Floats, *, controlled: bool) -> G
         coef[0] = problem.family.link.predictor(start_means.mean(keepdims=True))[0]
         coef = basis.from_original(coef)
     first = likelihood.at_means(start_means, coef)
-    solution = first and solve(likelihood, setup.penalties(), coef, first, controlled=controlled)
-    return _result(setup, likelihood, solution)
+    if first is None:
+        return None
+    solution = solve(likelihood, setup.penalties(), coef, first, controlled=controlled)
+    return _result(setup, likelihood, solution, controlled)
 
 
 def refit_in_numpy(setup: GlmSetup, warm: Estimate) -> GlmResult | None:
@@ -35,13 +37,13 @@ def refit_in_numpy(setup: GlmSetup, warm: Estimate) -> GlmResult | None:
     for penalty in penalties:
         penalty.update(coef, basis.from_original(warm.factor))
     solution = solve(likelihood, penalties, coef, controlled=True, tolerance=_WARM_TOLERANCE)
-    return _result(setup, likelihood, solution)
+    return _result(setup, likelihood, solution, True)
 
 
 def _result(
-    setup: GlmSetup, likelihood: GlmLikelihood, solution: Solution | None
+    setup: GlmSetup, likelihood: GlmLikelihood, solution: Solution | None, controlled: bool
 ) -> GlmResult | None:
     if solution is None:
         return None
     coef, factor = map(setup.basis.to_original, (solution.coef, solution.factor))
-    return GlmResult(coef, factor, likelihood.pearson)
+    return GlmResult(coef, factor, likelihood.pearson, controlled=controlled)

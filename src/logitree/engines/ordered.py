@@ -67,6 +67,8 @@ def fit_ordered(problem: OrderedProblem) -> Estimate:
         method="MASS::polr" if problem.flat else "arm::bayespolr",
         loglik=_loglik(problem, params),
         prior=None if problem.flat else own,
+        stated_prior=None if problem.flat else problem.prior,
+        scaled=problem.scaled,
         notes=notes,
     )
     return Estimate(params=params, factor=back @ factor, account=account, r_warnings=warnings)

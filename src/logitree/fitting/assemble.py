@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from logitree.arrays import Floats, Ints
+from logitree.bridge.versions import python_versions, r_versions
 from logitree.design.formula import Formula
 from logitree.design.matrix import Matrix
 from logitree.design.table import Table
@@ -15,9 +16,10 @@ from logitree.design.training import RightSide, Training
 from logitree.engines.problem import Estimate
 from logitree.errors import IdentificationWarning, RWarning, warn
 from logitree.fit import Fit
-from logitree.model.account import Account
+from logitree.model.account import Account, Call, FitKind
 from logitree.model.record import Predictor, Record, Source
 from logitree.model.rules import Rule
+from logitree.spec.labels import plain
 
 
 def dot_columns(table: Table, arguments: Iterable[str | None]) -> tuple[str, ...]:
@@ -43,7 +45,25 @@ class Layout:
         self.labels += [(part, term) for term in terms]
 
 
+def record_call(
+    function: Callable[..., Fit], formula: str, parsed: Formula, **arguments: Any
+) -> Call:
+    defaults = function.__kwdefaults__ or {}
+    copies = {name: _plain_argument(value) for name, value in arguments.items()}
+    explicit = f"{parsed.response_code} ~ {parsed.right_side()}" if "." in formula else formula
+    given = {name: value for name, value in copies.items() if value not in (defaults[name], {})}
+    return Call(cast(FitKind, function.__name__), formula, explicit, given)
+
+
+def _plain_argument(value: Any) -> Any:
+    """A copy that later changes to the argument cannot reach, and that can be saved."""
+    if hasattr(value, "items"):
+        return {plain(key): _plain_argument(item) for key, item in value.items()}
+    return list(map(plain, value)) if isinstance(value, np.ndarray | list | tuple) else plain(value)
+
+
 def assemble(
+    call: Call,
     table: Table,
     parsed: Formula,
     training: Training,
@@ -51,9 +71,11 @@ def assemble(
     layout: Layout,
     estimates: Sequence[tuple[str, Estimate]],
     arguments: Iterable[str | None],
-    **facts: Any,
+    *,
+    nobs: float,
+    parameters: float | None = None,
 ) -> Fit:
-    """`estimates` come with the words that name them, and `facts` go into the `Account`.
+    """`estimates` come with the words that name them in messages.
 
     `arguments` are the columns, beyond the formula's, that the fit keeps a copy of.
     """
@@ -74,14 +96,17 @@ def assemble(
         sources=tuple(sources),
         df=min(estimate.df for _, estimate in estimates),
     )
-    account = Account(
-        outcome=parsed.response_label,
-        stages=tuple(estimate.account for _, estimate in estimates),
-        missing_rows=training.missing_rows,
-        weightless_rows=training.weightless_rows,
-        parameters=facts.pop("parameters", len(record.params)),
-        **facts,
-    )
     response = [name for part in parsed.response for name in part.inputs]
     kept = dict.fromkeys([*response, *training.encoding.source_columns, *filter(None, arguments)])
+    account = Account(
+        call=call,
+        outcome=parsed.response_label,
+        stages=tuple(estimate.account for _, estimate in estimates),
+        nobs=nobs,
+        parameters=len(record.params) if parameters is None else parameters,
+        missing_rows=training.missing_rows,
+        weightless_rows=training.weightless_rows,
+        columns=tuple(kept),
+        versions=python_versions() | r_versions(),
+    )
     return Fit(record, account, table.snapshot(kept))

@@ -18,7 +18,7 @@ from logitree.engines.glm import fit_glm, r_lacks
 from logitree.engines.problem import GlmProblem, choose_engine
 from logitree.errors import DataError, FormulaError, SpecError, listing
 from logitree.fit import Fit
-from logitree.fitting.assemble import Layout, assemble, dot_columns, total_offset
+from logitree.fitting.assemble import Layout, assemble, dot_columns, record_call, total_offset
 from logitree.fitting.priors import (
     by_term,
     from_r_argument,
@@ -95,6 +95,24 @@ def bayesglm(
     parsed = parse_formula(
         formula, dot_columns(table, [weights_column, _offset_name(offset)]), keep_order=True
     )
+    call = record_call(
+        bayesglm,
+        formula,
+        parsed,
+        family=chosen_family.name,
+        link=link,
+        variance=variance,
+        weights=weights_column,
+        offset=offset,
+        prior_mean=prior_mean,
+        prior_scale=prior_scale,
+        prior_df=prior_df,
+        prior_mean_for_intercept=prior_mean_for_intercept,
+        prior_scale_for_intercept=prior_scale_for_intercept,
+        prior_df_for_intercept=prior_df_for_intercept,
+        scaled=scaled,
+        engine=engine,
+    )
     parsed = parsed.with_offset(offset) if offset is not None else parsed
     response = _read_response(parsed, table, chosen_family)
     given = table.amounts(weights_column, "Weights") if weights_column else np.ones(len(table))
@@ -131,6 +149,7 @@ def bayesglm(
     layout = Layout()
     layout.add("", problem.names, side.columns, side.offsets)
     return assemble(
+        call,
         table,
         parsed,
         training,
@@ -138,8 +157,6 @@ def bayesglm(
         layout,
         [(_WHERE, estimate)],
         [weights_column],
-        kind="bayesglm",
-        formula=formula,
         nobs=len(rows),
         parameters=len(side.columns) + chosen_family.has_dispersion,
     )

@@ -17,7 +17,7 @@ from logitree.engines.glm import r_lacks
 from logitree.engines.problem import choose_engine
 from logitree.errors import DataError, SpecError, listing, suggestion
 from logitree.fit import Fit
-from logitree.fitting.assemble import assemble, dot_columns
+from logitree.fitting.assemble import assemble, dot_columns, record_call
 from logitree.fitting.priors import link_factor, require_known_terms, spell_out
 from logitree.fitting.stages import StageData, StagePlan, fit_stage, lay_out
 from logitree.model.rules import TreeRule
@@ -104,7 +104,20 @@ def nested(
         threaded=any(size >= _THREADED_FROM[plan.engine] for plan in plans),
         label="Fitting stages",
     )
+    call = record_call(
+        nested,
+        formula,
+        main,
+        tree=checked,
+        stage_formulas=own_texts,
+        prior=prior,
+        link=link,
+        weights=weights_column,
+        available=offer_columns,
+        engine=engine,
+    )
     return assemble(
+        call,
         table,
         main,
         training,
@@ -112,11 +125,7 @@ def nested(
         lay_out(plans, rule, training),
         estimates,
         arguments,
-        kind="nested",
-        formula=formula,
         nobs=choices.total,
-        tree=checked,
-        stage_formulas=own_texts,
     )
 
 

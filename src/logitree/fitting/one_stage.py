@@ -15,10 +15,9 @@ from logitree.design.table import Table
 from logitree.design.training import Training, prepare
 from logitree.errors import DataError, SpecError, listing, require_choice
 from logitree.fit import Fit
-from logitree.fitting.assemble import assemble, dot_columns
+from logitree.fitting.assemble import assemble, dot_columns, record_call
 from logitree.fitting.priors import from_r_argument, link_factor, require_known_terms, spell_out
 from logitree.fitting.stages import StageData, StagePlan, fit_stage, lay_out
-from logitree.model.account import FitKind
 from logitree.model.rules import TreeRule
 from logitree.model.stages import CumulativeStage, SoftmaxStage
 from logitree.parallel import Progress, single_threaded_blas
@@ -41,7 +40,7 @@ def polr(formula: str, data: Any, *, method: str = "logistic", weights: Any = No
     def plan(outcome: Outcome, training: Training) -> StagePlan:
         return _cumulative_plan(outcome, training, link, Prior.flat(), 0.0)
 
-    return _fit_one_stage("polr", formula, data, weights, plan)
+    return _fit_one_stage(polr, formula, data, weights, plan, method=method)
 
 
 def bayespolr(
@@ -83,7 +82,19 @@ def bayespolr(
         counts = 1 / len(outcome.labels) if prior_counts_for_bins is None else prior_counts_for_bins
         return _cumulative_plan(outcome, training, link, prior, counts)
 
-    return _fit_one_stage("bayespolr", formula, data, weights, plan)
+    return _fit_one_stage(
+        bayespolr,
+        formula,
+        data,
+        weights,
+        plan,
+        method=method,
+        prior_mean=prior_mean,
+        prior_scale=prior_scale,
+        prior_df=prior_df,
+        prior_counts_for_bins=prior_counts_for_bins,
+        scaled=scaled,
+    )
 
 
 def multinom(formula: str, data: Any, *, weights: Any = None) -> Fit:
@@ -99,7 +110,7 @@ def multinom(formula: str, data: Any, *, weights: Any = None) -> Fit:
             SoftmaxStage(outcome.name, _singletons(outcome)), _WHERE, side, flat, False
         )
 
-    return _fit_one_stage("multinom", formula, data, weights, plan)
+    return _fit_one_stage(multinom, formula, data, weights, plan)
 
 
 def _link(method: Any) -> ProbabilityLink:
@@ -147,11 +158,12 @@ def _bin_counts(given: Any, categories: int) -> Floats:
 
 
 def _fit_one_stage(
-    kind: FitKind,
+    function: Callable[..., Fit],
     formula: str,
     data: Any,
     weights: Any,
     planner: Callable[[Outcome, Training], StagePlan],
+    **arguments: Any,
 ) -> Fit:
     table = Table(data)
     weights_column = table.attach("weights", weights)
@@ -165,10 +177,11 @@ def _fit_one_stage(
         "Merge it with another category, or call .cat.remove_unused_categories().",
     )
     plan = planner(outcome, training)
-    rule = TreeRule(outcome.labels, (plan.stage,), outcome.ordered or kind != "multinom")
-    with single_threaded_blas, Progress(f"Fitting {kind}", None):
+    rule = TreeRule(outcome.labels, (plan.stage,), outcome.ordered or function is not multinom)
+    with single_threaded_blas, Progress(f"Fitting {function.__name__}", None):
         estimate = fit_stage(plan, StageData.of(training, choices, rule, None))
     return assemble(
+        record_call(function, formula, parsed, weights=weights_column, **arguments),
         table,
         parsed,
         training,
@@ -176,7 +189,5 @@ def _fit_one_stage(
         lay_out([plan], rule, training),
         [(_WHERE, estimate)],
         [weights_column],
-        kind=kind,
-        formula=formula,
         nobs=choices.total,
     )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
 
 from logitree.arrays import Floats
 from logitree.spec.tree import Tree
@@ -29,11 +29,13 @@ class CoefPrior:
 
 @dataclass(frozen=True)
 class StageAccount:
-    """`counts` are the observations down each branch; `prior` is None for maximum likelihood.
+    """How one stage was fitted. `counts` are the observations down each branch.
 
-    `centres` are what was subtracted from columns that lay too far from zero,
-    `restarted` says that R's own starting values diverged, and `weight_boost` is what
-    the weights were multiplied by to keep arm's dispersion finite.
+    `stated_prior` became `prior` by scaling, if `scaled`; both are None for maximum
+    likelihood. The rest record what was done to keep arm on course: `centres` were
+    subtracted from columns too far from zero, the fit was `restarted` from milder
+    means, and the weights were multiplied by `weight_boost`. `controlled` steps are
+    not ones that arm would take.
     """
 
     name: str
@@ -42,24 +44,59 @@ class StageAccount:
     loglik: float
     counts: tuple[float, ...] = ()
     prior: CoefPrior | None = None
+    stated_prior: CoefPrior | None = None
+    scaled: bool = False
     notes: tuple[str, ...] = ()
     centres: Floats | None = None
     restarted: bool = False
     weight_boost: float = 1.0
+    controlled: bool = False
+
+
+@dataclass(frozen=True)
+class Call:
+    """What was asked for, in a form that can be asked again of other rows.
+
+    `arguments` are those that differ from their defaults, with columns' names in
+    place of arrays. `explicit_formula` is `formula` with any dot written out.
+    """
+
+    function: FitKind
+    formula: str
+    explicit_formula: str
+    arguments: dict[str, Any]
+
+    def __str__(self) -> str:
+        shown = {k: v.to_list() if isinstance(v, Tree) else v for k, v in self.arguments.items()}
+        arguments = "".join(f", {name}={value!r}" for name, value in shown.items())
+        return f"lt.{self.function}({self.formula!r}, data{arguments})"
 
 
 @dataclass(frozen=True)
 class Account:
-    kind: FitKind
-    formula: str
+    """`columns` are those of the data that the fit used."""
+
+    call: Call
     outcome: str
     stages: tuple[StageAccount, ...]
     nobs: float
     parameters: float
     missing_rows: int
     weightless_rows: int
-    tree: Tree | None = None
-    stage_formulas: dict[str, str] = field(default_factory=dict)
+    columns: tuple[str, ...]
+    versions: dict[str, str]
+
+    @property
+    def kind(self) -> FitKind:
+        return self.call.function
+
+    @property
+    def formula(self) -> str:
+        return self.call.formula
+
+    @property
+    def tree(self) -> Tree | None:
+        return self.call.arguments.get("tree")
 
     @property
     def loglik(self) -> float:

@@ -61,6 +61,12 @@ class Record:
     sources: tuple[Source, ...]
     df: float = math.inf
 
+    @property
+    def source_columns(self) -> list[str]:
+        """The DataFrame columns that a prediction needs."""
+        offers = self.rule.available.values() if isinstance(self.rule, TreeRule) else ()
+        return list(dict.fromkeys([*self.encoding.source_columns, *offers]))
+
     def weights_on_columns(self, params: Floats) -> Floats:
         """Design columns by predictors, and then by draws if `params` has a column for each."""
         weights = np.zeros((self.encoding.starts[-1], len(self.predictors), *params.shape[1:]))
@@ -82,6 +88,12 @@ class Record:
     def predict(self, rows: Rows, params: Floats | None = None) -> Floats:
         """Category probabilities, or one mean, laid out as `eta` is."""
         return self.rule.predict(self.eta(rows, params), rows.available)
+
+    def stage_coefficients(self) -> list[Ints]:
+        """For each stage, the positions of its coefficients."""
+        spans = self.rule.spans if isinstance(self.rule, TreeRule) else [slice(None)]
+        params = (np.concatenate([own.params for own in self.predictors[span]]) for span in spans)
+        return [own[own < len(self.labels)] for own in params]
 
     def cutpoints(self) -> Iterator[Ints]:
         """For each cumulative stage, the positions of its cutpoints' parameters."""

@@ -43,12 +43,13 @@ class Prior:
         for name in SLOPE_FIELDS + INTERCEPT_FIELDS:
             value = getattr(self, name)
             if name in SLOPE_FIELDS and hasattr(value, "items"):
-                value = {term: _checked(name, v, f" of {term!r}") for term, v in value.items()}
+                value = {str(term): _checked(name, v, f" of {term!r}") for term, v in value.items()}
             else:
                 value = _checked(name, value, "")
             object.__setattr__(self, name, value)
         if not isinstance(self.scaled, bool | np.bool_):
             raise SpecError(f"scaled must be True or False; got {self.scaled!r}.")
+        object.__setattr__(self, "scaled", bool(self.scaled))
 
     @classmethod
     def flat(cls) -> Prior:

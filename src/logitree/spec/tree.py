@@ -47,6 +47,10 @@ class Ordered:
         object.__setattr__(self, "categories", tuple(map(plain, categories)))
         object.__setattr__(self, "name", name)
 
+    def __repr__(self) -> str:
+        name = [f"name={self.name!r}"] if self.name else []
+        return f"Ordered({', '.join([*map(repr, self.categories), *name])})"
+
 
 @dataclass(frozen=True)
 class Stage:

@@ -1,0 +1,286 @@
+# Helpers for refit.R. They use base R alone.
+
+# ---- Preparing a stage ----
+
+# A category's label as logitree prints it.
+as_label <- function(x) {
+  if (!is.numeric(x)) {
+    return(as.character(x))
+  }
+  ifelse(x == round(x), sprintf("%.0f", x + 0), sprintf("%.15g", x))
+}
+
+# R's own refuses text and ordered factors.
+relevel <- function(x, ref) stats::relevel(factor(x, ordered = FALSE), ref)
+
+# What arm divides each prior scale by, with weights taken as repeats.
+spread <- function(x, weights = rep(1, nrow(x))) {
+  total <- sum(weights)
+  vapply(seq_len(ncol(x)), function(j) {
+    v <- x[, j]
+    squares <- sum(weights * (v - weighted.mean(v, weights))^2)
+    switch(min(length(unique(v)), 3),
+      1,
+      diff(range(v)),
+      2 * sqrt(squares / max(total - 1, total / 2))
+    )
+  }, 0)
+}
+
+# Adds a row of no weight that makes the plain column means equal the weighted ones.
+balanced <- function(x, y, weights, offset = NULL) {
+  wanted <- colSums(x * weights) / sum(weights)
+  constant <- apply(x, 2, function(v) all(v == v[1]))
+  padded <- rbind(x, ifelse(constant, x[1, ], wanted + nrow(x) * (wanted - colMeans(x))))
+  list(
+    x = padded, y = c(y, 0), weights = c(weights, 0), offset = c(offset, 0),
+    adjustment = spread(padded) / spread(x, weights)
+  )
+}
+
+# Columns z = (x - centre) %*% rotation, with `counts` added rows of each category at the
+# centre: the prior on the cutpoints. `reverse` mirrors the scale.
+rescaled <- function(x, y, weights, offset, counts, rotate, reverse = FALSE) {
+  intercept <- colnames(x)[1] == "(Intercept)"
+  if (intercept) x <- x[, -1, drop = FALSE]
+  centre <- colSums(x * weights) / sum(weights) * intercept
+  centred <- sweep(x, 2, centre)
+  rotation <- if (ncol(x)) rotate(crossprod(centred * sqrt(weights)) / sum(weights)) else diag(0)
+  counts <- rep_len(counts, nlevels(y))
+  added <- which(counts > 0)
+  sign <- if (reverse) -1 else 1
+  data <- data.frame(
+    y = factor(levels(y)[c(y, added)], if (reverse) rev(levels(y)) else levels(y)),
+    w = c(weights, counts[added]), shift = sign * c(offset, 0 * added)
+  )
+  data$z <- sign * rbind(centred %*% rotation, matrix(0, length(added), ncol(x)))
+  list(
+    data = data, centre = centre, rotation = rotation,
+    unit = 1 / diag(rotation), spread = spread(x, weights),
+    intercept = intercept, reverse = reverse, observed = seq_along(y)
+  )
+}
+
+standardised <- function(x, y, weights = rep(1, nrow(x)), offset = 0 * weights, counts = 0, ...) {
+  unit <- function(v) diag(1 / sqrt(ifelse(diag(v) > 1e-20, diag(v), 1)), nrow(v))
+  rescaled(x, y, weights, offset, counts, unit, ...)
+}
+
+whitened <- function(x, y, weights = rep(1, nrow(x)), offset = 0 * weights, counts = 0) {
+  rescaled(x, y, weights, offset, counts, function(v) backsolve(chol(v), diag(nrow(v))))
+}
+
+# polr takes cutpoints; bayespolr takes the first, and then the logs of the gaps.
+starting_values <- function(s, log_gaps = FALSE) {
+  below <- cumsum(tapply(s$data$w, s$data$y, sum)) / sum(s$data$w)
+  cuts <- qlogis(below[-length(below)]) / 2
+  split <- as.numeric(as.integer(s$data$y) > which.min(abs(below - 0.5)))
+  slopes <- lm.wfit(cbind(1, s$data$z), 2 * split, s$data$w)$coefficients[-1]
+  slopes[is.na(slopes)] <- 0
+  cuts <- cuts + weighted.mean(s$data$shift, s$data$w)
+  unname(c(slopes, if (log_gaps) c(cuts[1], log(diff(cuts))) else cuts))
+}
+
+# Where a branch was not on offer, the one that was is certain.
+skip_stage <- function(p, offered) {
+  skipped <- rowSums(offered) < ncol(offered)
+  p[skipped, ] <- offered[skipped, ]
+  p
+}
+
+# ---- Robust links ----
+
+robit <- function(df) {
+  tiny <- .Machine$double.eps
+  structure(class = "link-glm", list(
+    linkfun = function(mu) qt(mu, df),
+    linkinv = function(eta) pmin(pmax(pt(eta, df), tiny), 1 - tiny),
+    mu.eta = function(eta) pmax(dt(eta, df), tiny),
+    valideta = function(eta) TRUE,
+    name = "robit"
+  ))
+}
+
+# The estimator of Gelman, Jakulin, Pittau and Su (2008) under eps + (1 - 2 eps) * plogis(eta):
+# find the mode under normal priors, revise their variances, and repeat.
+robust_logit <- function(x, y, eps, mean, scale, df, at_means, repeats,
+                         weights = rep(1, nrow(x)), offset = 0) {
+  trials <- if (is.matrix(y)) rowSums(y) else weights
+  if (is.matrix(y)) weights <- weights * trials
+  if (is.matrix(y)) y <- y[, 1] / trials
+  target <- diag(ncol(x))
+  if (at_means) target[1, ] <- if (repeats) colSums(x * weights) / sum(weights) else colMeans(x)
+  variance <- rep_len(scale^2, ncol(x))
+  at <- function(b) {
+    inner <- plogis(drop(x %*% b) + offset)
+    p <- eps + (1 - 2 * eps) * inner
+    gain <- weights * (1 - 2 * eps) * inner * (1 - inner) / (p * (1 - p))
+    away <- drop(target %*% b) - mean
+    loglik <- sum(weights * (y * log(p) + (1 - y) * log(1 - p)))
+    list(
+      loglik = loglik, loss = sum(away^2 / variance) / 2 - loglik,
+      slope = drop(crossprod(target, away / variance) - crossprod(x, gain * (y - p))),
+      root = rbind(x * sqrt(gain^2 * p * (1 - p) / weights), target / sqrt(variance))
+    )
+  }
+  b <- double(ncol(x))
+  for (round in 1:500) {
+    factor <- backsolve(qr.R(qr(at(b)$root, tol = 0)), diag(ncol(x)))
+    moved <- function(u) at(b + drop(factor %*% u))
+    step <- optim(0 * b, function(u) moved(u)$loss, function(u) drop(moved(u)$slope %*% factor),
+      method = "BFGS", control = list(reltol = 1e-16, maxit = 1000)
+    )$par
+    b <- b + drop(factor %*% step)
+    variance <- scale^2 / (1 + 1 / df) + ((b - mean)^2 + rowSums(factor^2)) / (1 + df)
+    if (round > 2 && max(abs(step)) < 1e-7) break
+  }
+  loglik <- at(b)$loglik + if (repeats) 0 else log_ways(y, trials, weights)
+  list(coefficients = setNames(b, colnames(x)), factor = factor, loglik = loglik)
+}
+
+# ---- Collecting a stage's results ----
+
+results <- function(coef, factor, loglik, p, tolerance, centres = 0 * coef, unchecked = NULL) {
+  back <- diag(length(coef))
+  back[1, ] <- back[1, ] - centres
+  list(
+    terms = names(coef), coef = drop(back %*% coef),
+    se = sqrt(rowSums((back %*% factor)^2)), loglik = loglik,
+    p = cbind(p), tolerance = tolerance, unchecked = unchecked
+  )
+}
+
+own_results <- function(fit, p, ...) results(coef(fit), fit$factor, fit$loglik, p, 2e-5, ...)
+
+log_ways <- function(share, trials, weights) {
+  ways <- lgamma(trials + 1) - lgamma(trials * share + 1) - lgamma(trials * (1 - share) + 1)
+  sum(weights / trials * ways)
+}
+
+# The log-likelihood is recomputed, since arm's is wrong for cbind() outcomes.
+glm_results <- function(fit, p, boost = 1, trials = NULL, frequencies = FALSE, tolerance = 1e-8,
+                        ...) {
+  used <- fit$prior.weights > 0
+  y <- fit$y[used]
+  mu <- fit$fitted.values[used]
+  w <- fit$prior.weights[used] / boost
+  if (is.null(trials)) trials <- if (is.matrix(fit$model[[1]])) rowSums(fit$model[[1]]) else w
+  family <- fit$family$family
+  loglik <- if (family == "binomial") {
+    sum(w * (y * log(mu) + (1 - y) * log(1 - mu))) + if (frequencies) 0 else log_ways(y, trials, w)
+  } else if (family == "poisson") {
+    sum(w * (y * log(mu) - mu - lgamma(y + 1)))
+  } else {
+    1 - fit$family$aic(y, 1, mu, w, sum(fit$family$dev.resids(y, mu, w))) / 2
+  }
+  pearson <- sum((fit$weights * fit$residuals^2)[used])
+  dispersion <- if (family %in% c("binomial", "poisson")) 1 else pearson / (sum(used) - fit$rank)
+  factor <- backsolve(qr.R(fit$qr), diag(fit$rank)) * sqrt(dispersion)
+  unchecked <- if (is.na(loglik)) c("log-likelihood" = "a quasi family has none")
+  results(coef(fit), factor, loglik, p, tolerance, ..., unchecked = unchecked)
+}
+
+# Probabilities and the log-likelihood are recomputed: R's leave out offsets and include the prior.
+ordered_results <- function(fit, s, x, rows, link, offset = 0, tolerance = 2e-5) {
+  slopes <- seq_len(ncol(s$data$z))
+  cuts <- ncol(s$data$z) + seq_along(fit$zeta)
+  back <- diag(max(cuts))
+  if (s$reverse) back[cuts, cuts] <- -back[rev(cuts), cuts]
+  back[slopes, slopes] <- s$rotation
+  back[cuts, slopes] <- rep(s$centre %*% s$rotation, each = length(cuts))
+  estimate <- c(fit$coefficients[slopes], fit$zeta)
+  labels <- if (s$reverse) rev(levels(s$data$y)) else levels(s$data$y)
+  coef <- drop(back %*% estimate)
+  names(coef) <- c(colnames(x)[-1], paste0(head(labels, -1), "|", labels[-1]))
+  cdf <- switch(link,
+    logit = plogis, probit = pnorm, cauchit = pcauchy,
+    cloglog = function(q) -expm1(-exp(q)), loglog = function(q) exp(-exp(-q))
+  )
+  score <- drop(x[, -1, drop = FALSE] %*% coef[slopes]) + offset
+  below <- cdf(outer(-score, coef[cuts], "+"))
+  p <- cbind(below, 1) - cbind(0, below)
+  y <- as.integer(s$data$y)[s$observed]
+  if (s$reverse) y <- nlevels(s$data$y) + 1 - y
+  loglik <- sum(s$data$w[s$observed] * log(p[cbind(which(rows), y)]))
+  covariance <- getS3method("vcov", "polr")(fit)
+  results(coef, back %*% t(chol(covariance)), loglik, p, tolerance)
+}
+
+multinom_results <- function(fit, s, x, separated = FALSE) {
+  back <- s$rotation
+  if (s$intercept) back <- rbind(c(1, -s$centre %*% back), cbind(double(nrow(back)), back))
+  coef <- back %*% t(matrix(coef(fit), ncol = ncol(x)))
+  scores <- cbind(0, x %*% coef)
+  odds <- exp(scores - apply(scores, 1, max))
+  p <- odds / rowSums(odds)
+  loglik <- sum(s$data$w * log(p[cbind(s$observed, s$data$y)]))
+  estimate <- setNames(c(coef), rep(colnames(x), ncol(coef)))
+  if (separated) {
+    why <- "the outcomes are separated, so some are infinite"
+    unchecked <- c(coefficients = why, errors = why)
+    return(results(estimate, diag(length(coef)), loglik, p, 1e-4, unchecked = unchecked))
+  }
+  factor <- backsolve(chol(fit$Hessian * mean(s$data$w)), diag(length(coef)))
+  results(estimate, kronecker(diag(ncol(coef)), back) %*% factor, loglik, p, 2e-5)
+}
+
+# ---- Comparing with Python ----
+
+# The largest difference, relative to `size` where that is above one.
+difference <- function(ours, theirs, size = 1) {
+  if (length(ours) == length(theirs)) max(abs(ours - theirs) / pmax(1, abs(size))) else Inf
+}
+
+# `kept` picks out one row for each of the data file's, where rows have been repeated.
+compare <- function(stages, predictions, python, kept = seq_len(nrow(predictions))) {
+  predictions <- predictions[kept, , drop = FALSE]
+  line <- function(stage, quantity, difference, tolerance, note = "") {
+    data.frame(stage, quantity, difference, tolerance, note)
+  }
+  table <- NULL
+  columns <- 0
+  for (i in seq_along(stages)) {
+    own <- stages[[i]]
+    recorded <- python$stages[[i]]
+    columns <- max(columns) + seq_len(ncol(own$p))
+    p <- python$stage_predictions[, columns]
+    found <- c(
+      coefficients = difference(own$coef, recorded$coef, recorded$se),
+      errors = difference(own$se, recorded$se, recorded$se),
+      "log-likelihood" = difference(own$loglik, recorded$loglik, recorded$loglik),
+      predictions = difference(own$p[kept, ], p, p)
+    )
+    if (!is.null(recorded$terms) && !identical(own$terms, recorded$terms)) {
+      found["coefficients"] <- Inf
+    }
+    notes <- setNames(character(4), names(found))
+    notes[names(own$unchecked)] <- paste("not checked:", own$unchecked)
+    found[nzchar(notes)] <- NA
+    table <- rbind(table, line(i, names(found), found, own$tolerance, notes))
+  }
+  if (length(stages) > 1) {
+    found <- difference(predictions, python$predictions)
+    table <- rbind(table, line(0, "predictions", found, max(table$tolerance)))
+  }
+  table$ok <- nzchar(table$note) | (table$difference <= table$tolerance) %in% TRUE
+  report(table, python)
+}
+
+report <- function(table, python) {
+  packages <- intersect(c("arm", "MASS", "nnet", "lme4"), loadedNamespaces())
+  versions <- c(R = as.character(getRversion()), vapply(packages, function(package) {
+    packageDescription(package, fields = "Version")
+  }, ""))
+  # lt.verify() asks for the table in files.
+  folder <- Sys.getenv("LOGITREE_REPORT")
+  if (nzchar(folder)) {
+    write.csv(table, file.path(folder, "table.csv"), row.names = FALSE)
+    writeLines(paste(names(versions), versions), file.path(folder, "versions.txt"))
+  }
+  table$stage <- c("all", vapply(python$stages, function(stage) stage$name, ""))[table$stage + 1]
+  print(table[names(table) != "note" | any(nzchar(table$note))], row.names = FALSE, digits = 2)
+  cat("\nHere:    ", toString(paste(names(versions), versions)), "\n")
+  cat("Recorded:", toString(paste(names(python$versions), python$versions)), "\n")
+  if (!all(table$ok)) stop("R and Python differ.", call. = FALSE)
+  cat("R and Python agree.\n")
+}

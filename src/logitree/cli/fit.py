@@ -1,0 +1,154 @@
+"""`logitree fit`."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from logitree.cli.options import (
+    EXISTING_FILE,
+    NEW_FILE,
+    format_option,
+    parse_tree,
+    reader_options,
+    split_pair,
+)
+from logitree.cli.output import protect_inputs, show
+from logitree.design.formula import columns_named
+from logitree.fit import Fit
+from logitree.fitting.bayesglm import bayesglm
+from logitree.fitting.nested import nested
+from logitree.fitting.one_stage import bayespolr, multinom, polr
+from logitree.readers.files import read_data
+from logitree.readers.request import Request
+from logitree.spec.link import Robit, Robust
+from logitree.spec.prior import Prior
+
+MODELS: dict[str, Callable[..., Fit]] = {
+    f.__name__: f for f in (nested, bayesglm, polr, bayespolr, multinom)
+}
+
+
+@click.command("fit")
+@click.argument("data", type=EXISTING_FILE)
+@click.argument("formula")
+@click.option("--model", type=click.Choice(list(MODELS)), default="nested", show_default=True)
+@click.option("--tree", help="Such as 'a, [b, c]' or 'none, low < mid < high'; or 'frequency'.")
+@click.option(
+    "--stage-formula", multiple=True, metavar="STAGE=~...", help="One stage's own right side."
+)
+@click.option("--family", help="For bayesglm: gaussian, binomial, poisson, Gamma and so on.")
+@click.option(
+    "--link", help="logit, probit, cloglog, cauchit, robit:DF, robust:EPS, or a family's."
+)
+@click.option("--weights", metavar="COLUMN", help="Frequency weights.")
+@click.option(
+    "--available", multiple=True, metavar="CATEGORY=COLUMN", help="Where a category was on offer."
+)
+@click.option("--flat", is_flag=True, help="No prior: maximum likelihood.")
+@click.option("--prior-scale", type=float, help="Of the slopes' prior.  [default: 2.5]")
+@click.option("--prior-df", type=float, help="1 is the Cauchy, and inf the normal.  [default: 1]")
+@click.option("--engine", type=click.Choice(["auto", "r", "numpy"]))
+@click.option("--out", type=NEW_FILE, metavar="MODEL", help="Save the fit to this file.")
+@click.option("--keep-data", is_flag=True, help="Save the training rows with it.")
+@format_option
+@reader_options
+def fit_command(
+    data: Path,
+    formula: str,
+    model: str,
+    out: Path | None,
+    keep_data: bool,
+    output_format: str | None,
+    reading: dict[str, Any],
+    **options: Any,
+) -> None:
+    """Fit FORMULA to the file DATA, and show the summary.
+
+    DATA is CSV, TSV, xlsx, Parquet, Stata, SPSS or RDS.
+
+    \b
+    logitree fit women.csv "partic ~ hincome + children" --out women.fit
+    """
+    protect_inputs(out, data)
+    if keep_data and out is None:
+        raise click.UsageError("--keep-data needs --out.")
+    arguments = model_arguments(model, options)
+    fit = MODELS[model](formula, read_for_fit(data, formula, arguments, reading), **arguments)
+    if out is not None:
+        fit.save(out, data=keep_data)
+    table = fit.tidy()
+    document = {"coefficients": table, **fit.glance().iloc[0], "notes": fit.notes, **fit.provenance}
+    show(table, output_format, text=fit.summary(), document=document)
+
+
+def read_for_fit(
+    path: Path, formula: str, arguments: dict[str, Any], reading: dict[str, Any]
+) -> pd.DataFrame:
+    wanted, has_dot = columns_named(formula)
+    for text in arguments.get("stage_formulas", {}).values():
+        wanted += columns_named(text, parent=formula)[0]
+    wanted += [*filter(None, [arguments.get("weights")]), *arguments.get("available", {}).values()]
+    return read_data(Request(path=path, wanted=wanted, everything=has_dot, **reading))
+
+
+def model_arguments(model: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, as arguments of the fitting function."""
+    given = {
+        name: value
+        for name, value in options.items()
+        if value not in (None, ()) and value is not False
+    }
+    if "flat" in given and given.keys() & {"prior_scale", "prior_df"}:
+        raise click.UsageError(
+            "--flat leaves no prior for --prior-scale or --prior-df to describe."
+        )
+    accepted, arguments = inspect.signature(MODELS[model]).parameters, dict[str, Any]()
+    for option, value in given.items():
+        own = _as_arguments(model, option, value, arguments)
+        if not own.keys() <= accepted.keys():
+            raise click.UsageError(
+                f"--{option.replace('_', '-')} does not apply to --model {model}."
+            )
+        arguments |= own
+    return arguments
+
+
+def _as_arguments(model: str, option: str, value: Any, so_far: dict[str, Any]) -> dict[str, Any]:
+    match option:
+        case "tree":
+            return {"tree": parse_tree(value)}
+        case "stage_formula":
+            return {"stage_formulas": dict(split_pair(text, "'a vs b=~ x'") for text in value)}
+        case "available":
+            return {"available": dict(split_pair(text, "bus=has_bus") for text in value)}
+        case "link" if model.endswith("polr"):
+            return {"method": "logistic" if value == "logit" else value}
+        case "link":
+            return {"link": _link(value)}
+        case "flat" if model == "nested":
+            return {"prior": Prior.flat()}
+        case "flat":
+            return {"prior_scale": math.inf, "prior_scale_for_intercept": math.inf}
+        case "prior_scale" | "prior_df" if model == "nested":
+            return {
+                "prior": replace(
+                    so_far.get("prior", Prior()), **{option.removeprefix("prior_"): value}
+                )
+            }
+    return {option: value}
+
+
+def _link(text: str) -> Any:
+    name, _, number = text.partition(":")
+    if name not in ("robit", "robust"):
+        return text
+    make = Robit if name == "robit" else Robust
+    return make(click.FLOAT(number)) if number else make()

@@ -1,0 +1,81 @@
+"""Tables on the terminal, in pipes and in files."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from logitree.analysis.document import table_as_text
+from logitree.spec.labels import plain
+from logitree.storage.atomic import replacing
+
+# A spreadsheet would run a cell that starts like this, unless it is a plain number.
+_LOOKS_LIKE_A_FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)\s*[-=+@]|[\t\r]")
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _LOOKS_LIKE_A_FORMULA.match(cell) else cell
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    safe = table.apply(lambda column: column if column.dtype.kind in "fiub" else column.map(_inert))
+    return str(safe.rename(columns=_inert).to_csv(index=False, lineterminator="\n"))
+
+
+def as_json(value: Any) -> str:
+    """Tables become lists of records, at full precision, with null for anything not finite."""
+
+    def ready(item: Any) -> Any:
+        if isinstance(item, pd.DataFrame):
+            return ready(item.to_dict("records"))
+        if isinstance(item, dict):
+            return {str(key): ready(own) for key, own in item.items()}
+        if isinstance(item, list | tuple):
+            return list(map(ready, item))
+        item = plain(item)
+        return (
+            None if item is pd.NA or (isinstance(item, float) and not math.isfinite(item)) else item
+        )
+
+    return json.dumps(ready(value), default=str, ensure_ascii=False) + "\n"
+
+
+def show(
+    table: pd.DataFrame,
+    output_format: str | None,
+    *,
+    text: object = None,
+    document: Any = None,
+    out: Path | None = None,
+) -> None:
+    """`text` and `document`, if given, stand for the table in its readable and JSON forms."""
+    if output_format is None:
+        output_format = (
+            "table" if out is None else "json" if out.suffix.lower() == ".json" else "csv"
+        )
+    if output_format == "csv":
+        content = as_csv(table)
+    elif output_format == "json":
+        content = as_json(table if document is None else document)
+    else:
+        content = f"{table_as_text(table) if text is None else text}\n"
+    if out is None:
+        click.echo(content, nl=False)
+        return
+    with replacing(out) as scratch:
+        # Excel reads accents rightly only after a byte-order mark.
+        marked = output_format == "csv" and not content.isascii()
+        scratch.write_text(content, encoding="utf-8-sig" if marked else "utf-8", newline="")
+
+
+def protect_inputs(out: Path | None, *inputs: Path) -> None:
+    if out is not None and out.exists() and any(out.samefile(path) for path in inputs):
+        raise click.BadParameter(
+            f"{out} is one of the inputs, which would be lost.", param_hint="--out"
+        )

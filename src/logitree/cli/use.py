@@ -1,0 +1,125 @@
+"""Commands on a saved fit: predict, verify and export."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from logitree.cli.options import (
+    EXISTING_FILE,
+    NEW_FILE,
+    format_option,
+    read_for_model,
+    reader_options,
+)
+from logitree.cli.output import protect_inputs, show
+from logitree.fit import Fit, load
+from logitree.verification.verify import verify
+
+data_option = click.option(
+    "--data", type=EXISTING_FILE, help="The training rows, if MODEL lacks them."
+)
+
+
+@click.command("predict")
+@click.argument("model", type=EXISTING_FILE)
+@click.argument("data", type=EXISTING_FILE)
+@click.option("--interval", is_flag=True, help="A long table, with errors and limits.")
+@click.option("--level", type=float, help="Of the intervals.  [default: 0.95]")
+@click.option("--class", "likeliest", is_flag=True, help="The likeliest category.")
+@click.option("--stages", is_flag=True, help="Each stage's conditional probability.")
+@click.option("--average", is_flag=True, help="Posterior means, in place of plug-in estimates.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column, such as an ID.")
+@click.option("--out", type=NEW_FILE, help="Write to this file, as CSV unless it ends in .json.")
+@format_option
+@reader_options
+def predict_command(
+    model: Path,
+    data: Path,
+    level: float | None,
+    keep: tuple[str, ...],
+    out: Path | None,
+    output_format: str | None,
+    reading: dict[str, Any],
+    **kinds: bool,
+) -> None:
+    """Predict for each row of the file DATA, from the saved fit MODEL.
+
+    Rows are numbered from 1, and one with a missing value gets a blank prediction.
+    """
+    if sum(kinds.values()) > 1:
+        raise click.UsageError("Choose one of --interval, --class, --stages and --average.")
+    if level is not None and not kinds["interval"]:
+        raise click.UsageError("--level needs --interval.")
+    protect_inputs(out, model, data)
+    fit = load(model)
+    new = read_for_model(fit, data, fit.record.source_columns, reading, keep)
+    if kinds["interval"]:
+        result = fit.predict_interval(new, 0.95 if level is None else level).set_index("row")
+    elif kinds["likeliest"]:
+        result = fit.predict_class(new).to_frame()
+    elif kinds["stages"]:
+        result = fit.predict_stages(new)
+    else:
+        result = pd.DataFrame(fit.predict(new, average=kinds["average"]))
+    lead = pd.DataFrame(
+        {"row": range(1, len(new) + 1), **{name: new[name] for name in keep}}, new.index
+    )
+    # A category may share a name with a column, and must not replace it.
+    lead = lead.rename(columns=lambda name: f"{name} (data)" if name in result else name)
+    parts = [part.reset_index(drop=True) for part in (lead.loc[result.index], result)]
+    show(pd.concat(parts, axis=1), output_format, out=out)
+
+
+@click.command("verify")
+@click.argument("model", type=EXISTING_FILE)
+@data_option
+@click.option("--against", type=EXISTING_FILE, help="Compare with a model saved in R, as .rds.")
+@click.option("--rscript", help="Refit with this Rscript, in place of logitree's own.")
+@format_option
+@reader_options
+def verify_command(
+    model: Path,
+    data: Path | None,
+    against: Path | None,
+    rscript: str | None,
+    output_format: str | None,
+    reading: dict[str, Any],
+) -> None:
+    """Check the saved fit MODEL against native R. Exits with 1 if they differ."""
+    fit = load(model)
+    rows = None if against and not data else training_rows(fit, model, data, reading)
+    report = verify(fit, against=against, rscript=rscript, data=rows)
+    show(report.table, output_format, text=report, document={"ok": report.ok, **vars(report)})
+    if not report.ok:
+        raise SystemExit(1)
+
+
+@click.command("export")
+@click.argument("model", type=EXISTING_FILE)
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@data_option
+@click.option("--overwrite", is_flag=True, help="Replace an earlier export in FOLDER.")
+@reader_options
+def export_command(
+    model: Path, folder: Path, data: Path | None, overwrite: bool, reading: dict[str, Any]
+) -> None:
+    """Write the saved fit MODEL into FOLDER, as data and a script for stock R."""
+    fit = load(model)
+    script = fit.to_r(folder, data=training_rows(fit, model, data, reading), overwrite=overwrite)
+    click.echo(f"Wrote {script}. Run it with Rscript.")
+
+
+def training_rows(
+    fit: Fit, model: Path, data: Path | None, reading: dict[str, Any]
+) -> pd.DataFrame | None:
+    if data is not None:
+        return read_for_model(fit, data, fit.account.columns, reading)
+    if isinstance(fit.training, str):
+        raise click.UsageError(
+            f"{model} holds no training rows. Pass --data, or fit with --keep-data."
+        )
+    return None

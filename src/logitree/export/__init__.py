@@ -1,0 +1,1 @@
+"""A fit as a folder for someone who has only R."""

@@ -1,0 +1,129 @@
+"""The R script that refits a model with stock packages and compares the results."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from logitree.export import r_text as r
+from logitree.export.cumulative_code import cumulative_code, multinomial_code
+from logitree.export.glm_code import bayesglm_code, binary_stage_code
+from logitree.export.setting import Setting
+from logitree.export.stage_code import StageCode
+from logitree.model.rules import MeanRule, TreeRule
+from logitree.model.stages import BinaryStage, CumulativeStage
+from logitree.spec.labels import spell
+
+_FIND_FOLDER = """\
+script <- sub("^--file=", "", grep("^--file=", commandArgs(), value = TRUE))
+if (length(script)) setwd(dirname(gsub("~+~", " ", script[1], fixed = TRUE)))"""
+
+
+def write_script(setting: Setting) -> str:
+    account, rule = setting.account, setting.record.rule
+    if isinstance(rule, MeanRule):
+        body = [bayesglm_code(setting, rule), "predictions <- cbind(results1$p)"]
+    else:
+        body = [*_observations(setting, rule), *_stages(setting, rule), _probabilities(rule)]
+    results = ", ".join(f"results{number + 1}" for number in range(len(account.stages)))
+    arguments = [f"list({results})", "predictions", 'readRDS("python.rds")']
+    if isinstance(rule, TreeRule) and setting.weighted:
+        arguments.append("kept = match(seq_len(max(d$.row)), d$.row)")
+    body.append(r.call("compare", arguments))
+    code = "\n\n".join(body) + "\n"
+    return "\n\n".join([_header(setting), _preamble(setting, code), code])
+
+
+def _header(setting: Setting) -> str:
+    account = setting.account
+    left_out = account.missing_rows + account.weightless_rows
+    lines = [
+        "Refits this model in R, and checks it against the results recorded in Python:",
+        str(account.call),
+        "Run `Rscript refit.R`, which fails if they differ; or source() it from this folder.",
+    ]
+    if left_out:
+        lines.append(f"data.rds leaves out {left_out:,} rows with a missing value or no weight.")
+    return "\n#\n".join(map(r.comment, lines))
+
+
+def _preamble(setting: Setting, code: str) -> str:
+    uses = {"arm": "bayes(glm|polr)", "MASS": "polr", "nnet": "multinom", "splines": "[nb]s"}
+    lines = [_FIND_FOLDER]
+    if not code.isascii():
+        lines.append('if (!l10n_info()[["UTF-8"]]) invisible(Sys.setlocale("LC_CTYPE", "C.UTF-8"))')
+    lines += [
+        f"suppressPackageStartupMessages(library({package}))"
+        for package, pattern in uses.items()
+        if re.search(rf"\b{pattern}(\.fit)?\(", code)
+    ]
+    lines += ['source("helpers.R")', 'options(contrasts = c("contr.treatment", "contr.treatment"))']
+    if any(known.kind == "text" for known in setting.record.encoding.inputs):
+        lines.append('invisible(Sys.setlocale("LC_COLLATE", "C")) # Sort text as Python does.')
+    return "\n".join([*lines, "", 'd <- readRDS("data.rds")'])
+
+
+def _observations(setting: Setting, rule: TreeRule) -> Iterator[str]:
+    """Code that leaves the outcome in `d$.y` and, if rows are weighted, the weights in `d$.w`."""
+    main, labels = setting.main, r.literal(map(spell, rule.categories))
+    weights = r.column(setting.weights) if setting.weights else None
+    lines = []
+    if setting.weighted:
+        lines.append("d$.row <- seq_len(nrow(d))")
+    if main.count_names is not None:
+        kept = r.literal(main.count_names.index(label) + 1 for label in rule.categories)
+        lines += [
+            f"counts <- with(d, {main.response_code})[, {kept}, drop = FALSE]"
+            + (f" * {weights}" if weights else ""),
+            "d <- d[row(counts)[counts > 0], , drop = FALSE]",
+            f"d$.y <- {labels}[col(counts)[counts > 0]]",
+            "d$.w <- counts[counts > 0]",
+        ]
+    else:
+        lines += [f"d$.y <- as_label(with(d, {main.response_code}))"] + (
+            [f"d$.w <- {weights}"] if weights else []
+        )
+    if setting.repeats_rows:
+        lines += [
+            r.comment("One row for each observation."),
+            "d <- d[rep(seq_len(nrow(d)), d$.w), ]",
+        ]
+    yield "\n".join(lines)
+
+
+def _stages(setting: Setting, rule: TreeRule) -> Iterator[str]:
+    design: list[str] = []
+    for position, stage in enumerate(rule.stages):
+        code = StageCode(setting, position)
+        if isinstance(stage, BinaryStage):
+            lines = binary_stage_code(code, stage)
+        elif isinstance(stage, CumulativeStage):
+            lines = cumulative_code(code, stage)
+        else:
+            lines = multinomial_code(code)
+        if "x <- model.matrix(terms(frame), frame)" in lines:
+            if code.design() == design:
+                lines = [line for line in lines if line not in design]
+            # A stage that centres its columns leaves them unfit for the next.
+            design = code.design() if code.account.centres is None else []
+        if code.offers():
+            offers = ", ".join(code.offers(every=True))
+            lines.append(f"{code.results}$p <- skip_stage({code.results}$p, cbind({offers}))")
+        title = [r.comment(f"Stage {position + 1}: {stage.name}")] * (
+            setting.account.kind == "nested"
+        )
+        yield "\n".join(title + lines)
+
+
+def _probabilities(rule: TreeRule) -> str:
+    factors: list[list[str]] = [[] for _ in rule.categories]
+    for number, stage in enumerate(rule.stages, 1):
+        for place, branch in enumerate(stage.branches, 1):
+            for category in branch:
+                factors[category].append(f"results{number}$p[, {place}]")
+    rows = ",\n".join(
+        f"  {r.string(spell(label) or ' ')} = {' * '.join(own)}"
+        for label, own in zip(rule.categories, factors, strict=True)
+    )
+    note = r.comment("A category's probability is the product of its branches'.")
+    return f"{note}\npredictions <- cbind(\n{rows}\n)"

@@ -1,0 +1,136 @@
+"""What the exported script needs to know: the fitted rows, and each stage's formula."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logitree.analysis.rows import NewRows
+from logitree.arrays import Floats, Ints
+from logitree.design.columns import Column
+from logitree.design.formula import Expression, Formula, parse_formula
+from logitree.design.table import Table
+from logitree.design.training import read_response
+from logitree.design.variables import column_for_r
+from logitree.model.account import Account
+from logitree.model.record import Record
+from logitree.model.rules import MeanRule
+
+# Up to this many observations, the script simply repeats each row by its weight.
+_MOST_REPEATED_ROWS = 1_000_000
+_LEARNING = re.compile(
+    r"\b(scale|poly|ns|bs|mean|median|sd|var|min|max|range|sum|quantile|relevel)\(|.\b(factor|ordered|interaction)\("
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`new` holds the fitted rows alone, and `observations` how many each stands for."""
+
+    record: Record
+    account: Account
+    main: Formula
+    new: NewRows
+    observations: Floats
+
+    @classmethod
+    def of(cls, record: Record, account: Account, table: Table) -> Setting:
+        # Parsing again puts the formula of a loaded file through the allow-list.
+        keep_order = account.kind == "bayesglm"
+        main = parse_formula(account.call.explicit_formula, (), keep_order=keep_order)
+        weights = account.call.arguments.get("weights")
+        observations = table.amounts(weights, "Weights") if weights else np.ones(len(table))
+        response = read_response(main, table)
+        if main.count_names is None:
+            observations = np.where(response[0].missing(), np.nan, observations)
+        else:
+            observations = observations * sum(part.as_numbers().values for part in response)
+        new = NewRows.read(record, table, among=observations > 0)
+        return cls(record, account, main, new, observations[new.complete])
+
+    @property
+    def weights(self) -> str | None:
+        return self.account.call.arguments.get("weights")
+
+    @property
+    def weighted(self) -> bool:
+        return bool(self.weights) or self.main.count_names is not None
+
+    @cached_property
+    def repeats_rows(self) -> bool:
+        """Whether the script makes one row for each observation, which needs no weights at all."""
+        if self.account.kind != "nested" or not self.weighted:
+            return False
+        parts = read_response(self.main, self.new.table) if self.main.count_names else []
+        amounts = [part.as_numbers().values[self.new.complete] for part in parts]
+        whole = all((values == np.round(values)).all() for values in [self.observations, *amounts])
+        if self.weights:
+            given = self.new.table.amounts(self.weights, "Weights")[self.new.complete]
+            whole = whole and bool((given == np.round(given)).all())
+        return whole and self.observations.sum() <= _MOST_REPEATED_ROWS
+
+    @cached_property
+    def learns_alike(self) -> bool:
+        """Whether R, given the script's rows, learns the same knots and centres as we did."""
+        if self.account.kind == "nested":
+            return self.repeats_rows or not self.weighted
+        whole = len(self.new.complete) == len(self.new.table)
+        return whole and (self.main.count_names is None or isinstance(self.record.rule, MeanRule))
+
+    def formula_of(self, stage: str) -> Formula:
+        call = self.account.call
+        own = call.arguments.get("stage_formulas", {}).get(stage)
+        return self.main if own is None else parse_formula(own, (), parent=call.explicit_formula)
+
+    def learns(self, formula: Formula) -> bool:
+        return any(_LEARNING.search(e.label) for e in formula.predictors if e.code)
+
+    def freezes(self, formula: Formula) -> bool:
+        return self.learns(formula) and not self.learns_alike
+
+    def right_side(self, formula: Formula) -> str:
+        if not self.freezes(formula):
+            return formula.right_side()
+        frozen = {
+            variable.label: variable.expression.code for variable in self.record.encoding.variables
+        }
+
+        def spelt(expression: Expression) -> str:
+            if expression.code is None:
+                return expression.label
+            code = (
+                f"offset({frozen[expression.label]})"
+                if expression in formula.offsets
+                else frozen[expression.label]
+            )
+            parsed = parse_formula(f"~ {code}", (), parent=self.account.call.explicit_formula)
+            (checked,) = parsed.predictors
+            exact = str(checked.code).replace("known_levels(", "factor(")
+            return f"offset({exact})" if parsed.offsets else exact
+
+        return formula.right_side(spelt)
+
+    def data_for_r(self) -> list[dict[str, Any]]:
+        rows: Ints = self.new.complete
+        return [column_for_r(name, self._column(name).take(rows)) for name in self.account.columns]
+
+    def _column(self, name: str) -> Column:
+        """A column with the levels that it had in training, whatever dtype it has now."""
+        encoding, rule, column = self.record.encoding, self.record.rule, self.new.table.column(name)
+        for known in encoding.inputs:
+            if known.name == name:
+                return known.conform(column)
+        if column.kind not in ("text", "factor"):
+            return column
+        levels = {
+            v.expression.inputs[0]: v.levels for v in encoding.variables if not v.expression.code
+        }
+        if self.main.response[0].code is None:
+            levels[self.main.response[0].inputs[0]] = rule.categories
+        if name not in levels:
+            return column
+        return replace(column.recode(levels[name]), kind="factor", ordered=False)

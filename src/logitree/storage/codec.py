@@ -1,0 +1,94 @@
+"""The package's frozen records as JSON and arrays, and back.
+
+The names of these classes and of their fields are the file format. A new field
+needs a default; any other change needs a new format version and a migration.
+"""
+
+from __future__ import annotations
+
+import datetime
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from logitree.design import columns, encoding, formula, variables
+from logitree.errors import FileError
+from logitree.model import account, record, rules, stages
+from logitree.spec import family, link, prior, tree
+from logitree.spec.labels import plain
+
+_RECORDS: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        *(account.Account, account.Call, account.CoefPrior, account.StageAccount),
+        *(record.Predictor, record.Record, record.Source, rules.MeanRule, rules.TreeRule),
+        *(stages.BinaryStage, stages.CumulativeStage, stages.SoftmaxStage),
+        *(encoding.Encoding, encoding.Term, encoding.Variable),
+        *(columns.Column, formula.Expression, variables.Input),
+        *(family.Family, prior.Prior, tree.Stage, tree.Tree),
+        *(link.Logit, link.Probit, link.Cloglog, link.Loglog, link.Cauchit),
+        *(link.Robit, link.Robust, link.Log, link.Power),
+    )
+}
+# Labels that JSON has no type for, each read back from its own text. Subclasses come first.
+_FROM_TEXT: dict[str, tuple[type, Callable[[str], Any]]] = {
+    "float": (float, float),
+    "decimal": (Decimal, Decimal),
+    "timestamp": (datetime.datetime, pd.Timestamp),
+    "date": (datetime.date, datetime.date.fromisoformat),
+    "timedelta": (pd.Timedelta, pd.Timedelta),
+    "period": (pd.Period, pd.Period),
+}
+
+
+def encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
+    """Strict JSON, in which each array is replaced by its place in `arrays`."""
+    value = plain(value)
+    if (
+        value is None
+        or isinstance(value, str | int)
+        or (isinstance(value, float) and math.isfinite(value))
+    ):
+        return value
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return {"array": len(arrays) - 1}
+    if isinstance(value, tuple):
+        return [encode(item, arrays) for item in value]
+    if isinstance(value, list):
+        return {"list": encode(tuple(value), arrays)}
+    if isinstance(value, dict):
+        return {"dict": encode(tuple(value.items()), arrays)}
+    if isinstance(value, pd.Interval):
+        return {"interval": encode((value.left, value.right, value.closed), arrays)}
+    if _RECORDS.get(name := type(value).__name__) is type(value):
+        return {name: {f.name: encode(getattr(value, f.name), arrays) for f in fields(value)}}
+    for tag, (kind, _) in _FROM_TEXT.items():
+        if isinstance(value, kind):
+            return {tag: str(value)}
+    raise FileError(f"Cannot save the label {value!r}. Use text or numbers as labels.")
+
+
+def decode(value: Any, arrays: Sequence[NDArray[Any]]) -> Any:
+    if isinstance(value, list):
+        return tuple(decode(item, arrays) for item in value)
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    if tag in _RECORDS:
+        return _RECORDS[tag](**{name: decode(item, arrays) for name, item in content.items()})
+    if tag in _FROM_TEXT:
+        return _FROM_TEXT[tag][1](content)
+    makers: dict[str, Callable[[Any], Any]] = {
+        "array": arrays.__getitem__,
+        "list": list,
+        "dict": dict,
+        "interval": lambda ends: pd.Interval(*ends),
+    }
+    return makers[tag](decode(content, arrays))

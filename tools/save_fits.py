@@ -1,0 +1,27 @@
+"""Add a saved fit of each new kind to the compatibility test: `python -m tools.save_fits`.
+
+Files that exist are never rewritten, since they stand for what earlier versions saved.
+"""
+
+import json
+from pathlib import Path
+
+from logitree.storage.archive import FORMAT_VERSION
+from tests.support import fits
+
+if __name__ == "__main__":
+    folder = Path(f"tests/contract/saved/format-{FORMAT_VERSION}")
+    folder.mkdir(parents=True, exist_ok=True)
+    new = fits.rows().head(3)
+    for kind in fits.KINDS:
+        path = folder / f"{kind.replace(' ', '-')}.fit"
+        if not path.exists():
+            fit = fits.fitted(kind)
+            fit.save(path, data=kind == "nested")
+            expected = {
+                "new": new.to_dict("list"),
+                "coef": fit.coef.tolist(),
+                "interval": fit.predict_interval(new).iloc[:, 2:].to_numpy().tolist(),
+                "call": fit.provenance["call"],
+            }
+            path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
