@@ -7,7 +7,7 @@ import warnings
 
 import click
 
-SUITES = ("fitting", "prediction", "resources")
+SUITES = ("fitting", "prediction", "resources", "multilevel", "coverage", "pooling")
 
 
 @click.command()

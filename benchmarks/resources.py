@@ -25,8 +25,8 @@ def resident(process):
     return sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
 
 
-def peak_growth(setup, call):
-    """Bytes above what was resident, in the process and its workers, just before `call`."""
+def peak_memory(setup, call):
+    """Bytes resident in a new process and its workers: just before `call`, and at the peak."""
     code = f"{setup}\ngc.collect(); print(flush=True); input()\n{call}\nprint(flush=True)"
     with start(code) as child:
         child.stdout.readline()
@@ -37,7 +37,7 @@ def peak_growth(setup, call):
             with suppress(psutil.Error):  # A process may end while it is being measured.
                 peak = max(peak, resident(process))
             time.sleep(0.002)
-    return peak - before
+    return before, peak
 
 
 def interrupt_delay(engine):
@@ -93,7 +93,8 @@ def run(wanted):
         ]
         for rows, columns, levels, engine in cases:
             setup = f"frame = numeric({rows}, {columns}, levels={levels})"
-            growth = peak_growth(setup, f"lt.nested('y ~ .', frame, engine={engine!r}).se")
+            before, peak = peak_memory(setup, f"lt.nested('y ~ .', frame, engine={engine!r}).se")
+            growth = peak - before
             width = 1 + columns + sum(levels)
             row(
                 f"{rows:,} x {width - 1}",

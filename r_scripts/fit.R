@@ -91,3 +91,33 @@ fit_multinom <- function(x, counts, max_steps) {
     converged = fit$convergence == 0
   )
 }
+
+# groups: for each term, its `level` numbers and the matrix `z` of what varies. The
+# result's `roots` are the Cholesky factors of the terms' covariances, in that order.
+fit_multilevel <- function(x, y, weights, offset, family, groups) {
+  frame <- list(y = y, x = x, shift = offset)
+  formula <- quote(0 + x + offset(shift))
+  names <- paste0("g", seq_along(groups))
+  for (i in seq_along(groups)) {
+    z <- paste0("z", i)
+    frame[[z]] <- groups[[i]]$z
+    frame[[names[i]]] <- factor(groups[[i]]$level)
+    formula <- bquote(.(formula) + (0 + .(as.symbol(z)) | .(as.symbol(names[i]))))
+  }
+  formula <- stats::as.formula(call("~", quote(y), formula), env = environment())
+  # Python checks the gradient, far more cheaply than lme4 would.
+  control <- list(
+    optimizer = "bobyqa", optCtrl = list(rhoend = 1e-8, maxfun = 1e6), calc.derivs = FALSE,
+    check.scaleX = "ignore", check.nobs.vs.nRE = "ignore", check.conv.singular = "ignore"
+  )
+  fit <- if (family$family == "gaussian") {
+    control <- do.call(lme4::lmerControl, control)
+    lme4::lmer(formula, frame, REML = FALSE, weights = weights, control = control)
+  } else {
+    control <- do.call(lme4::glmerControl, c(control, tolPwrss = 1e-12))
+    lme4::glmer(formula, frame, do.call(make_family, family), weights = weights, control = control)
+  }
+  roots <- lme4::getME(fit, "Tlist")[match(names, names(lme4::getME(fit, "cnms")))]
+  sigma <- stats::sigma(fit)
+  list(coef = lme4::fixef(fit), roots = lapply(unname(roots), `*`, sigma), sigma = sigma)
+}

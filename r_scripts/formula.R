@@ -13,15 +13,18 @@ parse_formula <- function(text, columns, parent, keep_order, limits) {
     right <- do.call(substitute, list(right, list(. = call("(", parent[[3]]))))
     columns <- setdiff(columns, all.vars(parent[[2]]))
   }
-  columns <- setdiff(columns, all.vars(response))
+  parts <- split_group_terms(right)
+  groups <- unlist(lapply(parts$bars, describe_group_term, limits), recursive = FALSE)
+  grouping <- unlist(lapply(groups, function(group) group$columns))
+  columns <- setdiff(columns, c(all.vars(response), grouping))
+  described <- describe_terms(parts$fixed, columns, keep_order, limits)
+  c(described, list(groups = as.list(groups), response = describe_response(response)))
+}
+
+describe_terms <- function(right, columns, keep_order, limits) {
   if (count_terms(right, length(columns)) > limits$columns) {
     stop("limit: it expands to more than ", limits$columns, " terms")
   }
-  described <- describe_terms(right, columns, keep_order)
-  c(described, list(response = describe_response(response)))
-}
-
-describe_terms <- function(right, columns, keep_order) {
   check_names(all.vars(right), columns)
   names_only <- structure(
     rep(list(double()), length(columns)),
@@ -94,7 +97,7 @@ count_terms <- function(node, dot) {
 
 count_product <- function(node, dot) {
   if (is_call_to(node, c("|", "||"))) {
-    stop("group terms such as (", deparse1(node), ") are not supported")
+    stop("a group term goes in parentheses of its own, as in + (", deparse1(node), ")")
   }
   if (!is_call_to(node, formula_operators)) {
     return(if (identical(node, quote(.))) dot else 1)

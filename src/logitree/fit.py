@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from logitree.analysis import predict, simulate, tables
+from logitree.analysis import group_tables, predict, simulate, tables
 from logitree.analysis.document import Document
 from logitree.analysis.rows import NewRows
 from logitree.analysis.summary import summarise
 from logitree.design.table import Snapshot, Table, fingerprint
-from logitree.errors import DataError, SpecError, listing, require_choice
+from logitree.errors import DataError, SpecError, listing
 from logitree.export.folder import export
 from logitree.model.account import Account
 from logitree.model.record import Record
@@ -96,6 +96,16 @@ class Fit:
         """Where the data alone do not determine the estimates."""
         return tuple(note for stage in self.account.stages for note in stage.notes)
 
+    @property
+    def scales(self) -> pd.DataFrame:
+        """Standard deviations and correlations of group effects, and the scales of pooling."""
+        return group_tables.scales(self.record, self.account)
+
+    @property
+    def group_effects(self) -> pd.DataFrame:
+        """Each group's departure from the coefficients, in every stage that it reached."""
+        return group_tables.group_effects(self.record, self.account)
+
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """One row for each coefficient, with its Wald interval and test."""
         return tables.tidy(self.record, self.account, level)
@@ -113,40 +123,56 @@ class Fit:
 
         Estimates are plugged in, as in R, unless `average` asks for the posterior mean.
         A row with a missing value gives a missing row.
-        """
-        require_choice("groups, for a fit with no group terms,", groups, ("fitted",))
-        return predict.predict(self._rows(new), average=average)
 
-    def predict_stages(self, new: Any = None) -> pd.DataFrame:
+        `groups` is "fitted" for each row's own group, "zero" for a typical group, or
+        "average" for the population of groups. A group that a stage has not seen is
+        averaged over.
+        """
+        return predict.predict(self._rows(new, groups), average=average)
+
+    def predict_stages(self, new: Any = None, *, groups: str = "fitted") -> pd.DataFrame:
         """Each stage's probability of its first branch, given that a row reaches it.
 
         A stage with more than two branches has a column for each.
         """
-        return predict.predict_stages(self._rows(new))
+        return predict.predict_stages(self._rows(new, groups))
 
-    def predict_class(self, new: Any = None) -> pd.Series[Any]:
+    def predict_class(self, new: Any = None, *, groups: str = "fitted") -> pd.Series[Any]:
         """The likeliest category; of two that tie, the earlier."""
-        return predict.predict_class(self._rows(new), self.account.outcome)
+        return predict.predict_class(self._rows(new, groups), self.account.outcome)
 
-    def predict_interval(self, new: Any = None, level: float = 0.95) -> pd.DataFrame:
-        """A long table of predictions, with delta-method errors and limits."""
-        return predict.predict_interval(self._rows(new), level)
+    def predict_interval(
+        self, new: Any = None, level: float = 0.95, *, groups: str = "fitted"
+    ) -> pd.DataFrame:
+        """A long table of predictions, with delta-method errors and limits.
+
+        For a group that a stage has not seen, they include how much groups vary.
+        """
+        return predict.predict_interval(self._rows(new, groups), level)
 
     def draws(self, n: int = 1000, *, seed: Any = None) -> pd.DataFrame:
         """Draws of the coefficients from their approximate posterior, one to a row."""
-        params = self.record.draw(simulate.positive_count("n", n), simulate.generator(seed))
+        params = self.record.draw(
+            simulate.positive_count("n", n), simulate.generator(seed), with_groups=False
+        )
         drawn = pd.DataFrame(self.record.coefficients(params).T, columns=self._index)
         return drawn.rename_axis(index="draw")
 
     def simulate(
-        self, new: Any = None, draws: int = 1, *, seed: Any = None, trials: Any = None
+        self,
+        new: Any = None,
+        draws: int = 1,
+        *,
+        seed: Any = None,
+        trials: Any = None,
+        groups: str = "fitted",
     ) -> pd.DataFrame:
         """One new outcome for each row, in a column for each draw of the coefficients.
 
         For a binomial `bayesglm`, `trials` (a column or an array) asks instead for
         the number of successes in so many trials.
         """
-        return simulate.simulate(self._rows(new), draws, seed, trials)
+        return simulate.simulate(self._rows(new, groups), draws, seed, trials)
 
     def save(self, path: str | PathLike[str], *, data: bool = False) -> None:
         """Write one file for `lt.load`. It holds the training rows only if `data` is true."""
@@ -189,9 +215,9 @@ class Fit:
     def _index(self) -> pd.Index[Any]:
         return tables.coefficient_index(self.record, self.account)
 
-    def _rows(self, new: Any) -> NewRows:
+    def _rows(self, new: Any, groups: str) -> NewRows:
         table = self.training_table() if new is None else Table(new, "the new data")
-        return NewRows.read(self.record, table)
+        return NewRows.read(self.record, table, groups)
 
     def __repr__(self) -> str:
         account = self.account

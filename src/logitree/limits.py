@@ -9,3 +9,9 @@ MAX_FORMULA_DEPTH = 40
 MAX_BASIS_COLUMNS = 100
 # multinom and polr estimate all their coefficients in one dense optimisation.
 MAX_JOINT_PARAMETERS = 10_000
+# Coefficients that vary by one grouping factor.
+MAX_VARYING_COLUMNS = 12
+# Group effects that crossing ties into one dense system, leaving out the largest factor's;
+# and that number times the largest factor's own.
+MAX_CROSSED_EFFECTS = 5_000
+MAX_CROSSED_PAIRS = 100_000_000

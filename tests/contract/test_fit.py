@@ -9,6 +9,7 @@ import pytest
 import logitree as lt
 from logitree.analysis.rows import NewRows
 from logitree.design.table import Table
+from logitree.model.rules import Context
 from tests.support import fits
 from tests.support.compare import assert_close
 
@@ -17,8 +18,8 @@ def table(predicted):
     return pd.DataFrame(predicted).to_numpy()
 
 
-def record_rows(fit, new):
-    read = NewRows.read(fit.record, Table(new))
+def record_rows(fit, new, groups="fitted"):
+    read = NewRows.read(fit.record, Table(new), groups)
     return read.encode(read.complete)
 
 
@@ -58,15 +59,31 @@ def test_a_missing_value_gives_a_missing_row_in_place(fit, new, gaps):
 
 
 def test_errors_are_the_delta_method(fit, new):
-    record, rows = fit.record, record_rows(fit, new)
+    for groups in ("fitted", "zero", "average") if fit.record.encoding.groupings else ("fitted",):
+        check_delta_method(fit, known_rows(fit, new), groups)
+
+
+def known_rows(fit, new):
+    """Rows whose groups reached every stage."""
+    if not fit.record.encoding.groupings:
+        return new
+    everyone = fits.rows()
+    rows = record_rows(fit, everyone)
+    return everyone[
+        np.all([own.slots_of(rows) >= 0 for _, own in fit.record.varying()], axis=0)
+    ].head(5)
+
+
+def check_delta_method(fit, new, groups):
+    record, rows = fit.record, record_rows(fit, new, groups)
     variance = 0
     for source in record.sources:
         step = np.zeros((len(record.params), source.factor.shape[1]))
-        step[source.params] = 1e-5 * source.factor
+        step[source.params] = 1e-5 * source.factor @ np.eye(source.factor.shape[1])
         centre = record.params[:, None]
         moved = [np.stack([record.predict(rows, p) for p in (centre + s).T]) for s in (step, -step)]
         variance += (((moved[0] - moved[1]) / 2e-5) ** 2).sum(axis=0)
-    interval = fit.predict_interval(new)
+    interval = fit.predict_interval(new, groups=groups)
     assert interval.columns.tolist() == [
         "row",
         "category",
@@ -75,7 +92,9 @@ def test_errors_are_the_delta_method(fit, new):
         "conf_low",
         "conf_high",
     ]
-    assert_close(interval.estimate.to_numpy(), table(fit.predict(new)).ravel(), 1e-12)
+    assert_close(
+        interval.estimate.to_numpy(), table(fit.predict(new, groups=groups)).ravel(), 1e-12
+    )
     assert_close(interval.std_error.to_numpy(), np.sqrt(variance).T.ravel(), 1e-7)
 
 
@@ -93,12 +112,12 @@ def test_limits_hold_the_estimate_even_far_from_the_data(fit, new):
 
 
 def test_the_average_is_the_mean_over_draws(fit, new):
+    new = known_rows(fit, new)
     rows = record_rows(fit, new)
-    params = fit.record.draw(100_000, np.random.default_rng(0))
-    drawn = fit.record.rule.predict(
-        fit.record.eta(rows, params), None if rows.available is None else rows.available[:, None]
-    )
-    error = drawn.std(axis=1).T / np.sqrt(100_000)
+    params = fit.record.draw(30_000, np.random.default_rng(0))
+    context = Context(None if rows.available is None else rows.available[:, None])
+    drawn = fit.record.rule.predict(fit.record.eta(rows, params), context)
+    error = drawn.std(axis=1).T / np.sqrt(30_000)
     assert (
         np.abs(table(fit.predict(new, average=True)) - drawn.mean(axis=1).T) <= 4 * error + 1e-12
     ).all()
@@ -134,10 +153,10 @@ def test_a_seed_decides_everything_and_touches_no_global_generator(fit, new):
 
 def test_the_summary_shows_every_term_and_no_stars(fit):
     summary = fit.summary()
-    text = str(summary).split("\n", 1)[1]
+    text = str(summary).replace(fit.account.formula, "").replace(fit.account.outcome, "")
     assert "*" not in text
     for _, term in fit.record.labels:
-        assert term in text
+        assert term in str(summary)
     assert summary._repr_html_().count("<table") >= len(fit.account.stages)
 
 

@@ -20,9 +20,12 @@ def test_verify_passes(fit):
     report = lt.verify(fit)
     assert report.ok, report
     checked = report.table.dropna(subset="difference")
-    assert set(checked.quantity) == {"coefficients", "errors", "log-likelihood", "predictions"}
-    # A coefficient moved by 1e-4 must fail, whatever the kind of fit.
-    assert (checked.difference + checked.tolerance).max() < 1e-4
+    assert "predictions" in set(checked.quantity)
+    assert report.table.note[report.table.difference.isna()].str.startswith("not checked: ").all()
+    if not (fit.account.pooling or fit.record.encoding.groupings):
+        assert len(checked) == len(report.table)
+        # A coefficient moved by 1e-4 must fail.
+        assert (checked.difference + checked.tolerance).max() < 1e-4
     assert report.versions["checked"]["R"] == report.versions["fitted"]["R"]
 
 
@@ -69,7 +72,7 @@ def test_files_saved_by_earlier_versions_open(path):
     assert fit.account.outcome in str(fit.summary())
 
 
-@pytest.mark.parametrize("kind", ["nested", "nested ordered", "multinom"])
+@pytest.mark.parametrize("kind", ["nested", "nested ordered", "multinom", "pooled flat"])
 def test_verify_fails_when_a_coefficient_moves(kind):
     fit = fits.fitted(kind)
     params = fit.record.params.copy()

@@ -235,7 +235,7 @@ def test_auto_mixes_engines_by_stage():
 def test_a_warm_start_reaches_the_same_estimate_in_fewer_steps(monkeypatch):
     problems, steps = [], []
     monkeypatch.setattr(
-        "logitree.fitting.stages.fit_glm", lambda *a: problems.append(a[0]) or fit_glm(*a)
+        "logitree.engines.dispatch.fit_glm", lambda *a: problems.append(a[0]) or fit_glm(*a)
     )
     monkeypatch.setattr("logitree.engines.solver.check_cancelled", lambda: steps.append(1))
     rows = data.toy(5000).assign(x=lambda d: d.x + 50)

@@ -21,6 +21,7 @@ def rows():
         m=rng.integers(1, 4, 300),
         amount=rng.gamma(3, np.exp(frame.x / 3)),
         offered=(frame.o == "high") | (rng.random(300) < 0.8),
+        town=rng.integers(0, 25, 300),
     ).set_axis(pd.Index([f"r{i}" for i in range(300)], name="person"))
 
 
@@ -37,6 +38,13 @@ KINDS = {
         prior={"mid vs high": lt.Prior(scale={"g": 1}, df=7)}, link={"low vs mid+high": lt.Robit(4)},
     ),
     "nested robust": lambda d: lt.nested("o ~ x", d, link={"mid vs high": lt.Robust(0.02)}),
+    "pooled": lambda d: lt.nested("o ~ x + g", d, pooling="partial", weights="m"),
+    "pooled flat": lambda d: lt.nested("o ~ x + g", d, pooling={"x": "complete"}, prior=lt.Prior.flat(), available={"high": "offered"}),
+    "multilevel": lambda d: lt.nested("o ~ x + (1 + x | town) + (1 | g)", d, weights="m"),
+    "multilevel flat": lambda d: lt.nested("cbind(a = n * (1 + town %% 3), b = m * (1 + town %% 4), y) ~ x + (1 | town)", d, prior=lt.Prior.flat()),
+    "multilevel pooled": lambda d: lt.nested("rating ~ x + (1 | g/town)", d, tree=list("vwxyz"), pooling=0.5, link="probit"),
+    "multilevel gaussian": lambda d: lt.bayesglm("amount ~ x + (scale(x) || town)", d),
+    "multilevel poisson": lambda d: lt.bayesglm("n ~ x + (1 | town)", d, family="poisson"),
     "gaussian": lambda d: lt.bayesglm(f"amount ~ {RIGHT}", d, weights="m"),
     "binomial": lambda d: lt.bayesglm("y ~ x * z + g", d, family="binomial"),
     "binomial counts": lambda d: lt.bayesglm("cbind(n, m) ~ x", d, family="binomial", link="probit"),

@@ -100,6 +100,16 @@ def test_fit_predict_verify_and_export():
             lambda d: lt.nested("o ~ x", d, tree=[lt.Ordered("low", "mid", "high")]),
         ),
         (
+            "'o ~ x + (1 | g)' --tree low,mid,high --pooling partial",
+            lambda d: lt.nested(
+                "o ~ x + (1 | g)", d, tree=["low", "mid", "high"], pooling="partial"
+            ),
+        ),
+        (
+            "'o ~ x + z' --tree low,mid,high --pooling x=0.3",
+            lambda d: lt.nested("o ~ x + z", d, tree=["low", "mid", "high"], pooling={"x": 0.3}),
+        ),
+        (
             "'y ~ x' --model bayesglm --family binomial",
             lambda d: lt.bayesglm("y ~ x", d, family="binomial"),
         ),
@@ -170,6 +180,7 @@ def test_files_that_give_the_clean_fit(variant):
         (CSV + "oops,1,p,1,low\n", "in row 92, column 'x', 'oops' is not a number"),
         (CSV.replace(",p,", ",NA,"), "'NA' could be a category or a missing value"),
         (CSV.replace(",p,", ",P,", 1), "only in case"),
+        (CSV.replace(",p,", ",p.,", 1), "only in case or punctuation"),
         (CSV + "1,1,p,1,low,extra\n", "row 92 has more cells"),
         (CSV + CSV, "row 92 repeats the header"),
         (CSV + "Total,3,,40,\n", "looks like a total"),
@@ -230,6 +241,21 @@ def test_other_formats(r):
         assert_clean_fit(f"d.{ending}")
         Path(f"bad.{ending}").write_bytes(Path(f"d.{ending}").read_bytes()[:200])
         assert f"Cannot read bad.{ending}" in run(f"fit bad.{ending} {FORMULA}", 2)
+
+
+def test_a_stray_word_in_a_spreadsheet_is_named():
+    ROWS.assign(x=["about 1", *ROWS.x[1:]]).to_excel("d.xlsx", index=False)
+    assert "in row 2, column 'x', 'about 1' is not a number" in run(f"fit d.xlsx {FORMULA}", 2)
+
+
+def test_groups_at_prediction():
+    run("fit d.csv 'o ~ x + (1 | g)' --out m.fit")
+    Path("new.csv").write_text("x,g\n0,p\n0,new\n")
+    fitted, average = (
+        table("predict m.fit new.csv"),
+        table("predict m.fit new.csv --groups average"),
+    )
+    assert fitted.low[1] == average.low[1] != fitted.low[0]
 
 
 def test_a_labelled_code_among_numbers_is_not_taken_as_a_number():

@@ -17,7 +17,7 @@ from logitree.arrays import Floats, Ints
 from logitree.design.outcome import offered_branches
 from logitree.errors import SpecError
 from logitree.model.record import Record, Rows
-from logitree.model.rules import MeanRule, Rule, TreeRule
+from logitree.model.rules import Context, MeanRule, Rule, TreeRule
 from logitree.model.stages import BinaryStage
 from logitree.spec.labels import spell
 
@@ -55,7 +55,7 @@ def predict_stages(new: NewRows) -> pd.DataFrame:
         names += [stage.name] if isinstance(stage, BinaryStage) else by_branch
 
     def conditional(rows: Rows) -> Floats:
-        logs = rule.all_log_branches(record.eta(rows), rows.available)
+        logs = rule.all_log_branches(record.eta(rows), record.context(rows))
         shown = []
         for stage, log in zip(rule.stages, logs, strict=True):
             if rows.available is not None:
@@ -110,31 +110,33 @@ def predict_interval(new: NewRows, level: float) -> pd.DataFrame:
     return pd.DataFrame(keys | numbers, copy=False)
 
 
+def _interval_context(record: Record, rows: Rows) -> Context:
+    """An unknown group's interval is for that group, not for the average over groups."""
+    return Context(rows.available) if rows.groups else record.context(rows)
+
+
 def _probability_interval(record: Record, spread: Spread, rows: Rows, critical: float) -> Floats:
     """A Wald interval for the logit of each probability, which keeps it inside [0, 1]."""
-    rule, eta = record.rule, record.eta(rows)
+    rule, eta, context = record.rule, record.eta(rows), _interval_context(record, rows)
     assert isinstance(rule, TreeRule)
-    log_p = rule.log_probabilities(eta, rows.available)
-    log_error = np.sqrt(spread.variance(rows, list(rule.log_slopes(eta, rows.available))))
-    p = np.exp(log_p)
+    log_p, slopes = rule.log_probabilities(eta, context), list(rule.log_slopes(eta, context))
+    log_error = np.sqrt(spread.variance(rows, slopes, with_unknown_groups=bool(rows.groups)))
     rest = np.maximum(-np.expm1(log_p), 1e-300)
-    logit, margin = log_p - np.log(rest), critical * np.minimum(log_error / rest, 1e300)
-    return np.stack(
-        [p, p * log_error, special.expit(logit - margin), special.expit(logit + margin)]
-    )
+    logit, margin = log_p - np.log(rest), critical * np.minimum(log_error, 1e6) / rest
+    p = record.predict(rows) if rows.groups else np.exp(log_p)
+    low, high = special.expit(logit - margin), special.expit(logit + margin)
+    return np.stack([p, np.exp(log_p) * log_error, np.minimum(low, p), np.maximum(high, p)])
 
 
 def _mean_interval(record: Record, spread: Spread, rows: Rows, critical: float) -> Floats:
     """A Wald interval for the linear predictor, carried through the link."""
-    rule, eta = record.rule, record.eta(rows)
+    rule, eta, context = record.rule, record.eta(rows), _interval_context(record, rows)
     assert isinstance(rule, MeanRule)
-    link, variance = rule.family.link, rule.family.variance
-    error = np.sqrt(spread.covariances(rows)[0][0])
+    error = np.sqrt(spread.covariances(rows, with_unknown_groups=bool(rows.groups))[0][0])
     ends = np.stack([eta - critical * error, eta + critical * error])
-    if link.name in ("sqrt", "inverse", "1/mu^2"):
+    if rule.family.link.name in ("sqrt", "inverse", "1/mu^2"):
         # These links turn back, or jump, at zero.
         ends = np.where(ends * eta > 0, ends, np.copysign(0.0, eta))
-    mean = rule.predict(eta, None)
-    low, high = np.sort(rule.predict(ends, None), axis=0).clip(variance.lowest, variance.highest)
-    with np.errstate(all="ignore"):
-        return np.stack([mean, np.abs(link.slope(eta, mean)) * error, low, high])
+    variance = rule.family.variance
+    low, high = np.sort(rule.predict(ends, context), axis=0).clip(variance.lowest, variance.highest)
+    return np.stack([record.predict(rows), np.abs(rule.slopes(eta, context)[0]) * error, low, high])

@@ -12,6 +12,7 @@ from logitree.arrays import Bools, Floats, Ints
 from logitree.design.columns import Column
 from logitree.design.outcome import check_offers, read_availability
 from logitree.design.table import Table
+from logitree.errors import DataError, SpecError, require_choice
 from logitree.model.record import Record, Rows
 from logitree.model.rules import TreeRule
 from logitree.parallel import single_threaded_blas, thread_map
@@ -31,21 +32,42 @@ class NewRows:
     variables: Sequence[Column]
     available: Bools | None
     complete: Ints
+    groups: tuple[Ints, ...] = ()
+    averaged: bool = True
 
     @classmethod
-    def read(cls, record: Record, table: Table, among: Bools | None = None) -> NewRows:
-        variables, complete = record.encoding.read(table, among)
-        rule, available = record.rule, None
+    def read(
+        cls, record: Record, table: Table, groups: str = "fitted", among: Bools | None = None
+    ) -> NewRows:
+        encoding, rule, available = record.encoding, record.rule, None
+        require_choice("groups", groups, ("fitted", "zero", "average"))
+        if groups != "fitted" and not encoding.groupings:
+            raise SpecError(f"groups={groups!r} needs a fit with a group term, such as (1 | g).")
+        variables, complete = encoding.read(table, among)
+        if groups == "fitted" and (absent := [n for n in encoding.group_columns if n not in table]):
+            raise DataError(
+                f"There is no column {absent[0]!r} in {table.argument}. Add it, or use "
+                "groups='average' for the population, or groups='zero' for a typical group."
+            )
+        codes = tuple(own.read(table) for own in encoding.groupings if groups == "fitted")
+        for own in codes:
+            complete &= own >= 0
         if isinstance(rule, TreeRule) and rule.available:
             available, known = read_availability(rule.available, len(rule.categories), table)
             complete &= known
             assert available is not None
             check_offers([(s.name, s.branches) for s in rule.stages], available, complete, table)
-        return cls(record, table, variables, available, np.flatnonzero(complete))
+        return cls(
+            record, table, variables, available, np.flatnonzero(complete), codes, groups != "zero"
+        )
 
     def encode(self, positions: Ints) -> Rows:
-        available = None if self.available is None else self.available[:, positions]
-        return Rows(self.record.encoding.matrix(self.variables, positions), available)
+        return Rows(
+            self.record.encoding.matrix(self.variables, positions),
+            None if self.available is None else self.available[:, positions],
+            tuple(codes[positions] for codes in self.groups),
+            self.averaged,
+        )
 
     def map(self, task: Callable[[Ints], Result], cost: int = 1) -> list[Result]:
         """Run `task` on blocks of positions. `cost` is about how many values it makes per row."""

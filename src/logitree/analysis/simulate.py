@@ -12,7 +12,8 @@ from logitree.analysis.predict import as_categories
 from logitree.analysis.rows import NewRows
 from logitree.arrays import Floats, Ints
 from logitree.errors import DataError, SpecError
-from logitree.model.rules import MeanRule
+from logitree.model.record import GroupEffects, Rows
+from logitree.model.rules import Context, MeanRule
 
 
 def generator(seed: Any) -> np.random.Generator:
@@ -37,14 +38,18 @@ def simulate(new: NewRows, draws: int, seed: Any, trials: Any) -> pd.DataFrame:
         raise SpecError(f"The {rule.family.name} family has no distribution to draw outcomes from.")
     sizes = _read_trials(new, trials)
     params, entropy = record.draw(draws, rng), int(rng.integers(2**63))
+    unknown = _UnknownGroups(new, params, rng)
     result = np.full((draws, len(new.table)), np.nan)
 
     def draw_block(positions: Ints) -> None:
         # A stream for each block gives one result however the blocks are shared among threads.
         own = np.random.default_rng([entropy, positions[0]])
         rows = new.encode(positions)
-        available = None if rows.available is None else rows.available[:, None]
-        expected = rule.predict(record.eta(rows, params), available)
+        eta = record.eta(rows, params)
+        unknown.add_to(eta, rows, own)
+        expected = rule.predict(
+            eta, Context(None if rows.available is None else rows.available[:, None])
+        )
         if isinstance(rule, MeanRule):
             result[:, positions] = _from_family(rule, expected[0], sizes[positions], own)
         else:
@@ -56,6 +61,36 @@ def simulate(new: NewRows, draws: int, seed: Any, trials: Any) -> pd.DataFrame:
     codes = np.nan_to_num(result, nan=-1).astype(np.int16)
     columns = {draw: as_categories(own, rule) for draw, own in enumerate(codes)}
     return pd.DataFrame(columns, index=new.table.index).rename_axis(columns="draw")
+
+
+class _UnknownGroups:
+    """Fresh effects for groups that a stage has not seen. Rows of one group share theirs."""
+
+    def __init__(self, new: NewRows, params: Floats, rng: np.random.Generator) -> None:
+        self.parts: list[tuple[int, GroupEffects, Floats, Ints, Floats]] = []
+        for position, varying in new.record.varying() if new.averaged else ():
+            root, groups = params[varying.root], np.arange(0)
+            effects: Floats = np.empty(0)
+            if new.groups:
+                groups = np.unique(new.groups[varying.grouping][new.complete])
+                groups = groups[varying.slots_in(groups) < 0]
+                effects = _draw_effects(root, len(groups) + 1, rng)
+            self.parts.append((position, varying, root, groups, effects))
+
+    def add_to(self, eta: Floats, rows: Rows, rng: np.random.Generator) -> None:
+        for position, varying, root, groups, effects in self.parts:
+            if rows.groups:
+                own = effects[..., np.searchsorted(groups, rows.groups[varying.grouping])]
+            else:
+                own = _draw_effects(root, len(rows.x), rng)
+            z = varying.design(rows) * (varying.slots_of(rows) < 0)
+            eta[position] += (own * z[:, None]).sum(axis=0)
+
+
+def _draw_effects(root: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Columns by draws by groups, from roots laid out as columns by columns by draws."""
+    effects: Floats = np.einsum("jkd,kdg->jdg", root, rng.standard_normal((*root.shape[1:], count)))
+    return effects
 
 
 def draw_categories(probabilities: Floats, rng: np.random.Generator) -> Ints:

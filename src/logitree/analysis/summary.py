@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from logitree.analysis.document import Block, Document, Heading, Listing, Paragraph
+from logitree.analysis.group_tables import scales
 from logitree.analysis.tables import tidy
-from logitree.model.account import Account, CoefPrior, StageAccount
+from logitree.model.account import Account, CoefPrior, PoolingAccount, StageAccount
 from logitree.model.record import Record
 from logitree.model.rules import MeanRule, TreeRule
 from logitree.model.stages import AnyStage, BinaryStage, SoftmaxStage
@@ -36,6 +37,8 @@ def summarise(record: Record, account: Account, level: float) -> Document:
     table = tidy(record, account, level).drop(
         columns=["stage", "statistic", "p_value"], errors="ignore"
     )
+    columns = account.pooling.columns if account.pooling else ()
+    pooled = {record.encoding.names[column]: place for place, column in enumerate(columns)}
     parts = np.array([part for part, _ in record.labels])
     for position, stage in enumerate(account.stages):
         own = table[parts == stage.name] if account.kind == "nested" else table
@@ -46,7 +49,13 @@ def summarise(record: Record, account: Account, level: float) -> Document:
         lines = [f"{model}, by {stage.method}.", *([f"Formula: {formula}"] if formula else [])]
         blocks += [
             Paragraph("\n".join([*lines, _prior_line(stage)])),
-            _with_priors(own, stage.prior),
+            _with_priors(own, stage.prior, account.pooling, pooled),
+        ]
+    if len(spreads := scales(record, account)):
+        blocks += [
+            Heading("Scales", level=2),
+            Paragraph("\n".join(_scale_lines(record, account))),
+            spreads,
         ]
     notes = [f"Note: {note}" for stage in account.stages for note in stage.notes]
     blocks.append(Paragraph("\n".join([f"Intervals are {100 * level:g}% Wald intervals.", *notes])))
@@ -124,11 +133,30 @@ def _prior_line(stage: StageAccount) -> str:
     return line + ("; the intercept's applies at the means." if stage.prior.at_means else ".")
 
 
-def _with_priors(table: pd.DataFrame, prior: CoefPrior | None) -> pd.DataFrame:
-    if prior is None:
-        return table
-    described = list(map(_distribution, prior.mean, prior.scale, prior.df))
-    return table.assign(prior=described + [""] * (len(table) - len(described)))
+def _scale_lines(record: Record, account: Account) -> Iterator[str]:
+    if record.encoding.groupings:
+        counts = ", ".join(f"{len(own):,} of {own.name}" for own in record.encoding.groupings)
+        yield f"Standard deviations and correlations among groups ({counts})."
+        if any(stage.prior is not None for stage in account.stages):
+            yield "Where a stage has priors, a weak Wishart prior keeps these off the boundary."
+    if account.pooling and account.pooling.scales:
+        yield "Pooling's scales are those of the standardised slopes, among stages and among terms."
+
+
+def _with_priors(
+    table: pd.DataFrame,
+    prior: CoefPrior | None,
+    pooling: PoolingAccount | None,
+    pooled: dict[str, int],
+) -> pd.DataFrame:
+    described = [] if prior is None else list(map(_distribution, prior.mean, prior.scale, prior.df))
+    described += [""] * (len(table) - len(described))
+    for row, term in enumerate(table["term"]):
+        if pooling is not None and (place := pooled.get(term)) is not None:
+            shared, scale = pooling.shared, pooling.scale[place] / pooling.spread[place]
+            own = _distribution(shared.mean[place], shared.scale[place], shared.df[place])
+            described[row] = f"shared {own}" + (f" + normal(0, {scale:.3g})" if scale else "")
+    return table.assign(prior=described) if any(described) else table
 
 
 def _distribution(mean: float, scale: float, df: float) -> str:

@@ -52,6 +52,9 @@ MODELS: dict[str, Callable[..., Fit]] = {
 @click.option(
     "--available", multiple=True, metavar="CATEGORY=COLUMN", help="Where a category was on offer."
 )
+@click.option(
+    "--pooling", multiple=True, help="none, complete, partial or a scale; or TERM=one of these."
+)
 @click.option("--flat", is_flag=True, help="No prior: maximum likelihood.")
 @click.option("--prior-scale", type=float, help="Of the slopes' prior.  [default: 2.5]")
 @click.option("--prior-df", type=float, help="1 is the Cauchy, and inf the normal.  [default: 1]")
@@ -85,7 +88,13 @@ def fit_command(
     if out is not None:
         fit.save(out, data=keep_data)
     table = fit.tidy()
-    document = {"coefficients": table, **fit.glance().iloc[0], "notes": fit.notes, **fit.provenance}
+    document = {
+        "coefficients": table,
+        "scales": fit.scales,
+        **fit.glance().iloc[0],
+        "notes": fit.notes,
+        **fit.provenance,
+    }
     show(table, output_format, text=fit.summary(), document=document)
 
 
@@ -129,6 +138,12 @@ def _as_arguments(model: str, option: str, value: Any, so_far: dict[str, Any]) -
             return {"stage_formulas": dict(split_pair(text, "'a vs b=~ x'") for text in value)}
         case "available":
             return {"available": dict(split_pair(text, "bus=has_bus") for text in value)}
+        case "pooling":
+            by_term = {
+                term: _word_or_number(own)
+                for term, _, own in (text.rpartition("=") for text in value)
+            }
+            return {"pooling": by_term[""] if list(by_term) == [""] else by_term}
         case "link" if model.endswith("polr"):
             return {"method": "logistic" if value == "logit" else value}
         case "link":
@@ -152,3 +167,7 @@ def _link(text: str) -> Any:
         return text
     make = Robit if name == "robit" else Robust
     return make(click.FLOAT(number)) if number else make()
+
+
+def _word_or_number(text: str) -> str | float:
+    return text if text.isalpha() else click.FLOAT(text)

@@ -32,6 +32,12 @@ data_option = click.option(
 @click.option("--class", "likeliest", is_flag=True, help="The likeliest category.")
 @click.option("--stages", is_flag=True, help="Each stage's conditional probability.")
 @click.option("--average", is_flag=True, help="Posterior means, in place of plug-in estimates.")
+@click.option(
+    "--groups",
+    type=click.Choice(["fitted", "zero", "average"]),
+    default="fitted",
+    help="Each row's own group (the default), a typical group, or the population.",
+)
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column, such as an ID.")
 @click.option("--out", type=NEW_FILE, help="Write to this file, as CSV unless it ends in .json.")
 @format_option
@@ -40,6 +46,7 @@ def predict_command(
     model: Path,
     data: Path,
     level: float | None,
+    groups: str,
     keep: tuple[str, ...],
     out: Path | None,
     output_format: str | None,
@@ -56,15 +63,18 @@ def predict_command(
         raise click.UsageError("--level needs --interval.")
     protect_inputs(out, model, data)
     fit = load(model)
-    new = read_for_model(fit, data, fit.record.source_columns, reading, keep)
+    wanted = fit.record.source_columns + fit.record.encoding.group_columns * (groups == "fitted")
+    new = read_for_model(fit, data, wanted, reading, keep)
     if kinds["interval"]:
-        result = fit.predict_interval(new, 0.95 if level is None else level).set_index("row")
+        result = fit.predict_interval(
+            new, 0.95 if level is None else level, groups=groups
+        ).set_index("row")
     elif kinds["likeliest"]:
-        result = fit.predict_class(new).to_frame()
+        result = fit.predict_class(new, groups=groups).to_frame()
     elif kinds["stages"]:
-        result = fit.predict_stages(new)
+        result = fit.predict_stages(new, groups=groups)
     else:
-        result = pd.DataFrame(fit.predict(new, average=kinds["average"]))
+        result = pd.DataFrame(fit.predict(new, average=kinds["average"], groups=groups))
     lead = pd.DataFrame(
         {"row": range(1, len(new) + 1), **{name: new[name] for name in keep}}, new.index
     )

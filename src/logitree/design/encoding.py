@@ -9,12 +9,12 @@ from functools import cached_property
 from itertools import accumulate, product
 
 import numpy as np
-from scipy import sparse as sp
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.design.columns import Column
 from logitree.design.formula import Expression
-from logitree.design.matrix import Matrix, as_slice
+from logitree.design.grouping import Grouping
+from logitree.design.matrix import Matrix, as_slice, by_row
 from logitree.design.table import Table
 from logitree.design.variables import Input, complete_rows, evaluate, require_numbers
 
@@ -76,6 +76,7 @@ class Encoding:
     variables: tuple[Variable, ...]
     terms: tuple[Term, ...]
     inputs: tuple[Input, ...] = ()
+    groupings: tuple[Grouping, ...] = ()
 
     def _parts(self, term: Term) -> list[tuple[Variable, bool]]:
         return list(zip((self.variables[i] for i in term.variables), term.every_level, strict=True))
@@ -122,6 +123,10 @@ class Encoding:
         """The DataFrame columns that the variables are made from."""
         return list({name: None for v in self.variables for name in v.expression.inputs})
 
+    @property
+    def group_columns(self) -> list[str]:
+        return list({name: None for grouping in self.groupings for name in grouping.columns})
+
     def read(self, table: Table, among: Bools | None = None) -> tuple[list[Column], Bools]:
         """The variables on new rows, and which rows (of those `among`) have no missing value."""
         expressions = [variable.expression for variable in self.variables]
@@ -153,9 +158,7 @@ class Encoding:
             dense_used += stop - start
         if not entries:
             return Matrix(dense.T, dense_at)
-        places, values = (np.column_stack(part).ravel() for part in zip(*entries, strict=True))
-        row_starts = np.arange(len(rows) + 1) * len(entries)
-        sparse = sp.csr_array((values, places, row_starts), shape=(len(rows), sparse_used))
+        sparse = by_row(entries, sparse_used)
         sparse.eliminate_zeros()
         return Matrix(dense.T, dense_at, sparse, sparse_at)
 

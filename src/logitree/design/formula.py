@@ -22,6 +22,10 @@ R_LIMITS = {
     "depth": limits.MAX_FORMULA_DEPTH,
     "basis": limits.MAX_BASIS_COLUMNS,
 }
+_PLAIN_NAME = re.compile(
+    r"(?!(if|else|for|in|while|repeat|next|break|function|TRUE|FALSE|NULL|Inf|NaN|NA(_\w+)?)\Z)"
+    r"[A-Za-z][A-Za-z0-9_.]*"
+)
 _OTHER_DIALECTS = {
     "C": "Write factor(x), or relevel(factor(x), ref = ...) to choose the baseline.",
     "Q": "Put an unusual column name between backticks.",
@@ -51,10 +55,19 @@ class FormulaTerm:
 
 
 @dataclass(frozen=True)
+class GroupTerm:
+    """Correlated `effects` that vary with each combination of the grouping `columns`."""
+
+    columns: tuple[str, ...]
+    effects: Formula
+
+
+@dataclass(frozen=True)
 class Formula:
     terms: tuple[FormulaTerm, ...]
     offsets: tuple[Expression, ...] = ()
     intercept: bool = True
+    groups: tuple[GroupTerm, ...] = ()
     response: tuple[Expression, ...] = ()
     response_label: str = ""
     response_code: str = ""
@@ -71,6 +84,10 @@ class Formula:
         """Text that R reads back as these very terms, with each variable `spelt` as asked."""
         parts = [":".join(map(spelt, term.variables)) for term in self.terms]
         parts += map(spelt, self.offsets)
+        parts += (
+            f"({g.effects.right_side(spelt)} | {':'.join(map(quoted, g.columns))})"
+            for g in self.groups
+        )
         text = " + ".join(parts if self.intercept else ["0", *parts]) or "1"
         # R orders an interaction's variables by where each first appears, even to be removed.
         seen = {variable: place for place, variable in enumerate(dict.fromkeys(self.predictors))}
@@ -85,6 +102,13 @@ class Formula:
     def with_offset(self, column: str) -> Formula:
         offset = Expression(f"offset = {column}", (column,))
         return replace(self, offsets=(*self.offsets, offset), mentioned=(*self.mentioned, column))
+
+
+def quoted(name: str) -> str:
+    """A column's name as it stands in a formula."""
+    if _PLAIN_NAME.fullmatch(name):
+        return name
+    return "`" + name.replace("\\", "\\\\").replace("`", "\\`").replace("\n", "\\n") + "`"
 
 
 def parse_formula(
@@ -134,6 +158,24 @@ def _parse(text: str, columns: tuple[str, ...], parent: str | None, keep_order: 
         ).value
     except RError as error:
         raise refusal(f"the formula {_short(text)}", str(error)) from None
+    groups = tuple(
+        GroupTerm(tuple(g["columns"]), _right_side(g["effects"])) for g in parsed["groups"]
+    )
+    fixed = _right_side(parsed)
+    grouped = (name for group in groups for name in (*group.columns, *group.effects.mentioned))
+    formula = replace(fixed, groups=groups, mentioned=(*fixed.mentioned, *grouped))
+    if (response := parsed["response"]) is None:
+        return formula
+    return replace(
+        formula,
+        response=tuple(map(_expression, response["parts"])),
+        response_label=response["label"][0],
+        response_code=response["code"][0],
+        count_names=None if response["names"] is None else tuple(response["names"]),
+    )
+
+
+def _right_side(parsed: dict[str, Any]) -> Formula:
     variables = [_expression(variable) for variable in parsed["variables"]]
     terms = []
     for position, label in enumerate(parsed["labels"]):
@@ -141,16 +183,11 @@ def _parse(text: str, columns: tuple[str, ...], parent: str | None, keep_order: 
         used = np.flatnonzero(codes)
         every_level = tuple((codes[used] == 2).tolist())
         terms.append(FormulaTerm(label, tuple(variables[i] for i in used), every_level))
-    response = parsed["response"] or {"parts": [], "label": [""], "code": [""], "names": None}
     return Formula(
         terms=tuple(terms),
-        mentioned=tuple(name for variable in variables for name in variable.inputs),
         offsets=tuple(variables[int(position) - 1] for position in parsed["offsets"]),
         intercept=bool(parsed["intercept"][0]),
-        response=tuple(map(_expression, response["parts"])),
-        response_label=response["label"][0],
-        response_code=response["code"][0],
-        count_names=None if response["names"] is None else tuple(response["names"]),
+        mentioned=tuple(name for variable in variables for name in variable.inputs),
     )
 
 

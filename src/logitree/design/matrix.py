@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -74,6 +75,15 @@ class Matrix:
         product[self.sparse_at] = self.sparse.T @ values
         return product
 
+    def transposed_times_sparse(self, other: sp.csr_array) -> Floats:
+        """X.T @ other."""
+        product = np.empty((self.width, other.shape[1]))
+        for at, column in zip(self.dense_at, self.dense.T, strict=True):
+            product[at] = other.T @ column
+        if self.sparse is not None:
+            product[self.sparse_at] = (self.sparse.T @ other).toarray()
+        return product
+
     def gram(self, weights: Floats | None = None) -> Floats:
         """X.T @ diag(weights) @ X, for weights that are not negative."""
         dense = self.dense.T @ self.dense if weights is None else self._dense_gram(weights)
@@ -123,3 +133,10 @@ def as_slice(positions: Ints) -> Ints | slice:
     if len(positions) and (positions[1:] - positions[:-1] == 1).all():
         return slice(int(positions[0]), int(positions[-1]) + 1)
     return positions
+
+
+def by_row(entries: Sequence[tuple[Ints, Floats]], width: int) -> sp.csr_array:
+    """A sparse matrix from entries that each give a column and a value for every row."""
+    places, values = (np.column_stack(part).ravel() for part in zip(*entries, strict=True))
+    count = len(entries[0][1])
+    return sp.csr_array((values, places, np.arange(count + 1) * len(entries)), shape=(count, width))

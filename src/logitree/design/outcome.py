@@ -9,10 +9,10 @@ import numpy as np
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.design.collapse import find_patterns
-from logitree.design.columns import Column, read_column
+from logitree.design.columns import Column
 from logitree.design.formula import Formula
 from logitree.design.table import Table
-from logitree.design.training import read_response
+from logitree.design.training import Training, read_response
 from logitree.errors import DataError, LimitError, listing
 from logitree.limits import MAX_CATEGORIES
 from logitree.spec.labels import Label
@@ -35,11 +35,9 @@ class Choices:
     def take(self, which: Ints) -> Choices:
         return Choices(self.rows[which], self.category[which], self.weights[which])
 
-    def collapse(self, variables: Sequence[Column], available: Bools | None) -> Choices:
+    def collapse(self, training: Training, available: Bools | None) -> Choices:
         """Merge choices that agree in everything, where that pays."""
-        keys = [column.values for column in variables] + (
-            [] if available is None else [available.T]
-        )
+        keys = training.keys + ([] if available is None else [available.T])
         patterns = find_patterns(
             [*((key, self.rows) for key in keys), (self.category, None)], len(self.rows)
         )
@@ -124,10 +122,7 @@ def _as_categories(column: Column, formula: Formula, table: Table) -> Column:
         where = table.describe_rows(np.isinf(column.values))
         raise DataError(f"The outcome {formula.response_label!r} is infinite in {where}.")
     (response,) = formula.response
-    if response.code is None and (series := table.series(response.inputs[0])).dtype.kind in "iu":
-        # Integers stay integers, even past the precision of a double.
-        return replace(read_column(series.astype("category"), response.label), ordered=True)
-    return column.as_categories()
+    return column.as_categories() if response.code else table.categories(response.inputs[0])
 
 
 def read_availability(

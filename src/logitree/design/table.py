@@ -115,6 +115,14 @@ class Table:
             self._columns[name] = read_column(self.series(name), name)
         return self._columns[name]
 
+    def categories(self, name: str) -> Column:
+        """A column as categories. Integers stay integers, even past the precision of a double."""
+        series = self.series(name)
+        if series.dtype.kind not in "iu":
+            return self.column(name).as_categories()
+        codes, values = pd.factorize(series, sort=True)
+        return Column("factor", codes, tuple(values.tolist()), ordered=True)
+
     def attach(self, role: str, given: Any) -> str | None:
         """The column that holds an argument such as `weights`, given by name or as an array."""
         if given is None:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.bridge.pool import call_r
 from logitree.design.columns import Column
 from logitree.design.encoding import INTERCEPT, Encoding, Term, Variable
 from logitree.design.formula import Expression, Formula
+from logitree.design.grouping import Grouping, group_labels
 from logitree.design.table import Table
 from logitree.design.variables import complete_rows, evaluate, inputs_of
 from logitree.errors import DataError, FormulaError, LimitError, listing
-from logitree.limits import MAX_DESIGN_COLUMNS
+from logitree.limits import MAX_DESIGN_COLUMNS, MAX_VARYING_COLUMNS
 
 # A factor with this many levels, and under two observations for each, is an identifier.
 _IDENTIFIER_LEVELS = 20
@@ -24,11 +28,24 @@ _MOST_REPEATED_ROWS = 5_000_000
 
 
 @dataclass(frozen=True)
+class VaryingSide:
+    """Columns whose coefficients vary by one grouping, in blocks of correlated ones."""
+
+    grouping: int
+    blocks: tuple[Ints, ...]
+
+    @property
+    def columns(self) -> Ints:
+        return np.concatenate(self.blocks)
+
+
+@dataclass(frozen=True)
 class RightSide:
     """The columns of the shared matrix that one formula uses, any intercept first."""
 
     columns: Ints
     offsets: Ints
+    varying: tuple[VaryingSide, ...] = ()
 
     @property
     def intercept(self) -> bool:
@@ -37,7 +54,7 @@ class RightSide:
 
 @dataclass(frozen=True)
 class Training:
-    """`variables` cover every row of the table; `rows` are the ones that are fitted."""
+    """`variables` and `groups` cover every row of the table; `rows` are the fitted ones."""
 
     encoding: Encoding
     sides: list[RightSide]
@@ -45,6 +62,12 @@ class Training:
     rows: Ints
     missing_rows: int
     weightless_rows: int
+    groups: tuple[Ints, ...] = ()
+
+    @property
+    def keys(self) -> list[NDArray[Any]]:
+        """Everything on the right side that tells one row from another."""
+        return [*(column.values for column in self.variables), *self.groups]
 
 
 def read_response(formula: Formula, table: Table) -> list[Column]:
@@ -76,7 +99,11 @@ def prepare(
     """
     for formula in formulas:
         table.require_for_formula(formula.mentioned)
-    by_label = {e.label: e for formula in formulas for e in formula.predictors}
+    factors = list(dict.fromkeys(group.columns for own in formulas for group in own.groups))
+    for name in {name for columns in factors for name in columns}:
+        observations = np.where(group_labels(table, name).missing(), np.nan, observations)
+    everything = [*formulas, *(group.effects for own in formulas for group in own.groups)]
+    by_label = {e.label: e for formula in everything for e in formula.predictors}
     expressions = list(by_label.values())
     evaluated, complete = _evaluate(expressions, table, observations, as_repeats)
     fitted = complete & (observations > 0)
@@ -85,16 +112,23 @@ def prepare(
     rows = np.flatnonzero(fitted)
     total = max(float(observations[rows].sum()), len(rows))
     variables = [_learn(expression, column, fitted, total) for expression, column in evaluated]
-    terms, uses = _gather_terms(formulas, variables)
-    encoding = Encoding(tuple(variables), tuple(terms), inputs_of(expressions, table))
+    terms, uses = _gather_terms(everything, variables)
+    learned = [Grouping.learn(columns, table, rows) for columns in factors]
+    groupings = tuple(grouping for grouping, _ in learned)
+    encoding = Encoding(tuple(variables), tuple(terms), inputs_of(expressions, table), groupings)
     _check_width(encoding)
-    spans = [np.arange(*span) for span in zip(encoding.starts, encoding.starts[1:], strict=False)]
+    spans = [np.arange(*span) for span in pairwise(encoding.starts)]
+    sides = [
+        [np.concatenate([np.arange(0), *(spans[t] for t in part)]) for part in use] for use in uses
+    ]
+    blocks = iter(columns for columns, _ in sides[len(formulas) :])
     return Training(
         encoding,
         sides=[
-            RightSide(*(np.concatenate([np.arange(0), *(spans[t] for t in part)]) for part in use))
-            for use in uses
+            RightSide(columns, offsets, _varying(formula, blocks, factors, encoding))
+            for formula, (columns, offsets) in zip(formulas, sides, strict=False)
         ],
+        groups=tuple(codes for _, codes in learned),
         variables=[
             column.recode(variable.levels) if variable.levels else column
             for variable, (_, column) in zip(variables, evaluated, strict=True)
@@ -103,6 +137,30 @@ def prepare(
         missing_rows=len(table) - int(complete.sum()),
         weightless_rows=int(complete.sum()) - len(rows),
     )
+
+
+def _varying(
+    formula: Formula, blocks: Iterator[Ints], factors: list[tuple[str, ...]], encoding: Encoding
+) -> tuple[VaryingSide, ...]:
+    """Gather a formula's group terms by grouping; `blocks` yields each one's columns in turn."""
+    by_grouping: dict[int, list[Ints]] = {}
+    for group in formula.groups:
+        by_grouping.setdefault(factors.index(group.columns), []).append(next(blocks))
+    sides = tuple(VaryingSide(grouping, tuple(own)) for grouping, own in by_grouping.items())
+    for side in sides:
+        name = encoding.groupings[side.grouping].name
+        columns, counts = np.unique(side.columns, return_counts=True)
+        if counts.max() > 1:
+            twice = encoding.names[columns[counts.argmax()]]
+            raise FormulaError(
+                f"The formula lets {twice} vary by {name} twice. Write one term, such as "
+                f"(1 + x | {name}), or leave the intercept out of the second with 0 +."
+            )
+        if len(columns) > MAX_VARYING_COLUMNS:
+            raise LimitError(
+                f"{len(columns)} coefficients vary by {name}; the limit is {MAX_VARYING_COLUMNS}."
+            )
+    return sides
 
 
 def _evaluate(
@@ -146,7 +204,7 @@ def _no_rows(evaluated: list[tuple[Expression, Column]], observations: Floats) -
     if empty:
         cause = f"{listing(empty)} is missing in every row"
     elif np.isnan(observations).all():
-        cause = "the outcome or the weight is missing in every row"
+        cause = "the outcome, the weight or the group is missing in every row"
     else:
         cause = "every row has a missing value or a weight of zero"
     return DataError(f"No rows are left to fit: {cause}.")

@@ -18,11 +18,7 @@ from logitree.engines.problem import MAX_STEPS, Estimate, GlmProblem
 from logitree.engines.r_glm import fit_in_r
 from logitree.errors import ConvergenceError, RError
 from logitree.model.account import StageAccount
-from logitree.spec.link import Link, Robust
-
-
-def r_lacks(link: Link) -> str | None:
-    return "step control, which lt.Robust needs" if isinstance(link, Robust) else None
+from logitree.spec.link import Robust
 
 
 def fit_glm(problem: GlmProblem, engine: str, warm: Estimate | None = None) -> Estimate:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats
+from logitree.design.encoding import INTERCEPT
 from logitree.engines.glm_setup import FLAT_ADVICE, GlmSetup
 from logitree.engines.identification import describe_separation, separating_direction
 from logitree.engines.likelihood import GlmLikelihood
@@ -31,7 +32,7 @@ def refuse_separation(setup: GlmSetup, eta: Floats | None) -> None:
     with_prior = sp.csr_array(setup.prior_maps(setup.centred)[0][~free] / setup.moments.spread)
     held = sp.vstack([x[side == 0], with_prior])
     margins = sp.csr_array(sp.vstack([x[side != 0] * side[side != 0, None], held, -held]))
-    slopes = np.arange(problem.x.width) >= problem.intercept
+    slopes = np.array([not name.startswith(INTERCEPT) for name in problem.names])
     direction = separating_direction(margins, np.where(slopes, 1.0, 1e-3))
     if direction is not None:
         cause = describe_separation([problem.names[j] for j in np.flatnonzero(direction * slopes)])

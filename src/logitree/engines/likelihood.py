@@ -104,13 +104,7 @@ class GlmLikelihood:
         deviance = 2 * float(prior_weights @ family.variance.half_deviance(y, mean))
         if not math.isfinite(deviance) or (family.link.name == "sqrt" and eta.min() <= 0):
             return None
-        slope = family.link.slope(eta, mean)
-        gain = (
-            prior_weights
-            if family.is_canonical
-            else prior_weights * slope / family.variance.of(mean)
-        )
-        weights, score = gain * slope, gain * (y - mean)
+        score, weights = family.score_and_weights(y, eta, mean, prior_weights)
         gradient = z.transposed_times(score if lag is None else score + weights * lag)
         if self.keep_rows:
             return _Part(deviance, gradient, weights, eta, score)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from logitree.arrays import Floats
+from logitree.arrays import Floats, Ints
 from logitree.design.matrix import Matrix
-from logitree.errors import LimitError, SpecError, require_choice
+from logitree.errors import LimitError
 from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.model.account import CoefPrior, StageAccount
 from logitree.spec.family import Family
@@ -43,6 +43,19 @@ class Problem:
         return bool(np.isinf(self.prior.scale).all())
 
 
+@dataclass(frozen=True)
+class Varying:
+    """Columns `z` whose coefficients vary by `groups`, numbered from zero with none unused.
+
+    `blocks` are the sizes of the runs of columns whose effects are correlated.
+    """
+
+    name: str
+    groups: Ints
+    z: Floats
+    blocks: tuple[int, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class GlmProblem(Problem):
     """`row_weights` are the weights before any rows were merged; R's starting means use them."""
@@ -50,11 +63,27 @@ class GlmProblem(Problem):
     y: Floats
     family: Family
     row_weights: Floats | float = 1.0
+    varying: tuple[Varying, ...] = ()
 
     @property
     def starting_dispersion(self) -> float:
         """arm starts from next to no noise, so that its first step all but ignores the prior."""
         return float(self.y.var(ddof=1)) / 1e4 if self.family.has_dispersion else 1.0
+
+
+@dataclass(frozen=True)
+class GroupEstimate:
+    """`params` are each factor's root and then each factor's effects, column by column.
+
+    `factor` continues the estimate's own. `conditional` are further sources, as positions
+    in `params` and a factor, for the effects given everything else. `scales` are the
+    solver's own parameters, from which it can resume.
+    """
+
+    params: Floats
+    factor: Floats
+    conditional: list[tuple[Ints, Any]]
+    scales: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,25 +95,8 @@ class Estimate:
     account: StageAccount
     dispersion: float = 1.0
     df: float = math.inf
+    groups: GroupEstimate | None = None
     r_warnings: list[str] = field(default_factory=list)
-
-
-def choose_engine(
-    engine: Any, where: str, *, r_lacks: str | None = None, numpy_lacks: str | None = None
-) -> str:
-    """R wherever it has exactly the model, unless the user insists. There is no fallback."""
-    require_choice("engine", engine, ("auto", "r", "numpy"))
-    chosen: str = ("numpy" if r_lacks else "r") if engine == "auto" else engine
-    lacks, other_lacks = (r_lacks, numpy_lacks) if chosen == "r" else (numpy_lacks, r_lacks)
-    if lacks and other_lacks:
-        raise SpecError(
-            f"Cannot fit {where}: R lacks {r_lacks}, and the NumPy engine {numpy_lacks}."
-        )
-    if lacks:
-        raise SpecError(
-            f"engine={engine!r} cannot fit {where}, because it lacks {lacks}. Use engine='auto'."
-        )
-    return chosen
 
 
 def require_joint_size(problem: Problem, parameters: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from logitree.engines.glm_setup import GlmResult, GlmSetup, arm_divisors
 from logitree.engines.linear import invert_upper
 from logitree.engines.problem import MAX_STEPS
 from logitree.errors import RError
+from logitree.spec.family import Family
 
 _EXTREME_FIT_WARNING = "numerically 0 or 1"
 
@@ -38,12 +40,7 @@ def fit_in_r(setup: GlmSetup, start_means: Floats) -> GlmResult | None:
         "fit_bayesglm",
         x=x,
         **({"offset": None} | rows),
-        family={
-            "family": family.name,
-            "link": family.link.name,
-            "link_df": getattr(family.link, "df", None),
-            "variance": family.variance_name,
-        },
+        family=family_for_r(family),
         intercept=problem.intercept,
         prior={"mean": problem.prior.mean, "scale": scale, "df": problem.prior.df},
         scaled=problem.scaled,
@@ -57,6 +54,15 @@ def fit_in_r(setup: GlmSetup, start_means: Floats) -> GlmResult | None:
         warnings = [message for message in warnings if _EXTREME_FIT_WARNING not in message]
     coef, factor = map(basis.to_original, (fit["coef"], invert_upper(fit["root"])))
     return GlmResult(coef, factor, fit["pearson"][0], warnings)
+
+
+def family_for_r(family: Family) -> dict[str, Any]:
+    return {
+        "family": family.name,
+        "link": family.link.name,
+        "link_df": getattr(family.link, "df", None),
+        "variance": family.variance_name,
+    }
 
 
 def _basis_for_r(setup: GlmSetup) -> Basis:

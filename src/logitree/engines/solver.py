@@ -74,12 +74,14 @@ def solve(
     *,
     controlled: bool,
     tolerance: float = _PROMISE_TOLERANCE,
+    refinements: int = 0,
 ) -> Solution | None:
     """Iterate from `coef`; return None if the steps do not converge.
 
     A cold start expands the likelihood about starting means instead, and passes that
     as `first`. Plain steps are R's, and stop where R's do. `controlled` steps are
-    halved until they improve the penalised deviance.
+    halved until they improve the penalised deviance. Penalties may revise themselves up
+    to `refinements` more times on each expansion, which costs no pass over the data.
     """
     point = first or likelihood.at(coef)
     uphill, pace, last_move = 0, 1.0, np.zeros_like(coef)
@@ -88,13 +90,10 @@ def solve(
         if point is None:
             return None
         dispersion = likelihood.dispersion
-        gradient, precision = point.gradient, point.information()
-        for penalty in penalties:
-            pull, stiffness = penalty.expand(coef)
-            gradient, precision = gradient + dispersion * pull, precision + dispersion * stiffness
-        factor = inverse_factor(precision)
-        if factor is None:
+        expansion = _penalised(point, penalties, coef, dispersion, refinements)
+        if expansion is None:
             return None
+        gradient, precision, factor = expansion
         whitened = gradient @ factor
         settled = whitened @ whitened < tolerance * (0.1 + abs(point.deviance))
         cold = point is first
@@ -124,6 +123,31 @@ def solve(
         if uphill > _MOST_UPHILL_STEPS:
             return None
     return None
+
+
+def _penalised(
+    point: Point, penalties: Sequence[Penalty], coef: Floats, dispersion: float, refinements: int
+) -> tuple[Floats, Floats, Floats] | None:
+    """The log posterior's gradient and precision, and a factor of the latter's inverse."""
+    information, last_step = point.information(), np.zeros_like(coef)
+    for remaining in range(refinements, -1, -1):
+        gradient, precision = point.gradient, information
+        for penalty in penalties:
+            pull, stiffness = penalty.expand(coef)
+            gradient, precision = gradient + dispersion * pull, precision + dispersion * stiffness
+        factor = inverse_factor(precision)
+        if factor is None:
+            return None
+        if not remaining or not penalties:
+            break
+        step = factor @ (gradient @ factor)
+        if (step - last_step) @ precision @ (step - last_step) < 1e-3 * (step @ gradient):
+            break
+        last_step = step
+        for penalty in penalties:
+            penalty.update(coef + step, factor * np.sqrt(dispersion))
+    assert factor is not None
+    return gradient, precision, factor
 
 
 def _close(new: float, old: float) -> bool:

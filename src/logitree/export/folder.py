@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +54,16 @@ def _recorded_results(setting: Setting) -> dict[str, Any]:
     def branches(rows: Rows) -> Any:
         if isinstance(rule, MeanRule):
             return record.predict(rows)
-        return np.exp(np.concatenate(rule.all_log_branches(record.eta(rows), rows.available)))
+        return np.exp(np.concatenate(rule.all_log_branches(record.eta(rows), record.context(rows))))
 
     def on_fitted_rows(compute: Any) -> Any:
         return np.concatenate(new.map(lambda positions: compute(new.encode(positions)).T))
 
     stages = []
-    for stage, positions in zip(account.stages, record.stage_coefficients(), strict=True):
-        terms = [record.labels[position][1] for position in positions]
+    parts = zip(
+        account.stages, record.stage_coefficients(), setting.stage_terms, rule.spans, strict=True
+    )
+    for stage, positions, terms, span in parts:
         stages.append(
             {
                 "name": stage.name or account.outcome,
@@ -68,6 +72,7 @@ def _recorded_results(setting: Setting) -> dict[str, Any]:
                 "coef": coef[positions],
                 "se": se[positions],
                 "loglik": np.array([stage.loglik]),
+                "groups": list(_covariances(record, span.start)) or None,
             }
         )
     return {
@@ -76,3 +81,18 @@ def _recorded_results(setting: Setting) -> dict[str, Any]:
         "stage_predictions": on_fitted_rows(branches),
         "versions": account.versions,
     }
+
+
+def _covariances(record: Record, predictor: int) -> Iterator[dict[str, Any]]:
+    """Each group term's covariance, relative to the dispersion as lme4 has it."""
+    dispersion = record.rule.dispersion if isinstance(record.rule, MeanRule) else 1.0
+    for varying in record.predictors[predictor].varying:
+        root, columns = (
+            record.params[varying.root],
+            record.encoding.groupings[varying.grouping].columns,
+        )
+        for low, high in pairwise([0, *accumulate(varying.blocks)]):
+            yield {
+                "columns": list(columns),
+                "covariance": (root @ root.T)[low:high, low:high] / dispersion,
+            }

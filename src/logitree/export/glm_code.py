@@ -5,14 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from logitree.export import r_text as r
+from logitree.export.joint_code import has_pooled_twin, joint_stage_code
 from logitree.export.setting import Setting
-from logitree.export.stage_code import OPTIMISER, StageCode, compact
+from logitree.export.stage_code import OPTIMISER, StageCode, compact, family_code
 from logitree.model.account import CoefPrior
 from logitree.model.rules import MeanRule
 from logitree.model.stages import BinaryStage
 from logitree.spec.family import Family
 from logitree.spec.labels import spell
-from logitree.spec.link import Robit, Robust
+from logitree.spec.link import Robust
 
 _BALANCING = (
     "arm scales its priors without the weights. A row of no weight, and scales adjusted "
@@ -23,7 +24,13 @@ _BALANCING = (
 def binary_stage_code(code: StageCode, stage: BinaryStage) -> list[str]:
     family, first = Family.binomial(stage.link), code.labels(stage.branches[0])
     lines = [code.rows()]
-    if _needs_matrix(code, family):
+    if code.is_joint:
+        lines += joint_stage_code(
+            code, family, f".y %in% {first}", "d$.w" if code.has_weights else None
+        )
+        if has_pooled_twin(code.setting):
+            return lines
+    elif _needs_matrix(code, family):
         weights = "d$.w[rows]" if code.has_weights else None
         lines += [*code.design(), f"y <- as.numeric(d$.y[rows] %in% {first})"]
         lines += _matrix_fit(code, family, "rows", weights)
@@ -35,6 +42,12 @@ def binary_stage_code(code: StageCode, stage: BinaryStage) -> list[str]:
 def bayesglm_code(setting: Setting, rule: MeanRule) -> str:
     code, response = StageCode(setting, 0), setting.main.response_code
     weights = r.column(setting.weights) if setting.weights else None
+    if code.is_joint:
+        if rule.categories:
+            response = f"as_label({response}) == {r.string(spell(rule.categories[1]))}"
+        return "\n".join(
+            ["rows <- rep(TRUE, nrow(d))", *joint_stage_code(code, rule.family, response, weights)]
+        )
     if not _needs_matrix(code, rule.family):
         return "\n".join(_formula_fit(code, rule.family, response, "d", weights))
     lines = [*code.design(), f"y <- with(d, {response})"]
@@ -62,15 +75,6 @@ def _needs_matrix(code: StageCode, family: Family) -> bool:
     )
 
 
-def _family(family: Family) -> str:
-    link = r.string(family.link.name)
-    if isinstance(family.link, Robit):
-        link = f"robit({r.literal(family.link.df)})"
-    if family.name == "quasi":
-        return f"quasi({link}, {r.string(family.variance_name)})"
-    return f"{Family.read(family.name).name}({link})"
-
-
 def _prior_arguments(code: StageCode, family: Family, scale: str | None = None) -> list[str]:
     """Those that differ from arm's defaults. `scale` is code to multiply the slopes' scales by."""
     prior, intercept = code.account.stated_prior, code.formula.intercept
@@ -94,7 +98,7 @@ def _formula_fit(
     code: StageCode, family: Family, response: str, data: str, weights: str | None
 ) -> list[str]:
     arguments = [f"{response} ~ {code.formula.right_side()}"]
-    arguments += r.named(family=_family(family), data=data, weights=weights)
+    arguments += r.named(family=family_code(family), data=data, weights=weights)
     function = (
         "glm" if code.account.stated_prior is None and not family.has_dispersion else "bayesglm"
     )
@@ -149,7 +153,7 @@ def _matrix_fit(
         shares = "y" if code.setting.main.count_names is None else "y[, 1] / rowSums(y)"
         start = f"({shares} + 0.5) / 2"
     arguments = r.named(
-        family=_family(family),
+        family=family_code(family),
         weights=weights,
         offset=offset,
         mustart=start,

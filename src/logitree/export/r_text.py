@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
 import textwrap
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+
+from logitree.design.formula import quoted
 
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\t": "\\t", "\r": "\\r"}
 _WIDTH = 92
@@ -43,9 +44,7 @@ def literal(value: Any) -> str:
 
 def column(name: str) -> str:
     """A column of the data frame `d`."""
-    reserved = r"if|else|for|in|while|repeat|next|break|function|TRUE|FALSE|NULL|Inf|NaN|NA(_\w+)?"
-    plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_.]*", name) and not re.fullmatch(reserved, name)
-    return f"d${name}" if plain else f"d[[{string(name)}]]"
+    return f"d${name}" if quoted(name) == name else f"d[[{string(name)}]]"
 
 
 def comment(text: str) -> str:

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from logitree.export import r_text as r
 from logitree.export.cumulative_code import cumulative_code, multinomial_code
 from logitree.export.glm_code import bayesglm_code, binary_stage_code
+from logitree.export.joint_code import has_pooled_twin, pooled_twin_code
 from logitree.export.setting import Setting
 from logitree.export.stage_code import StageCode
 from logitree.model.rules import MeanRule, TreeRule
 from logitree.model.stages import BinaryStage, CumulativeStage
+from logitree.spec.family import Family
 from logitree.spec.labels import spell
 
 _FIND_FOLDER = """\
@@ -26,7 +28,7 @@ def write_script(setting: Setting) -> str:
     else:
         body = [*_observations(setting, rule), *_stages(setting, rule), _probabilities(rule)]
     results = ", ".join(f"results{number + 1}" for number in range(len(account.stages)))
-    arguments = [f"list({results})", "predictions", 'readRDS("python.rds")']
+    arguments = [f"list({results})", "predictions", "python"]
     if isinstance(rule, TreeRule) and setting.weighted:
         arguments.append("kept = match(seq_len(max(d$.row)), d$.row)")
     body.append(r.call("compare", arguments))
@@ -48,7 +50,13 @@ def _header(setting: Setting) -> str:
 
 
 def _preamble(setting: Setting, code: str) -> str:
-    uses = {"arm": "bayes(glm|polr)", "MASS": "polr", "nnet": "multinom", "splines": "[nb]s"}
+    uses = {
+        "arm": "bayes(glm|polr)",
+        "MASS": "polr",
+        "nnet": "multinom",
+        "splines": "[nb]s",
+        "lme4": "g?lmer",
+    }
     lines = [_FIND_FOLDER]
     if not code.isascii():
         lines.append('if (!l10n_info()[["UTF-8"]]) invisible(Sys.setlocale("LC_CTYPE", "C.UTF-8"))')
@@ -60,7 +68,7 @@ def _preamble(setting: Setting, code: str) -> str:
     lines += ['source("helpers.R")', 'options(contrasts = c("contr.treatment", "contr.treatment"))']
     if any(known.kind == "text" for known in setting.record.encoding.inputs):
         lines.append('invisible(Sys.setlocale("LC_COLLATE", "C")) # Sort text as Python does.')
-    return "\n".join([*lines, "", 'd <- readRDS("data.rds")'])
+    return "\n".join([*lines, "", 'd <- readRDS("data.rds")', 'python <- readRDS("python.rds")'])
 
 
 def _observations(setting: Setting, rule: TreeRule) -> Iterator[str]:
@@ -93,6 +101,7 @@ def _observations(setting: Setting, rule: TreeRule) -> Iterator[str]:
 
 def _stages(setting: Setting, rule: TreeRule) -> Iterator[str]:
     design: list[str] = []
+    skips = []
     for position, stage in enumerate(rule.stages):
         code = StageCode(setting, position)
         if isinstance(stage, BinaryStage):
@@ -108,11 +117,17 @@ def _stages(setting: Setting, rule: TreeRule) -> Iterator[str]:
             design = code.design() if code.account.centres is None else []
         if code.offers():
             offers = ", ".join(code.offers(every=True))
-            lines.append(f"{code.results}$p <- skip_stage({code.results}$p, cbind({offers}))")
+            skips.append(f"{code.results}$p <- skip_stage({code.results}$p, cbind({offers}))")
         title = [r.comment(f"Stage {position + 1}: {stage.name}")] * (
             setting.account.kind == "nested"
         )
         yield "\n".join(title + lines)
+    if has_pooled_twin(setting) and isinstance(first := rule.stages[0], BinaryStage):
+        yield pooled_twin_code(setting, Family.binomial(first.link))
+    if skips:
+        yield "\n".join(
+            [r.comment("A stage is skipped where one of its branches was not on offer."), *skips]
+        )
 
 
 def _probabilities(rule: TreeRule) -> str:

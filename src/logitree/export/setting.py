@@ -19,6 +19,7 @@ from logitree.design.variables import column_for_r
 from logitree.model.account import Account
 from logitree.model.record import Record
 from logitree.model.rules import MeanRule
+from logitree.spec.link import Robust
 
 # Up to this many observations, the script simply repeats each row by its weight.
 _MOST_REPEATED_ROWS = 1_000_000
@@ -86,14 +87,46 @@ class Setting:
         own = call.arguments.get("stage_formulas", {}).get(stage)
         return self.main if own is None else parse_formula(own, (), parent=call.explicit_formula)
 
+    @property
+    def is_joint(self) -> bool:
+        return self.account.pooling is not None
+
+    @property
+    def has_robust_link(self) -> bool:
+        rule = self.record.rule
+        links = (
+            [rule.family.link]
+            if isinstance(rule, MeanRule)
+            else [getattr(s, "link", None) for s in rule.stages]
+        )
+        return any(isinstance(link, Robust) for link in links)
+
+    def is_lme4_model(self, position: int) -> bool:
+        plain = not (self.is_joint or self.has_robust_link)
+        return plain and self.account.stages[position].prior is None and self._whole_weights
+
+    @property
+    def _whole_weights(self) -> bool:
+        rule = self.record.rule
+        binomial = not isinstance(rule, MeanRule) or rule.family.is_binomial
+        return not binomial or np.array_equal(self.observations, np.round(self.observations))
+
+    @cached_property
+    def stage_terms(self) -> list[list[str]]:
+        return [[self.record.labels[i][1] for i in own] for own in self.record.stage_coefficients()]
+
     def learns(self, formula: Formula) -> bool:
-        return any(_LEARNING.search(e.label) for e in formula.predictors if e.code)
+        varying = (e for group in formula.groups for e in group.effects.predictors)
+        return any(_LEARNING.search(e.label) for e in (*formula.predictors, *varying) if e.code)
 
     def freezes(self, formula: Formula) -> bool:
-        return self.learns(formula) and not self.learns_alike
+        """lme4 would learn a group term's knots and centres from the stage's rows alone."""
+        return self.learns(formula) and (bool(formula.groups) or not self.learns_alike)
 
-    def right_side(self, formula: Formula) -> str:
-        if not self.freezes(formula):
+    def right_side(self, formula: Formula, *, with_groups: bool = True) -> str:
+        freezes = self.freezes(formula)
+        formula = formula if with_groups else replace(formula, groups=())
+        if not freezes:
             return formula.right_side()
         frozen = {
             variable.label: variable.expression.code for variable in self.record.encoding.variables

@@ -13,7 +13,9 @@ from logitree.export import r_text as r
 from logitree.export.setting import Setting
 from logitree.model.account import StageAccount
 from logitree.model.rules import TreeRule
+from logitree.spec.family import Family
 from logitree.spec.labels import spell
+from logitree.spec.link import Robit, Robust
 
 # Each side's optimiser stops on its own, about this close to the optimum.
 OPTIMISER = 2e-5
@@ -46,6 +48,15 @@ class StageCode:
         return self.setting.weighted and not self.setting.repeats_rows
 
     @property
+    def is_joint(self) -> bool:
+        return bool(self.formula.groups) or self.setting.is_joint
+
+    @property
+    def frequencies(self) -> list[str]:
+        """An argument to say that weights are repeats, which have no binomial coefficient."""
+        return ["frequencies = TRUE"] * (self.setting.account.kind == "nested" and self.has_weights)
+
+    @property
     def _rule(self) -> TreeRule:
         assert isinstance(self.setting.record.rule, TreeRule)
         return self.setting.record.rule
@@ -74,7 +85,7 @@ class StageCode:
     def design(self) -> list[str]:
         """Code that leaves the design matrix of all rows in `x`, and any offset in `shift`."""
         right, keep_order = (
-            self.setting.right_side(self.formula),
+            self.setting.right_side(self.formula, with_groups=False),
             self.setting.account.kind == "bayesglm",
         )
         formula = f"terms(~ {right}, keep.order = TRUE)" if keep_order else f"~ {right}"
@@ -104,3 +115,14 @@ def compact(values: Floats, default: float | None = None) -> str | None:
     if not len(values) or (values == default).all():
         return None
     return r.literal(values if len(np.unique(values)) > 1 else values[0])
+
+
+def family_code(family: Family) -> str:
+    link = r.string(family.link.name)
+    if isinstance(family.link, Robit):
+        link = f"robit({r.literal(family.link.df)})"
+    if isinstance(family.link, Robust):
+        link = f"robust({r.literal(family.link.eps)})"
+    if family.name == "quasi":
+        return f"quasi({link}, {r.string(family.variance_name)})"
+    return f"{Family.read(family.name).name}({link})"

@@ -14,11 +14,12 @@ from logitree.design.columns import Column
 from logitree.design.formula import Formula, parse_formula
 from logitree.design.table import Table
 from logitree.design.training import Training, prepare, read_response
-from logitree.engines.glm import fit_glm, r_lacks
-from logitree.engines.problem import GlmProblem, choose_engine
+from logitree.engines.dispatch import choose_engine, fit_alone, r_lacks
+from logitree.engines.problem import GlmProblem
 from logitree.errors import DataError, FormulaError, SpecError, listing
 from logitree.fit import Fit
-from logitree.fitting.assemble import Layout, assemble, dot_columns, record_call, total_offset
+from logitree.fitting.assemble import assemble, dot_columns, record_call
+from logitree.fitting.layout import Layout, total_offset, varying_terms
 from logitree.fitting.priors import (
     by_term,
     from_r_argument,
@@ -89,7 +90,6 @@ def bayesglm(
         engine: "auto" uses R wherever R has the model; "r" or "numpy" insists.
     """
     chosen_family = Family.read(family, link, variance)
-    chosen_engine = choose_engine(engine, _WHERE, r_lacks=r_lacks(chosen_family.link))
     table = Table(data)
     weights_column = table.attach("weights", weights)
     parsed = parse_formula(
@@ -129,11 +129,14 @@ def bayesglm(
     )
     rows, (side,) = training.rows, training.sides
     _check_response(response.y, rows, chosen_family, parsed, table)
+    flat = bool(np.isinf(prior.scale).all())
+    lacks = r_lacks(chosen_family, grouped=bool(side.varying), flat=flat, weights=row_weights[rows])
+    chosen_engine = choose_engine(engine, _WHERE, r_lacks=lacks)
     problem = _problem(
         training, response.y, row_weights, chosen_family, prior, scaled, chosen_engine
     )
     with single_threaded_blas, Progress("Fitting bayesglm", None):
-        estimate = fit_glm(problem, chosen_engine)
+        estimate = fit_alone(problem, chosen_engine)
     if chosen_family.name == "binomial":
         trials = row_weights if response.trials is None else response.trials
         mixed = rows[(response.y[rows] > 0) & (response.y[rows] < 1)]
@@ -148,6 +151,7 @@ def bayesglm(
         )
     layout = Layout()
     layout.add("", problem.names, side.columns, side.offsets)
+    layout.add_groups(side, training, rows)
     return assemble(
         call,
         table,
@@ -158,7 +162,6 @@ def bayesglm(
         [(_WHERE, estimate)],
         [weights_column],
         nobs=len(rows),
-        parameters=len(side.columns) + chosen_family.has_dispersion,
     )
 
 
@@ -264,7 +267,7 @@ def _problem(
     if not family.has_dispersion and (
         engine == "numpy" or isinstance(family.link, ProbabilityLink)
     ):
-        keys = [*(column.values for column in training.variables), y, weights]
+        keys = [*training.keys, y, weights]
         if patterns := find_patterns([(key, rows) for key in keys], len(rows)):
             rows, repeats = rows[patterns.examples], patterns.total(None)
     x = training.encoding.matrix(training.variables, rows)
@@ -279,6 +282,7 @@ def _problem(
         row_weights=weights[rows],
         repeats=repeats,
         offset=total_offset(x, side),
+        varying=varying_terms(training, side, x, rows),
         family=family,
         prior=prior,
         scaled=scaled,

@@ -13,16 +13,25 @@ from logitree.design.formula import parse_formula
 from logitree.design.outcome import Choices, Outcome, check_offers, read_availability
 from logitree.design.table import Table
 from logitree.design.training import RightSide, Training, prepare
-from logitree.engines.glm import r_lacks
-from logitree.engines.problem import choose_engine
+from logitree.engines.dispatch import choose_engine, r_lacks
+from logitree.engines.joint import fit_jointly
+from logitree.engines.problem import Estimate, GlmProblem
 from logitree.errors import DataError, SpecError, listing, suggestion
 from logitree.fit import Fit
 from logitree.fitting.assemble import assemble, dot_columns, record_call
+from logitree.fitting.pooling import (
+    is_pooled,
+    plan_pooling,
+    pooling_account,
+    read_pooling,
+    require_one_direction,
+)
 from logitree.fitting.priors import link_factor, require_known_terms, spell_out
-from logitree.fitting.stages import StageData, StagePlan, fit_stage, lay_out
+from logitree.fitting.stages import StageData, StagePlan, fit_stage, lay_out, stage_problem
 from logitree.model.rules import TreeRule
 from logitree.model.stages import BinaryStage, CumulativeStage
-from logitree.parallel import thread_map
+from logitree.parallel import Progress, single_threaded_blas, thread_map
+from logitree.spec.family import Family
 from logitree.spec.labels import spell
 from logitree.spec.link import BINARY_LINKS, ORDERED_LINKS, ProbabilityLink, read_link
 from logitree.spec.prior import INTERCEPT_FIELDS, Prior
@@ -42,13 +51,14 @@ def nested(
     link: Any = "logit",
     weights: Any = None,
     available: Mapping[Any, Any] | None = None,
+    pooling: Any = "none",
     engine: str = "auto",
 ) -> Fit:
     """Fit a tree of yes/no stages; a category's probability is the product along its path.
 
     Args:
         formula: An R formula. The outcome is a column of categories, or `cbind(a, b, c)`
-            with a column of counts for each.
+            with a column of counts for each. Group terms are lme4's, such as `(1 | g)`.
         data: A DataFrame. Rows with a missing value are dropped, once for all stages.
         tree: A sequence is a chain over its items, and an item is a category, another
             sequence, a `Split` or an `Ordered`. Each stage models its first branch.
@@ -61,6 +71,8 @@ def nested(
         weights: Frequency weights, as a column's name or an array.
         available: For each category that not every row was offered, a boolean column
             (a name or an array). A stage with an unavailable branch is skipped.
+        pooling: How far the stages share their slopes: "none", "complete", "partial"
+            (as far as the data suggest), a scale for the deviations, or a dict by term.
         engine: "auto" uses R wherever R has the model; "r" or "numpy" insists.
     """
     table = Table(data)
@@ -87,8 +99,10 @@ def nested(
     )
     priors = checked.by_stage("prior", prior, Prior())
     links = checked.by_stage("link", link, "logit")
+    scales = read_pooling(pooling)
+    joint = "pooling across stages" if is_pooled(scales) else None
     plans = [
-        _plan(*stage_settings, outcome, training, engine)
+        _plan(*stage_settings, outcome, training, choices, engine, joint)
         for stage_settings in zip(checked.stages, sides, priors, links, strict=True)
     ]
     _require_priors_used(priors, plans, training)
@@ -97,13 +111,21 @@ def nested(
         _check_availability(rule, offered, choices, table)
 
     stage_data = StageData.of(training, choices, rule, offered)
-    size = len(stage_data.x) * stage_data.x.width
-    estimates = thread_map(
-        lambda plan: (plan.where, fit_stage(plan, stage_data)),
-        plans,
-        threaded=any(size >= _THREADED_FROM[plan.engine] for plan in plans),
-        label="Fitting stages",
-    )
+    extras: dict[str, Any] = {}
+    if joint:
+        require_one_direction(rule, tree_was_given=tree is not None and not isinstance(tree, str))
+        estimates, extras = _fit_together(plans, stage_data, scales)
+    else:
+        size = len(stage_data.x) * stage_data.x.width
+        estimates = thread_map(
+            lambda plan: fit_stage(plan, stage_data),
+            plans,
+            threaded=any(
+                size >= _THREADED_FROM[plan.engine] or (plan.engine == "r" and plan.side.varying)
+                for plan in plans
+            ),
+            label="Fitting stages",
+        )
     call = record_call(
         nested,
         formula,
@@ -114,6 +136,7 @@ def nested(
         link=link,
         weights=weights_column,
         available=offer_columns,
+        pooling=pooling,
         engine=engine,
     )
     return assemble(
@@ -122,11 +145,29 @@ def nested(
         main,
         training,
         _without_unused(rule),
-        lay_out(plans, rule, training),
-        estimates,
+        lay_out(plans, rule, stage_data),
+        [(plan.where, estimate) for plan, estimate in zip(plans, estimates, strict=True)],
         arguments,
         nobs=choices.total,
+        **extras,
     )
+
+
+def _fit_together(
+    plans: list[StagePlan], data: StageData, scales: float | dict[str, float]
+) -> tuple[list[Estimate], dict[str, Any]]:
+    """The stages' estimates, and what else `assemble` needs to know of a joint fit."""
+    problems = [
+        p for p in (stage_problem(plan, data) for plan in plans) if isinstance(p, GlmProblem)
+    ]
+    with single_threaded_blas, Progress("Fitting stages together", None):
+        pooling, columns = plan_pooling(scales, plans, data)
+        fitted = fit_jointly(problems, pooling=pooling)
+    estimates = [
+        data.with_counts(own, plan.stage) for own, plan in zip(fitted.stages, plans, strict=True)
+    ]
+    account = pooling_account(pooling, columns, data.training.encoding.names, fitted)
+    return estimates, {"joint": True, "parameters": fitted.parameters, "pooling": account}
 
 
 def _as_dict(name: str, given: Any, key: str) -> dict[Any, Any]:
@@ -180,7 +221,9 @@ def _plan(
     link: Any,
     outcome: Outcome,
     training: Training,
+    choices: Choices,
     engine: str,
+    joint: str | None,
 ) -> StagePlan:
     where = f"stage {stage.name!r}"
     if not isinstance(prior, Prior):
@@ -190,11 +233,13 @@ def _plan(
     branches = tuple(tuple(map(outcome.labels.index, branch)) for branch in stage.branches)
     spelt = spell_out(prior, training.encoding, side.columns, link_factor(link))
     if not stage.ordered:
-        chosen = choose_engine(engine, where, r_lacks=r_lacks(link))
+        flat, grouped = bool(np.isinf(spelt.scale).all()), bool(side.varying)
+        lacks = r_lacks(Family.binomial(link), grouped=grouped, flat=flat, weights=choices.weights)
+        chosen = choose_engine(engine, where, r_lacks=joint or lacks)
         return StagePlan(
             BinaryStage(stage.name, branches, link), where, side, spelt, prior.scaled, chosen
         )
-    chosen = choose_engine(engine, where, numpy_lacks="ordered stages")
+    chosen = choose_engine(engine, where, r_lacks=joint, numpy_lacks="ordered stages")
     bins = np.full(len(branches), np.isfinite(prior.intercept_scale) / len(branches))
     cumulative = CumulativeStage(stage.name, branches, link)
     return StagePlan(cumulative, where, side, spelt, prior.scaled, chosen, bins)

@@ -178,15 +178,16 @@ def _fit_one_stage(
     )
     plan = planner(outcome, training)
     rule = TreeRule(outcome.labels, (plan.stage,), outcome.ordered or function is not multinom)
+    stage_data = StageData.of(training, choices, rule, None)
     with single_threaded_blas, Progress(f"Fitting {function.__name__}", None):
-        estimate = fit_stage(plan, StageData.of(training, choices, rule, None))
+        estimate = fit_stage(plan, stage_data)
     return assemble(
         record_call(function, formula, parsed, weights=weights_column, **arguments),
         table,
         parsed,
         training,
         rule,
-        lay_out([plan], rule, training),
+        lay_out([plan], rule, stage_data),
         [(_WHERE, estimate)],
         [weights_column],
         nobs=choices.total,

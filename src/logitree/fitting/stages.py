@@ -12,12 +12,12 @@ from logitree.arrays import Bools, Floats, Ints
 from logitree.design.matrix import Matrix, as_slice
 from logitree.design.outcome import Choices, offered_branches
 from logitree.design.training import RightSide, Training
-from logitree.engines.glm import fit_glm
+from logitree.engines.dispatch import fit_alone
 from logitree.engines.multinomial import MultinomialProblem, fit_multinomial
 from logitree.engines.ordered import OrderedProblem, fit_ordered
 from logitree.engines.problem import Estimate, GlmProblem
 from logitree.errors import DataError, FormulaError
-from logitree.fitting.assemble import Layout, total_offset
+from logitree.fitting.layout import Layout, total_offset, varying_terms
 from logitree.model.account import CoefPrior
 from logitree.model.rules import TreeRule
 from logitree.model.stages import AnyStage, BinaryStage, CumulativeStage
@@ -55,7 +55,7 @@ class StageData:
         leaves = sum(rule.stages[0].branches, ())
         place = np.zeros(len(rule.categories), dtype=np.uint8)
         place[list(leaves)] = np.arange(len(leaves))
-        choices = choices.collapse(training.variables, available)
+        choices = choices.collapse(training, available)
         places = place[choices.category]
         choices = choices.take(np.argsort(places, kind="stable"))
         stops = np.cumsum(np.bincount(places, minlength=len(leaves))).tolist()
@@ -82,8 +82,9 @@ class StageData:
         )
         return as_slice(reach.start + decided), taken[decided]
 
-    def counts(self, stage: AnyStage) -> tuple[float, ...]:
-        return tuple(float(self.choices.weights[own].sum()) for own in self.branches(stage))
+    def with_counts(self, estimate: Estimate, stage: AnyStage) -> Estimate:
+        counts = tuple(float(self.choices.weights[own].sum()) for own in self.branches(stage))
+        return replace(estimate, account=replace(estimate.account, counts=counts))
 
 
 def stage_problem(
@@ -112,7 +113,15 @@ def stage_problem(
         "scaled": plan.scaled,
     }
     if isinstance(stage, BinaryStage):
-        return GlmProblem(**shared, y=1.0 - taken, family=Family.binomial(stage.link))
+        varying = varying_terms(data.training, side, x, data.choices.rows[rows])
+        return GlmProblem(
+            **shared, y=1.0 - taken, family=Family.binomial(stage.link), varying=varying
+        )
+    if side.varying:
+        raise FormulaError(
+            f"Group terms are for yes/no stages, which {plan.where} is not. "
+            "Fit the categories as a chain with lt.nested."
+        )
     if isinstance(stage, CumulativeStage):
         if not side.intercept:
             raise FormulaError(
@@ -129,22 +138,24 @@ def stage_problem(
 def fit_stage(plan: StagePlan, data: StageData) -> Estimate:
     problem = stage_problem(plan, data)
     if isinstance(problem, GlmProblem):
-        estimate = fit_glm(problem, plan.engine)
+        estimate = fit_alone(problem, plan.engine)
     elif isinstance(problem, OrderedProblem):
         estimate = fit_ordered(problem)
     else:
         estimate = fit_multinomial(problem)
-    return replace(estimate, account=replace(estimate.account, counts=data.counts(plan.stage)))
+    return data.with_counts(estimate, plan.stage)
 
 
-def lay_out(plans: list[StagePlan], rule: TreeRule, training: Training) -> Layout:
-    layout, none = Layout(), np.arange(0)
+def lay_out(plans: list[StagePlan], rule: TreeRule, data: StageData) -> Layout:
+    layout, none, training = Layout(), np.arange(0), data.training
     for plan in plans:
         stage, columns, offsets = plan.stage, plan.side.columns, plan.side.offsets
         terms = [training.encoding.names[column] for column in columns]
         firsts = [spell(rule.categories[branch[0]]) for branch in stage.branches]
         if isinstance(stage, BinaryStage):
             layout.add(stage.name, terms, columns, offsets)
+            if plan.side.varying:
+                layout.add_groups(plan.side, training, data.choices.rows[data.rows(stage)[0]])
         elif isinstance(stage, CumulativeStage):
             cuts = [f"{low}|{high}" for low, high in itertools.pairwise(firsts)]
             layout.add(stage.name, [*terms[1:], cuts[0]], np.roll(columns, -1), offsets)

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from logitree.arrays import Floats
+from logitree.arrays import Floats, Ints
 from logitree.spec.tree import Tree
 
 FitKind: TypeAlias = Literal["nested", "bayesglm", "polr", "bayespolr", "multinom"]
@@ -54,6 +54,32 @@ class StageAccount:
 
 
 @dataclass(frozen=True)
+class PoolingScale:
+    """A scale of the standardised slopes. A fixed one has no `error`, and so NaN."""
+
+    group: str
+    term: str
+    estimate: float
+    error: float
+
+
+@dataclass(frozen=True)
+class PoolingAccount:
+    """The pooled design `columns`, the `spread` of each, and the `scale` of its deviations.
+
+    `shared` is the prior of the shared slopes in each column's own units, and
+    `shared_estimated` whether its scale was learned from the data.
+    """
+
+    columns: Ints
+    spread: Floats
+    scale: Floats
+    shared: CoefPrior
+    shared_estimated: bool
+    scales: tuple[PoolingScale, ...]
+
+
+@dataclass(frozen=True)
 class Call:
     """What was asked for, in a form that can be asked again of other rows.
 
@@ -85,6 +111,7 @@ class Account:
     weightless_rows: int
     columns: tuple[str, ...]
     versions: dict[str, str]
+    pooling: PoolingAccount | None = None
 
     @property
     def kind(self) -> FitKind:

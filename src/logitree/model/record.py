@@ -3,26 +3,60 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import sparse as sp
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.design.encoding import Encoding
-from logitree.design.matrix import Matrix
-from logitree.model.rules import Rule, TreeRule
+from logitree.design.matrix import Matrix, by_row
+from logitree.model.rules import Context, Rule, TreeRule
 from logitree.model.stages import CumulativeStage
 
 
 @dataclass(frozen=True)
+class GroupEffects:
+    """Coefficients of design `columns` that vary by one grouping, correlated within `blocks`.
+
+    Their covariance is R @ R.T, where the matrix `root` holds the positions of R among
+    the parameters. `effects` holds theirs: columns by the groups that reached this
+    stage. `slots` gives each group's place among those, or -1.
+    """
+
+    grouping: int
+    columns: Ints
+    blocks: tuple[int, ...]
+    root: Ints
+    effects: Ints
+    slots: Ints
+
+    def slots_of(self, rows: Rows) -> Ints:
+        """-1 for a row whose group this stage knows nothing about."""
+        return (
+            self.slots_in(rows.groups[self.grouping]) if rows.groups else np.full(len(rows.x), -1)
+        )
+
+    def slots_in(self, groups: Ints) -> Ints:
+        return np.where(groups < len(self.slots), self.slots.take(groups, mode="clip"), -1)
+
+    def design(self, rows: Rows) -> Floats:
+        """Columns by rows."""
+        return rows.x.columns(self.columns).to_array().T
+
+
+@dataclass(frozen=True)
 class Predictor:
-    """One linear predictor: `params` times design `columns`, plus the `offsets` columns."""
+    """One linear predictor: `params` times design `columns`, plus `offsets` and group effects."""
 
     columns: Ints
     params: Ints
     offsets: Ints
+    varying: tuple[GroupEffects, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,15 +69,21 @@ class Source:
     """
 
     params: Ints
-    factor: Floats
+    factor: Floats | sp.csr_array
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Encoded rows with no missing value. `available` is categories by rows."""
+    """Encoded rows with no missing value. `available` is categories by rows.
+
+    `groups` holds each grouping's codes. Without them, group effects are taken as
+    zero or, if `averaged`, averaged over.
+    """
 
     x: Matrix
     available: Bools | None = None
+    groups: tuple[Ints, ...] = ()
+    averaged: bool = True
 
 
 @dataclass(frozen=True)
@@ -63,7 +103,7 @@ class Record:
 
     @property
     def source_columns(self) -> list[str]:
-        """The DataFrame columns that a prediction needs."""
+        """The DataFrame columns that a prediction needs, apart from the groups'."""
         offers = self.rule.available.values() if isinstance(self.rule, TreeRule) else ()
         return list(dict.fromkeys([*self.encoding.source_columns, *offers]))
 
@@ -83,17 +123,58 @@ class Record:
         """Linear predictors by rows; or by draws by rows, for a matrix of `params`."""
         weights = self._own_weights if params is None else self.weights_on_columns(params)
         product = rows.x.times(weights.reshape(len(weights), -1))
-        return np.ascontiguousarray(product.T).reshape(*weights.shape[1:], len(rows.x))
+        eta = np.ascontiguousarray(product.T).reshape(*weights.shape[1:], len(rows.x))
+        values = self.params if params is None else params
+        for position, varying in self.varying() if rows.groups else ():
+            slots = varying.slots_of(rows)
+            for z, effects in zip(varying.design(rows), varying.effects, strict=True):
+                eta[position] += values[effects[slots]].T * (z * (slots >= 0))
+        return eta
+
+    def context(self, rows: Rows, params: Floats | None = None) -> Context:
+        """For one vector of `params`."""
+        variance = (
+            np.zeros((len(self.predictors), len(rows.x))) if self.encoding.groupings else None
+        )
+        for position, varying in self.varying() if rows.averaged else ():
+            assert variance is not None
+            root = (self.params if params is None else params)[varying.root]
+            own = ((root.T @ varying.design(rows)) ** 2).sum(axis=0)
+            variance[position] += own * (varying.slots_of(rows) < 0)
+        return Context(rows.available, None if variance is None else np.sqrt(variance))
 
     def predict(self, rows: Rows, params: Floats | None = None) -> Floats:
-        """Category probabilities, or one mean, laid out as `eta` is."""
-        return self.rule.predict(self.eta(rows, params), rows.available)
+        """Category probabilities by rows, or one row of means, for one vector of `params`."""
+        return self.rule.predict(self.eta(rows, params), self.context(rows, params))
+
+    def varying(self) -> Iterator[tuple[int, GroupEffects]]:
+        for position, predictor in enumerate(self.predictors):
+            yield from ((position, varying) for varying in predictor.varying)
+
+    def group_gradients(self, rows: Rows, params: Floats | None = None) -> dict[int, sp.csr_array]:
+        """For each predictor with groups, its derivatives by their parameters: rows by all.
+
+        A known group's effects move it directly. For an unknown group, a change in
+        their covariance is given as the shift that would move the average as much.
+        """
+        values = self.params if params is None else params
+        entries: dict[int, list[tuple[Ints, Floats]]] = defaultdict(list)
+        spread = self.context(rows, params).spread
+        for position, varying in self.varying():
+            slots, z = varying.slots_of(rows), varying.design(rows)
+            entries[position] += zip(varying.effects[:, slots], z * (slots >= 0), strict=True)
+            if spread is not None and spread[position].any():
+                eta = self.eta(rows, params)[position]
+                shift = self.rule.spread_as_shift(position, eta, spread[position]) * (slots < 0)
+                loadings = 2 * shift * (values[varying.root].T @ z)
+                for (j, k), place in np.ndenumerate(varying.root):
+                    entries[position].append((np.full(len(slots), place), z[j] * loadings[k]))
+        return {position: by_row(own, len(values)) for position, own in entries.items()}
 
     def stage_coefficients(self) -> list[Ints]:
         """For each stage, the positions of its coefficients."""
-        spans = self.rule.spans if isinstance(self.rule, TreeRule) else [slice(None)]
-        params = (np.concatenate([own.params for own in self.predictors[span]]) for span in spans)
-        return [own[own < len(self.labels)] for own in params]
+        by_stage = (self.predictors[span] for span in self.rule.spans)
+        return [np.concatenate([predictor.params for predictor in own]) for own in by_stage]
 
     def cutpoints(self) -> Iterator[Ints]:
         """For each cumulative stage, the positions of its cutpoints' parameters."""
@@ -111,37 +192,51 @@ class Record:
             )
         return coef
 
-    def coefficient_sources(self) -> Iterator[Source]:
-        """The uncertainty of `coefficients`, by the delta method."""
+    def sources_of(self, wanted: Ints) -> Iterator[tuple[Ints, Any]]:
+        """For each source that moves any of `wanted`: which of them, and its rows for those."""
+        place = np.full(len(self.params), -1)
         for source in self.sources:
-            reported = source.params < len(self.labels)
-            params, factor = source.params[reported], source.factor[reported]
+            place[source.params] = np.arange(len(source.params))
+            at = place[wanted]
+            place[source.params] = -1
+            if (moved := np.flatnonzero(at >= 0)).size:
+                yield moved, source.factor[at[moved]]
+
+    def errors_of(self, wanted: Ints) -> Floats:
+        """The standard errors of some parameters."""
+        variances = np.zeros(len(wanted))
+        for moved, factor in self.sources_of(wanted):
+            variances[moved] += (factor * factor).sum(axis=1)
+        return np.sqrt(variances)
+
+    def coefficient_factors(self) -> Iterator[tuple[Ints, Floats]]:
+        """The sources of uncertainty in `coefficients`, by the delta method."""
+        for params, factor in self.sources_of(np.arange(len(self.labels))):
             for cuts in self.cutpoints():
                 at = np.flatnonzero(np.isin(params, cuts))
                 if len(at):
                     steps = np.concatenate([[-1.0], np.exp(self.params[cuts[1:]])])
                     factor[at] = np.cumsum(factor[at] * steps[:, None], axis=0)
-            yield Source(params, factor)
+            yield params, factor
 
     def standard_errors(self) -> Floats:
         variances = np.zeros(len(self.labels))
-        for source in self.coefficient_sources():
-            variances[source.params] += (source.factor**2).sum(axis=1)
+        for params, factor in self.coefficient_factors():
+            variances[params] += (factor**2).sum(axis=1)
         return np.sqrt(variances)
 
     def covariance(self) -> Floats:
         covariance = np.zeros((len(self.labels), len(self.labels)))
-        for source in self.coefficient_sources():
-            covariance[np.ix_(source.params, source.params)] += source.factor @ source.factor.T
+        for params, factor in self.coefficient_factors():
+            covariance[np.ix_(params, params)] += factor @ factor.T
         return covariance
 
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        """Parameters by draws."""
-        noise = np.zeros((len(self.params), count))
-        for source in self.sources:
-            noise[source.params] += source.factor @ rng.standard_normal(
-                (source.factor.shape[1], count)
-            )
+    def draw(self, count: int, rng: np.random.Generator, *, with_groups: bool = True) -> Floats:
+        """Parameters by draws; only the coefficients, unless `with_groups`."""
+        size = len(self.params) if with_groups else len(self.labels)
+        noise = np.zeros((size, count))
+        for moved, factor in self.sources_of(np.arange(size)):
+            noise[moved] += factor @ rng.standard_normal((factor.shape[1], count))
         if math.isfinite(self.df):
             noise *= np.sqrt(self.df / rng.chisquare(self.df, count))
-        return self.params[:, None] + noise
+        return self.params[:size, None] + noise

@@ -7,6 +7,7 @@ that settles it.
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,7 +59,10 @@ class Cells:
     def _factorized(self) -> tuple[Any, list[Any]]:
         codes, distinct = pd.factorize(self.series)
         said = set(self.request.missing or ()) | {""}
-        cleaned = [cell.strip() if isinstance(cell, str) else cell for cell in distinct.tolist()]
+        cleaned = [
+            unicodedata.normalize("NFC", cell.strip()) if isinstance(cell, str) else cell
+            for cell in distinct.tolist()
+        ]
         return codes, [None if spell(cell) in said else cell for cell in cleaned]
 
     @cached_property
@@ -157,7 +161,7 @@ class Cells:
             if other != spell(cell) and self.name not in self.request.text:
                 raise self._refusal(
                     cell,
-                    f"differs from {other!r} only in case or spacing. Correct it, list the "
+                    f"differs from {other!r} only in case or punctuation. Correct it, list the "
                     f"categories with --levels to merge them, or pass --text {self.name} to keep "
                     "both.",
                 )

@@ -156,7 +156,7 @@ def _table(
             f"row {frame.index[-1]} looks like a total, not an observation. Delete it."
         )
     frame = frame.iloc[:, list(names)].set_axis(list(names.values()), axis=1)
-    repeated = frame.eq([header[i] for i in names]).all(axis=1) if len(names) > 1 else None
-    if repeated is not None and repeated.any():
+    repeated = frame.isin({name: [header[i]] for i, name in names.items()}).all(axis=1)
+    if len(names) > 1 and repeated.any():
         raise request.refusal(f"row {repeated.idxmax()} repeats the header. Delete it.")
     return read_cells(frame, request, usual_mark)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +11,9 @@ from logitree.errors import FileError, suggestion
 
 
 def fold(text: object) -> str:
-    """A name or label without the differences in case and spacing that people do not see."""
-    return " ".join(str(text).split()).casefold()
+    """A name or label without the differences that people do not see, or do not mean."""
+    plain = " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold()
+    return plain.strip(".,;*\0\u200b\ufeff") or plain
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -97,6 +97,14 @@ class Family:
         pair = (self.variance_name, self.link.name)
         return pair in (("mu(1-mu)", "logit"), ("mu", "log"), ("constant", "identity"))
 
+    def score_and_weights(
+        self, y: Floats, eta: Floats, mean: Floats, weights: Floats
+    ) -> tuple[Floats, Floats]:
+        """Each row's derivative of the log-likelihood by eta, and its Fisher information."""
+        slope = self.link.slope(eta, mean)
+        gain = weights if self.is_canonical else weights * slope / self.variance.of(mean)
+        return gain * (y - mean), gain * slope
+
     def impossible(self, y: Floats) -> tuple[Bools, str]:
         """Which responses this family cannot have, and what it needs instead."""
         if self.variance_name == "mu(1-mu)":

@@ -12,6 +12,7 @@ import numpy as np
 
 from logitree.errors import SpecError
 
+DEFAULT_SCALE = 2.5
 SLOPE_FIELDS = ("mean", "scale", "df")
 INTERCEPT_FIELDS = ("intercept_mean", "intercept_scale", "intercept_df")
 
@@ -32,7 +33,7 @@ class Prior:
     """
 
     mean: float | Mapping[str, float] = 0.0
-    scale: float | Mapping[str, float] = 2.5
+    scale: float | Mapping[str, float] = DEFAULT_SCALE
     df: float | Mapping[str, float] = 1.0
     intercept_mean: float = 0.0
     intercept_scale: float = 10.0

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse as sp
 
-from logitree.design import columns, encoding, formula, variables
+from logitree.design import columns, encoding, formula, grouping, variables
 from logitree.errors import FileError
 from logitree.model import account, record, rules, stages
 from logitree.spec import family, link, prior, tree
@@ -27,6 +28,7 @@ _RECORDS: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
         *(account.Account, account.Call, account.CoefPrior, account.StageAccount),
+        *(account.PoolingAccount, account.PoolingScale, record.GroupEffects, grouping.Grouping),
         *(record.Predictor, record.Record, record.Source, rules.MeanRule, rules.TreeRule),
         *(stages.BinaryStage, stages.CumulativeStage, stages.SoftmaxStage),
         *(encoding.Encoding, encoding.Term, encoding.Variable),
@@ -59,6 +61,8 @@ def encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return {"array": len(arrays) - 1}
+    if isinstance(value, sp.csr_array):
+        return {"sparse": encode((value.data, value.indices, value.indptr, value.shape), arrays)}
     if isinstance(value, tuple):
         return [encode(item, arrays) for item in value]
     if isinstance(value, list):
@@ -87,8 +91,16 @@ def decode(value: Any, arrays: Sequence[NDArray[Any]]) -> Any:
         return _FROM_TEXT[tag][1](content)
     makers: dict[str, Callable[[Any], Any]] = {
         "array": arrays.__getitem__,
+        "sparse": _sparse,
         "list": list,
         "dict": dict,
         "interval": lambda ends: pd.Interval(*ends),
     }
     return makers[tag](decode(content, arrays))
+
+
+def _sparse(parts: tuple[Any, ...]) -> sp.csr_array:
+    matrix = sp.csr_array(parts[:3], shape=parts[3])
+    # SciPy's compiled code trusts these indices.
+    matrix.check_format(full_check=True)
+    return matrix

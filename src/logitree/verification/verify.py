@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import warnings
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from logitree.bridge.runtime import current_runtime, foreign_environment
+from logitree.design.formula import parse_formula
 from logitree.design.table import Table, fingerprint
 from logitree.errors import LogitreeError, LogitreeWarning, RError, RuntimeSetupError, SpecError
 from logitree.export.folder import export
@@ -95,7 +97,7 @@ def _run(script: Path, rscript: str | PathLike[str] | None) -> None:
 
 
 def _other_models(fit: Fit, table: Table) -> pd.DataFrame | None:
-    """The usual models for categories, fitted to the same rows with the main formula."""
+    """The usual models for categories, fitted to the same rows with the main fixed terms."""
     rule, account = fit.record.rule, fit.account
     if not isinstance(rule, TreeRule):
         return None
@@ -103,11 +105,13 @@ def _other_models(fit: Fit, table: Table) -> pd.DataFrame | None:
     if rule.ordered and len(rule.categories) > 2:
         models["MASS::polr"] = polr
     frame = table.snapshot(account.columns).to_frame()
-    ours = fit.predict(frame).dropna()
-    frame = frame[fit.predict(frame).notna().all(axis=1).to_numpy()]
+    ours = fit.predict(frame)
+    frame, ours = (part[ours.notna().all(axis=1).to_numpy()] for part in (frame, ours))
     if account.outcome in frame and frame[account.outcome].dtype.kind == "O":
         dtype = pd.CategoricalDtype(pd.Index(rule.categories), rule.ordered)
         frame[account.outcome] = frame[account.outcome].astype(object).astype(dtype)
+    main = parse_formula(account.call.explicit_formula, ())
+    formula = f"{main.response_code} ~ {replace(main, groups=()).right_side()}"
     rows = []
     for name, model in models.items():
         if model.__name__ == account.kind:
@@ -117,7 +121,7 @@ def _other_models(fit: Fit, table: Table) -> pd.DataFrame | None:
             try:
                 with warnings.catch_warnings(action="ignore", category=LogitreeWarning):
                     weights = account.call.arguments.get("weights")
-                    other = model(account.call.explicit_formula, frame, weights=weights)
+                    other = model(formula, frame, weights=weights)
                     distance = np.nanmax(np.abs(other.predict().to_numpy() - ours.to_numpy()))
                 loglik, note = other.loglik - fit.loglik, ""
             except LogitreeError as error:
