@@ -277,7 +277,7 @@ precise <- function(control) {
 
 # Finds the group effects, and leaves all else where it starts.
 held <- function(control) {
-  stay <- function(fn, par, ...) list(par = par, fval = fn(par), conv = 0)
+  stay <- function(fn, par, lower, control, ...) list(par = par, fval = fn(par), conv = 0)
   settings <- list(optimizer = stay, calc.derivs = FALSE, restart_edge = FALSE, boundary.tol = 0)
   lme4_control(control, settings, list(nAGQ0initStep = FALSE))
 }

@@ -78,8 +78,9 @@ class Matrix:
     def transposed_times_sparse(self, other: sp.csr_array) -> Floats:
         """X.T @ other."""
         product = np.empty((self.width, other.shape[1]))
+        transposed = other.T
         for at, column in zip(self.dense_at, self.dense.T, strict=True):
-            product[at] = other.T @ column
+            product[at] = transposed @ column
         if self.sparse is not None:
             product[self.sparse_at] = (self.sparse.T @ other).toarray()
         return product

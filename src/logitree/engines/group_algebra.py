@@ -10,7 +10,7 @@ A `slot` is one varying coefficient of one factor. Effects are stored slot by sl
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, product
+from itertools import accumulate, combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
@@ -129,7 +129,7 @@ class GroupSystem:
         self.structure, self.v = structure, v
         weighted, width = v * weights, len(structure.leading)
         blocks = np.empty((width, width, structure.counts[0]))
-        for j, k in zip(*np.tril_indices(width), strict=True):
+        for j, k in combinations_with_replacement(range(width), 2):
             blocks[j, k] = blocks[k, j] = np.bincount(structure.codes[0], weighted[j] * v[k]) + (
                 j == k
             )
