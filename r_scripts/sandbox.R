@@ -22,7 +22,7 @@ factor_functions <- c("factor", "as.factor", "ordered", "interaction")
 
 allowed_functions <- c(
   plain_functions, summary_functions, basis_functions, factor_functions,
-  ":", "cut", "relevel", "offset", "plogis", "qlogis", "pnorm", "qnorm", "known_levels"
+  ":", "cut", "relevel", "offset", "plogis", "qlogis", "pnorm", "qnorm", "qt", "known_levels"
 )
 
 new_sandbox <- function(limits) {

@@ -6,6 +6,7 @@ Files that exist are never rewritten, since they stand for what earlier versions
 import json
 from pathlib import Path
 
+import logitree as lt
 from logitree.storage.archive import FORMAT_VERSION
 from tests.support import fits
 
@@ -22,6 +23,6 @@ if __name__ == "__main__":
                 "new": new.to_dict("list"),
                 "coef": fit.coef.tolist(),
                 "interval": fit.predict_interval(new).iloc[:, 2:].to_numpy().tolist(),
-                "call": fit.provenance["call"],
+                "call": lt.load(path).provenance["call"],
             }
             path.with_suffix(".json").write_text(json.dumps(expected) + "\n")

@@ -27,14 +27,24 @@ spread <- function(x, weights = rep(1, nrow(x))) {
   }, 0)
 }
 
-# Adds a row of no weight that makes the plain column means equal the weighted ones.
-balanced <- function(x, y, weights, offset = NULL) {
-  wanted <- colSums(x * weights) / sum(weights)
-  constant <- apply(x, 2, function(v) all(v == v[1]))
-  padded <- rbind(x, ifelse(constant, x[1, ], wanted + nrow(x) * (wanted - colMeans(x))))
+# Adds any `beliefs` as rows, and a row of no weight that makes the plain column means equal
+# those of the data. If not `repeats`, those means ignore the weights, as arm's do.
+balanced <- function(x, y, weights = rep(1, nrow(x)), offset = 0 * weights, beliefs = NULL,
+                     repeats = TRUE) {
+  if (is.matrix(y)) {
+    weights <- weights * rowSums(y)
+    y <- y[, 1] / rowSums(y)
+  }
+  counts <- if (repeats) weights else rep(1, nrow(x))
+  wanted <- colSums(x * counts) / sum(counts)
+  all <- rbind(x, beliefs$x)
+  constant <- apply(all, 2, function(v) all(v == v[1]))
+  all <- rbind(all, ifelse(constant, all[1, ], wanted + nrow(all) * (wanted - colMeans(all))))
   list(
-    x = padded, y = c(y, 0), weights = c(weights, 0), offset = c(offset, 0),
-    adjustment = spread(padded) / spread(x, weights)
+    x = all, y = c(y, beliefs$y, 0), weights = c(weights, beliefs$weights, 0),
+    offset = c(offset, beliefs$offset, 0), observed = seq_along(y),
+    start = c((weights * y + 0.5) / (weights + 1), (beliefs$y + 0.5) / 2, 0.5),
+    adjustment = spread(all) / spread(x, counts)
   )
 }
 
@@ -169,8 +179,8 @@ log_ways <- function(share, trials, weights) {
 
 # The log-likelihood is recomputed, since arm's is wrong for cbind() outcomes.
 glm_results <- function(fit, p, boost = 1, trials = NULL, frequencies = FALSE, tolerance = 1e-8,
-                        ...) {
-  used <- fit$prior.weights > 0
+                        observed = fit$prior.weights > 0, ...) {
+  used <- seq_along(fit$y)[observed]
   y <- fit$y[used]
   mu <- fit$fitted.values[used]
   w <- fit$prior.weights[used] / boost
@@ -184,7 +194,7 @@ glm_results <- function(fit, p, boost = 1, trials = NULL, frequencies = FALSE, t
     1 - fit$family$aic(y, 1, mu, w, sum(fit$family$dev.resids(y, mu, w))) / 2
   }
   pearson <- sum((fit$weights * fit$residuals^2)[used])
-  dispersion <- if (family %in% c("binomial", "poisson")) 1 else pearson / (sum(used) - fit$rank)
+  dispersion <- if (family %in% c("binomial", "poisson")) 1 else pearson / (length(used) - fit$rank)
   factor <- backsolve(qr.R(fit$qr), diag(fit$rank)) * sqrt(dispersion)
   unchecked <- if (is.na(loglik)) c("log-likelihood" = "a quasi family has none")
   results(coef(fit), factor, loglik, p, tolerance, ..., unchecked = unchecked)
@@ -374,6 +384,7 @@ compare <- function(stages, predictions, python, kept = seq_len(nrow(predictions
     if (!is.null(recorded$terms) && !identical(own$terms, recorded$terms)) {
       found["coefficients"] <- Inf
     }
+    if (recorded$sandwich) own$unchecked["errors"] <- "they are sandwich errors"
     notes <- setNames(character(4), names(found))
     notes[names(own$unchecked)] <- paste("not checked:", own$unchecked)
     found[nzchar(notes)] <- NA

@@ -5,6 +5,7 @@ Importing logitree starts and downloads nothing; R is installed on first use.
 
 from logitree.datasets import r_dataset
 from logitree.errors import (
+    BeliefWarning,
     CollinearityError,
     ConvergenceError,
     DataError,
@@ -23,9 +24,10 @@ from logitree.errors import (
     WorkerError,
 )
 from logitree.fit import Fit, load
-from logitree.fitting.bayesglm import bayesglm
-from logitree.fitting.nested import nested
-from logitree.fitting.one_stage import bayespolr, multinom, polr
+from logitree.refitting.elicit import elicit
+from logitree.refitting.prior_model import prior_predict
+from logitree.regression import bayesglm, bayespolr, multinom, nested, polr
+from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
 from logitree.spec.prior import Prior
 from logitree.spec.tree import Ordered, Split, Tree
@@ -33,6 +35,8 @@ from logitree.verification.verify import verify
 from logitree.version import __version__
 
 __all__ = [
+    "Belief",
+    "BeliefWarning",
     "CollinearityError",
     "ConvergenceError",
     "DataError",
@@ -59,10 +63,12 @@ __all__ = [
     "__version__",
     "bayesglm",
     "bayespolr",
+    "elicit",
     "load",
     "multinom",
     "nested",
     "polr",
+    "prior_predict",
     "r_dataset",
     "verify",
 ]

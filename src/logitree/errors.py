@@ -75,6 +75,10 @@ class IdentificationWarning(LogitreeWarning):
     """The data alone do not determine some coefficients."""
 
 
+class BeliefWarning(LogitreeWarning):
+    """The data contradict a belief."""
+
+
 def warn(message: str, category: type[LogitreeWarning] = LogitreeWarning) -> None:
     """Warn, pointing at the line of the caller's own code."""
     frame, level = sys._getframe(), 1

@@ -18,6 +18,7 @@ from logitree.errors import DataError, SpecError, listing
 from logitree.export.folder import export
 from logitree.model.account import Account
 from logitree.model.record import Record
+from logitree.refitting.influence import prior_influence
 from logitree.spec.tree import Tree
 from logitree.storage.archive import read_fit, write_fit
 
@@ -93,8 +94,8 @@ class Fit:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Where the data alone do not determine the estimates."""
-        return tuple(note for stage in self.account.stages for note in stage.notes)
+        """Where the data alone do not determine the estimates, or contradict a belief."""
+        return self.account.notes
 
     @property
     def scales(self) -> pd.DataFrame:
@@ -173,6 +174,17 @@ class Fit:
         the number of successes in so many trials.
         """
         return simulate.simulate(self._rows(new, groups), draws, seed, trials)
+
+    def prior_influence(
+        self, new: Any, level: float = 0.95, *, groups: str = "fitted", data: Any = None
+    ) -> pd.DataFrame:
+        """Predictions for `new` from the prior alone, from the data alone, and from both.
+
+        The prior includes any beliefs and pooling. The data alone are maximum likelihood,
+        which is what a meta-analysis should reuse.
+        """
+        table, rows = self.training_table(data), Table(new, "the new data")
+        return prior_influence(self.record, self.account, table, rows, level, groups)
 
     def save(self, path: str | PathLike[str], *, data: bool = False) -> None:
         """Write one file for `lt.load`. It holds the training rows only if `data` is true."""

@@ -1,10 +1,12 @@
 """What every kind of fit promises."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import logitree as lt
 from logitree.analysis.rows import NewRows
@@ -28,7 +30,11 @@ def test_tables_agree(fit):
     assert fit.vcov.index.equals(fit.coef.index)
     assert_close(np.sqrt(np.diag(fit.vcov)), fit.se.to_numpy(), 1e-12)
     assert_close(tidy.estimate.to_numpy(), fit.coef.to_numpy(), 0)
-    assert_close((tidy.conf_high - tidy.estimate) / tidy.std_error, 1.645, 0.01)
+    assert_close(
+        (tidy.conf_high - tidy.estimate) / tidy.std_error,
+        stats.t.ppf(0.95, min(fit.record.df, 1e9)),
+        1e-6,
+    )
     glance = fit.glance().iloc[0]
     assert (glance.loglik, glance.nobs, glance.engine) == (fit.loglik, fit.nobs, fit.engine)
     assert fit.bic - fit.aic == pytest.approx(glance.parameters * (np.log(fit.nobs) - 2))
@@ -114,7 +120,7 @@ def test_limits_hold_the_estimate_even_far_from_the_data(fit, new):
 def test_the_average_is_the_mean_over_draws(fit, new):
     new = known_rows(fit, new)
     rows = record_rows(fit, new)
-    params = fit.record.draw(30_000, np.random.default_rng(0))
+    params = replace(fit.record, df=np.inf).draw(30_000, np.random.default_rng(0))
     context = Context(None if rows.available is None else rows.available[:, None])
     drawn = fit.record.rule.predict(fit.record.eta(rows, params), context)
     error = drawn.std(axis=1).T / np.sqrt(30_000)
@@ -127,7 +133,9 @@ def test_draws_have_the_covariance(fit):
     draws = fit.draws(40_000, seed=1)
     assert draws.columns.equals(fit.coef.index)
     assert_close((draws.median() - fit.coef) / fit.se, 0, 0.1)  # Cutpoints are a little skewed.
-    assert_close((draws.cov() - fit.vcov) / np.outer(fit.se, fit.se), 0, 0.06)
+    assert_close(
+        (draws.cov() * (1 - 2 / fit.record.df) - fit.vcov) / np.outer(fit.se, fit.se), 0, 0.06
+    )
 
 
 def test_simulated_outcomes_have_the_predicted_means(fit, new):

@@ -22,6 +22,8 @@ def rows():
         amount=rng.gamma(3, np.exp(frame.x / 3)),
         offered=(frame.o == "high") | (rng.random(300) < 0.8),
         town=rng.integers(0, 25, 300),
+        p=0.35 - 0.2 * np.tanh(frame.x + frame.z),
+        q=0.35 + 0.1 * np.tanh(frame.z),
     ).set_axis(pd.Index([f"r{i}" for i in range(300)], name="person"))
 
 
@@ -45,6 +47,10 @@ KINDS = {
     "multilevel pooled": lambda d: lt.nested("rating ~ x + (1 | g/town)", d, tree=list("vwxyz"), pooling=0.5, link="probit"),
     "multilevel gaussian": lambda d: lt.bayesglm("amount ~ x + (scale(x) || town)", d),
     "multilevel poisson": lambda d: lt.bayesglm("n ~ x + (1 | town)", d, family="poisson"),
+    "pseudo-data": lambda d: lt.nested("o ~ poly(x, 2) + g", d, beliefs=[lt.Belief({"x": 1, "g": "p"}, {"low": 0.2, "mid": 0.3}, n=12.5)]),
+    "beliefs": lambda d: lt.nested("o ~ x + g", d, beliefs=[lt.Belief(d.tail(20), {("low", "high"): 0.7}, sd=0.05)]),
+    "baseline": lambda d: lt.nested("o ~ x", d, baseline={"low": "p", "high": "q"}, baseline_slope=True),
+    "survey": lambda d: lt.nested("o ~ x + g", d, sampling_weights="amount", cluster="town"),
     "gaussian": lambda d: lt.bayesglm(f"amount ~ {RIGHT}", d, weights="m"),
     "binomial": lambda d: lt.bayesglm("y ~ x * z + g", d, family="binomial"),
     "binomial counts": lambda d: lt.bayesglm("cbind(n, m) ~ x", d, family="binomial", link="probit"),

@@ -15,12 +15,14 @@ from logitree.design.table import Table
 from logitree.errors import DataError, SpecError, require_choice
 from logitree.model.record import Record, Rows
 from logitree.model.rules import TreeRule
-from logitree.parallel import single_threaded_blas, thread_map
+from logitree.parallel import check_cancelled, thread_map
 
 Result = TypeVar("Result")
 
 # Values in a block's largest arrays: enough to repay NumPy's overhead, few enough for the cache.
 _BLOCK_VALUES = 400_000
+# A fixed number of partial sums makes a total independent of the number of threads.
+_SHARES = 8
 
 
 @dataclass(frozen=True)
@@ -69,16 +71,28 @@ class NewRows:
             self.averaged,
         )
 
-    def map(self, task: Callable[[Ints], Result], cost: int = 1) -> list[Result]:
-        """Run `task` on blocks of positions. `cost` is about how many values it makes per row."""
+    def blocks(self, cost: int = 1) -> list[Ints]:
+        """The complete rows' positions. `cost` is about how many values a task makes per row."""
         size = max(_BLOCK_VALUES // (self.record.encoding.dense_width + cost), 16)
-        if len(self.complete) <= size:
-            with single_threaded_blas:
-                return [task(self.complete)] if len(self.complete) else []
-        blocks = [
-            self.complete[start : start + size] for start in range(0, len(self.complete), size)
-        ]
-        return thread_map(task, blocks, threaded=True, label="Predicting")
+        return [self.complete[start : start + size] for start in range(0, len(self.complete), size)]
+
+    def map(self, task: Callable[[Ints], Result], cost: int = 1) -> list[Result]:
+        return thread_map(task, self.blocks(cost), threaded=True, label="Computing")
+
+    def total(self, task: Callable[[Ints], Sequence[Floats]], cost: int = 1) -> list[Floats]:
+        """The sums of `task`'s arrays over the blocks, of which few are held at once."""
+        blocks = self.blocks(cost)
+
+        def share(own: list[Ints]) -> list[Floats]:
+            sums = list(task(own[0]))
+            for block in own[1:]:
+                check_cancelled()
+                sums = [so_far + part for so_far, part in zip(sums, task(block), strict=True)]
+            return sums
+
+        shares = [blocks[start::_SHARES] for start in range(min(_SHARES, len(blocks)))]
+        parts = thread_map(share, shares, threaded=True, label="Computing")
+        return [sum(own[1:], own[0]) for own in zip(*parts, strict=True)]
 
     def fill(
         self, shape: tuple[int, ...], compute: Callable[[Rows], Floats], cost: int = 1

@@ -45,7 +45,7 @@ def summarise(record: Record, account: Account, level: float) -> Document:
         if account.kind == "nested":
             blocks.append(Heading(f"Stage {position + 1}: {stage.name}", level=2))
         model = _family_line(rule) if isinstance(rule, MeanRule) else _stage_line(rule, position)
-        formula = account.call.arguments.get("stage_formulas", {}).get(stage.name)
+        formula = account.stage_formulas.get(stage.name)
         lines = [f"{model}, by {stage.method}.", *([f"Formula: {formula}"] if formula else [])]
         blocks += [
             Paragraph("\n".join([*lines, _prior_line(stage)])),
@@ -57,7 +57,14 @@ def summarise(record: Record, account: Account, level: float) -> Document:
             Paragraph("\n".join(_scale_lines(record, account))),
             spreads,
         ]
-    notes = [f"Note: {note}" for stage in account.stages for note in stage.notes]
+    if account.beliefs:
+        blocks += [Heading("Beliefs", level=2), pd.DataFrame(map(vars, account.beliefs))]
+    notes = [f"Note: {note}" for note in account.notes]
+    if account.has_sandwich:
+        cluster = account.call.arguments.get("cluster")
+        notes.insert(
+            0, "Errors are sandwich errors" + (f", clustered by {cluster}." if cluster else ".")
+        )
     blocks.append(Paragraph("\n".join([f"Intervals are {100 * level:g}% Wald intervals.", *notes])))
     return Document(tuple(blocks))
 
@@ -130,7 +137,14 @@ def _prior_line(stage: StageAccount) -> str:
         total = stage.prior.bin_counts.sum()
         added = f"{total:g} added observation{'s' * bool(total != 1)}"
         return f"{line}; the cutpoints' is {added} at the means."
-    return line + ("; the intercept's applies at the means." if stage.prior.at_means else ".")
+    where = (
+        "the means"
+        if stage.prior.at_means
+        else None
+        if stage.prior.centres is None
+        else "its centre"
+    )
+    return line + (f"; the intercept's applies at {where}." if where else ".")
 
 
 def _scale_lines(record: Record, account: Account) -> Iterator[str]:

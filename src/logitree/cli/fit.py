@@ -23,11 +23,9 @@ from logitree.cli.options import (
 from logitree.cli.output import protect_inputs, show
 from logitree.design.formula import columns_named
 from logitree.fit import Fit
-from logitree.fitting.bayesglm import bayesglm
-from logitree.fitting.nested import nested
-from logitree.fitting.one_stage import bayespolr, multinom, polr
 from logitree.readers.files import read_data
 from logitree.readers.request import Request
+from logitree.regression import bayesglm, bayespolr, multinom, nested, polr
 from logitree.spec.link import Robit, Robust
 from logitree.spec.prior import Prior
 

@@ -10,7 +10,7 @@ from logitree.bridge.installer import RUNTIME
 from logitree.bridge.runtime import current_runtime, uses_system_r
 from logitree.bridge.versions import python_versions, r_versions
 from logitree.datasets import r_dataset
-from logitree.fitting.nested import nested
+from logitree.regression import nested
 
 
 @click.command()

@@ -56,6 +56,15 @@ class Matrix:
         whole = np.array_equal(wanted, np.arange(len(self.sparse_at)))
         return Matrix(dense, dense_at, self.sparse if whole else self.sparse[:, wanted], sparse_at)
 
+    def stacked_on(self, other: Matrix) -> Matrix:
+        """These rows and then those of `other`, stored as these are."""
+        below = other.to_array()
+        dense = np.hstack([self.dense.T, below[:, self.dense_at].T]).T
+        if self.sparse is None:
+            return self.with_dense(dense)
+        sparse = sp.vstack([self.sparse, sp.csr_array(below[:, self.sparse_at])])
+        return Matrix(dense, self.dense_at, sp.csr_array(sparse), self.sparse_at)
+
     def with_dense(self, dense: Floats) -> Matrix:
         return replace(self, dense=dense)
 

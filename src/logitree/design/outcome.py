@@ -26,12 +26,6 @@ class Choices:
     category: Ints
     weights: Floats
 
-    @property
-    def total(self) -> float:
-        """The number of observations, as an int where it is whole."""
-        total = float(self.weights.sum())
-        return int(total) if total.is_integer() else total
-
     def take(self, which: Ints) -> Choices:
         return Choices(self.rows[which], self.category[which], self.weights[which])
 
@@ -59,11 +53,8 @@ class Outcome:
     is_text: bool = False
 
     @classmethod
-    def read(cls, formula: Formula, table: Table, weights_column: str | None) -> Outcome:
+    def read(cls, formula: Formula, table: Table, weights: Floats) -> Outcome:
         columns, name = read_response(formula, table), formula.response_label
-        weights = (
-            table.amounts(weights_column, "Weights") if weights_column else np.ones(len(table))
-        )
         if formula.count_names is None:
             column = _as_categories(columns[0], formula, table)
             is_text = column.kind == "text"
@@ -91,7 +82,10 @@ class Outcome:
         assert self.codes is not None
         return np.where(self.codes < 0, np.nan, self.weights)
 
-    def choices(self, rows: Ints) -> Choices:
+    def choices(self, rows: Ints, factors: Floats | None = None) -> Choices:
+        """`factors` multiply each row's weight."""
+        if factors is not None:
+            return replace(self, weights=self.weights * factors).choices(rows)
         if self.counts is not None:
             position, category = np.nonzero(self.counts[rows])
             rows = rows[position]

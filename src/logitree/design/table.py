@@ -29,10 +29,17 @@ _R_CONSTANTS = {
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Some columns of a DataFrame, safe from later changes to it."""
+    """Some columns of a DataFrame, safe from later changes to it.
+
+    The `others` are kept within reach, for grouping rows by, but are never saved or pickled.
+    """
 
     columns: dict[str, pd.Series[Any]]
     index: pd.Index[Any]
+    others: pd.DataFrame | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.columns, self.index)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -68,17 +75,22 @@ class Table:
         self._keys: dict[str, list[Any]] = {}
         self._series: dict[str, pd.Series[Any]] = {}
         self._columns: dict[str, Column] = {}
-        if isinstance(data, Mapping):
+        if isinstance(data, Table):
+            data = data.snapshot(data._series)
+        elif isinstance(data, Mapping):
             data = _frame_from_dict(data, argument)
         if not isinstance(data, pd.DataFrame | Snapshot):
             raise DataError(
                 f"{argument} must be a pandas DataFrame; got {type(data).__name__}. "
                 "(For one row of a DataFrame, write data.iloc[[i]].)"
             )
-        self._source = data.columns if isinstance(data, Snapshot) else data
+        self._source = data.others if isinstance(data, Snapshot) else data
         self.index = data.index
-        for key in data.columns if isinstance(data, Snapshot) else data.columns.tolist():
+        for key in [] if self._source is None else self._source.columns.tolist():
             self._keys.setdefault(str(key), []).append(key)
+        if isinstance(data, Snapshot):
+            self._series |= data.columns
+            self._keys |= {name: [name] for name in data.columns}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -100,6 +112,7 @@ class Table:
             raise DataError(f"There is no column {name!r} in {self.argument}. {hint}")
         if len(self._keys[name]) > 1:
             raise DataError(f"Several columns are called {name!r}. Rename or drop all but one.")
+        assert self._source is not None
         return self._series.setdefault(name, self._source[self._keys[name][0]])
 
     def require_for_formula(self, names: Iterable[str]) -> None:
@@ -167,7 +180,9 @@ class Table:
         # From pandas 3 on, copy-on-write protects a column without copying it.
         copy = pd.__version__.startswith("2.")
         columns = {name: self.series(name).copy() if copy else self.series(name) for name in names}
-        return Snapshot(columns, self.index)
+        return Snapshot(
+            columns, self.index, None if self._source is None else self._source.copy(deep=False)
+        )
 
 
 def _frame_from_dict(data: Mapping[Any, Any], argument: str) -> pd.DataFrame:

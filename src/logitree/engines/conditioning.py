@@ -99,7 +99,7 @@ def condition(x: Matrix, repeats: Floats | None, intercept: bool) -> tuple[Momen
     means = (gram[0] if intercept else x.transposed_times(weights)) / total
     squares = gram.diagonal() / total
     variances = squares - means**2
-    low, high, few = _few_valued(x)
+    low, high, few = _few_valued(x if repeats is None or repeats.all() else x.rows(repeats > 0))
     constant = few & (low == high)
     means[constant] = low[constant]
     far = np.flatnonzero((variances < _CENTRE_BELOW * squares)[x.dense_at])

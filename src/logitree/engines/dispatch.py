@@ -1,4 +1,4 @@
-"""Which engine fits a generalised linear model, and by which route."""
+"""Which engine fits a problem, and by which route."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.engines.glm import fit_glm
 from logitree.engines.joint import fit_jointly
-from logitree.engines.problem import Estimate, GlmProblem
+from logitree.engines.multinomial import MultinomialProblem, fit_multinomial
+from logitree.engines.ordered import OrderedProblem, fit_ordered
+from logitree.engines.problem import Estimate, GlmProblem, Problem
 from logitree.errors import SpecError, require_choice
 from logitree.spec.family import Family
 from logitree.spec.link import Robust
@@ -26,7 +28,12 @@ def r_lacks(family: Family, *, grouped: bool, flat: bool, weights: Floats) -> st
     return None
 
 
-def fit_alone(problem: GlmProblem, engine: str) -> Estimate:
+def fit_alone(problem: Problem, engine: str) -> Estimate:
+    if isinstance(problem, OrderedProblem):
+        return fit_ordered(problem)
+    if isinstance(problem, MultinomialProblem):
+        return fit_multinomial(problem)
+    assert isinstance(problem, GlmProblem)
     return fit_jointly([problem], engine).stages[0] if problem.varying else fit_glm(problem, engine)
 
 

@@ -27,7 +27,7 @@ def fit_glm(problem: GlmProblem, engine: str, warm: Estimate | None = None) -> E
     The NumPy engine can start from a `warm` estimate on similar data, and then
     agrees with a cold start to R's tolerance rather than to rounding.
     """
-    family, boost = problem.family, _weight_boost(problem)
+    boost = _weight_boost(problem)
     setup = GlmSetup.of(
         problem if boost == 1 else replace(problem, weights=problem.weights * boost)
     )
@@ -39,7 +39,7 @@ def fit_glm(problem: GlmProblem, engine: str, warm: Estimate | None = None) -> E
             failure = f"R failed ({error})"
             continue
         if result is not None and not _diverged(setup, eta := _eta(problem, result.coef)):
-            loglik = family.loglik(problem.y, eta, problem.weights)
+            loglik = problem.loglik(eta)
             refuse_separation(setup, eta)
             return _estimate(setup, result, engine, loglik, boost, restarted=number > 0)
     refuse_separation(setup, None)
@@ -131,6 +131,7 @@ def _estimate(
         restarted=restarted,
         weight_boost=boost,
         controlled=result.controlled,
+        pseudo=problem.pseudo,
     )
     return Estimate(
         params=result.coef,

@@ -43,7 +43,8 @@ class GlmSetup:
         size = np.where(moments.constant, 1 / math.sqrt(moments.total), moments.sds)
         movable = (centred.centres != 0) & at_means & (not problem.flat)
         far = movable & (np.abs(moments.means) > _FAR_FROM_ZERO * size)
-        return cls(problem, moments, centred, prior, np.where(far, moments.means, 0.0), notes)
+        centres = np.where(far, moments.means, 0.0) if prior.centres is None else prior.centres
+        return cls(problem, moments, centred, prior, centres, notes)
 
     @cached_property
     def basis(self) -> Basis:

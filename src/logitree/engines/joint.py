@@ -51,7 +51,7 @@ def fit_jointly(
     pooling: Pooling | None = None,
     extra: PenaltyMaker | None = None,
     warm: Sequence[Estimate] | None = None,
-    tolerance: float = 1e-12,
+    tolerance: float | None = None,
 ) -> JointEstimate:
     """`warm` estimates, on similar data, give a start. R can fit only a lone multilevel stage."""
     where = problems[0].where if len(problems) == 1 else "the stages together"
@@ -87,6 +87,8 @@ def fit_jointly(
     own = [stage.start(warm[i] if warm else None) for i, stage in enumerate(stages)]
     # The map's columns are orthogonal, so this is the nearest start that it can reach.
     coef = np.concatenate(own) @ likelihood.matrix / (likelihood.matrix**2).sum(axis=0)
+    # The search for the group effects leaves some noise in their likelihood.
+    tolerance = tolerance or (1e-12 if any(problem.varying for problem in problems) else 1e-14)
     warnings: list[str] = []
     point: Point | None
     try:

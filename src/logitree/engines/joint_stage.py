@@ -119,9 +119,7 @@ class JointStage:
             eta = problem.x.times(coef) + (0.0 if problem.offset is None else problem.offset)
             return replace(
                 estimate,
-                account=replace(
-                    account, loglik=problem.family.loglik(problem.y, eta, problem.weights)
-                ),
+                account=replace(account, loglik=problem.loglik(eta)),
             )
         by_r = "lme4::lmer" if point.likelihood.gaussian else "lme4::glmer"
         account = replace(

@@ -114,7 +114,7 @@ class GlmLikelihood:
         # In a Gaussian model, and on a logit's first step, the cross-product is already known.
         repeats = self.problem.repeats
         ratio = weights[0][0] / (1.0 if repeats is None else repeats[0])
-        if all(
+        if self.problem.pseudo is None and all(
             _proportional(part, ratio, None if repeats is None else repeats[span])
             for part, (span, _) in zip(weights, self.blocks, strict=True)
         ):

@@ -12,7 +12,7 @@ from logitree.arrays import Floats, Ints
 from logitree.design.matrix import Matrix
 from logitree.errors import LimitError
 from logitree.limits import MAX_JOINT_PARAMETERS
-from logitree.model.account import CoefPrior, StageAccount
+from logitree.model.account import CoefPrior, PseudoRows, StageAccount
 from logitree.spec.family import Family
 
 MAX_STEPS = 1_000
@@ -64,6 +64,12 @@ class GlmProblem(Problem):
     family: Family
     row_weights: Floats | float = 1.0
     varying: tuple[Varying, ...] = ()
+    # Beliefs, already added as the last rows.
+    pseudo: PseudoRows | None = None
+
+    def loglik(self, eta: Floats) -> float:
+        own = slice(None if self.pseudo is None else -len(self.pseudo.y))
+        return self.family.loglik(self.y[own], eta[own], self.weights[own])
 
     @property
     def starting_dispersion(self) -> float:

@@ -50,6 +50,9 @@ def fit_in_r(setup: GlmSetup, start_means: Floats) -> GlmResult | None:
         raise RError("its QR decomposition found the columns too nearly collinear")
     if not fit["converged"][0]:
         return None
+    if problem.repeats is not None:
+        # These weights are frequencies or beliefs, which need not be whole.
+        warnings = [message for message in warnings if "non-integer" not in message]
     if balanced and not _has_extreme_means(setup, x[:-1] @ fit["coef"]):
         warnings = [message for message in warnings if _EXTREME_FIT_WARNING not in message]
     coef, factor = map(basis.to_original, (fit["coef"], invert_upper(fit["root"])))
@@ -70,7 +73,7 @@ def _basis_for_r(setup: GlmSetup) -> Basis:
     x, centres = setup.problem.x, setup.centres
     if setup.problem.flat:
         return setup.basis
-    shifted = x.with_dense(x.dense - centres[x.dense_at]) if centres.any() else x
+    shifted = Matrix.of(x.to_array() - centres) if centres.any() else x
     return replace(setup.centred, z=shifted, centres=centres)
 
 
@@ -79,7 +82,9 @@ def _with_balancing_row(x: Floats, setup: GlmSetup) -> Floats:
     wanted = setup.moments.means - setup.centres
     padded = np.empty((len(x) + 1, x.shape[1]), order="F")
     padded[:-1] = x
-    padded[-1] = np.where(setup.moments.constant, x[0], wanted + len(x) * (wanted - x.mean(axis=0)))
+    padded[-1] = np.where(
+        (x == x[0]).all(axis=0), x[0], wanted + len(x) * (wanted - x.mean(axis=0))
+    )
     return padded
 
 

@@ -112,6 +112,11 @@ def solve(
         if moved is None:
             return None
         last_move = moved[0] - coef
+        if controlled and np.abs(last_move).max() <= 1e-9 * np.abs(factor @ whitened).max():
+            # Rounding has stalled the steps: at the optimum, or else against a boundary.
+            settled = bool(whitened @ whitened < _R_TOLERANCE * (0.1 + abs(point.deviance)))
+            if not settled:
+                return None
         previous, (coef, point) = point, moved
         for penalty in penalties:
             penalty.update(coef, factor * np.sqrt(dispersion))

@@ -72,6 +72,7 @@ def _recorded_results(setting: Setting) -> dict[str, Any]:
                 "coef": coef[positions],
                 "se": se[positions],
                 "loglik": np.array([stage.loglik]),
+                "sandwich": account.has_sandwich,
                 "groups": list(_covariances(record, span.start)) or None,
             }
         )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from logitree.arrays import Floats
 from logitree.export import r_text as r
 from logitree.export.joint_code import has_pooled_twin, joint_stage_code
 from logitree.export.setting import Setting
 from logitree.export.stage_code import OPTIMISER, StageCode, compact, family_code
-from logitree.model.account import CoefPrior
+from logitree.model.account import CoefPrior, PseudoRows
 from logitree.model.rules import MeanRule
 from logitree.model.stages import BinaryStage
 from logitree.spec.family import Family
@@ -24,7 +25,7 @@ _BALANCING = (
 def binary_stage_code(code: StageCode, stage: BinaryStage) -> list[str]:
     family, first = Family.binomial(stage.link), code.labels(stage.branches[0])
     lines = [code.rows()]
-    if code.is_joint:
+    if code.is_joint or _has_no_refit(code, family):
         lines += joint_stage_code(
             code, family, f".y %in% {first}", "d$.w" if code.has_weights else None
         )
@@ -42,7 +43,7 @@ def binary_stage_code(code: StageCode, stage: BinaryStage) -> list[str]:
 def bayesglm_code(setting: Setting, rule: MeanRule) -> str:
     code, response = StageCode(setting, 0), setting.main.response_code
     weights = r.column(setting.weights) if setting.weights else None
-    if code.is_joint:
+    if code.is_joint or _has_no_refit(code, rule.family):
         if rule.categories:
             response = f"as_label({response}) == {r.string(spell(rule.categories[1]))}"
         return "\n".join(
@@ -56,6 +57,10 @@ def bayesglm_code(setting: Setting, rule: MeanRule) -> str:
     return "\n".join(lines + _matrix_fit(code, rule.family, None, weights))
 
 
+def _has_no_refit(code: StageCode, family: Family) -> bool:
+    return code.account.pseudo is not None and isinstance(family.link, Robust)
+
+
 def _needs_matrix(code: StageCode, family: Family) -> bool:
     """Whether an ordinary call with a formula would fit some other model, or fail."""
     account, nested = code.account, code.setting.account.kind == "nested"
@@ -64,6 +69,7 @@ def _needs_matrix(code: StageCode, family: Family) -> bool:
         account.notes
         or account.centres is not None
         or account.restarted
+        or account.pseudo is not None
         or account.weight_boost != 1
         or isinstance(family.link, Robust)
         or code.has_offset
@@ -119,7 +125,9 @@ def _matrix_fit(
     offset, y = shift if code.has_offset else None, "y"
     if account.centres is not None:
         lines += [
-            r.comment("arm loses its precision on columns this far from zero."),
+            r.comment(
+                "Measure the columns from where the intercept's prior applies, or arm is precise."
+            ),
             f"centres <- {r.literal(account.centres)}",
             "x <- sweep(x, 2, centres)",
         ]
@@ -134,20 +142,15 @@ def _matrix_fit(
         )
         weights = f"{r.literal(account.weight_boost)} * {weights or 'rep(1, nrow(x))'}"
     start, scale = None, None
-    if rows and weights:
-        start = "(y + 0.5) / 2"
+    if account.pseudo is not None or (rows and weights):
+        arguments = [x, "y", *r.named(weights=weights, offset=offset)]
+        if account.pseudo is not None:
+            lines += _belief_rows(account.pseudo, account.centres)
+            arguments += ["beliefs = beliefs", *r.named(repeats=None if rows else "FALSE")]
+        lines += [r.comment(_BALANCING), r.assign("s", "balanced", arguments)]
+        x, y, weights, offset = "s$x", "s$y", "s$weights", offset and "s$offset"
+        start = "(s$y + 0.5) / 2" if rows or account.restarted else "s$start"
         if account.scaled and account.stated_prior is not None:
-            lines += [
-                r.comment(_BALANCING),
-                r.assign("s", "balanced", [x, "y", weights, *r.named(offset=offset)]),
-            ]
-            x, y, weights, offset, start = (
-                "s$x",
-                "s$y",
-                "s$weights",
-                offset and "s$offset",
-                "(s$y + 0.5) / 2",
-            )
             scale = "s$adjustment[-1]" if code.formula.intercept else "s$adjustment"
     elif account.restarted and family.is_binomial:
         shares = "y" if code.setting.main.count_names is None else "y[, 1] / rowSums(y)"
@@ -169,12 +172,22 @@ def _matrix_fit(
         boost=None if account.weight_boost == 1 else r.literal(account.weight_boost),
         trials="rowSums(y)" if not rows and code.setting.main.count_names else None,
         frequencies="TRUE" if rows and weights else None,
+        observed=None if account.pseudo is None else "s$observed",
     )
     predicted = f"{code.fit}$family$linkinv({eta})"
     return [
         *lines,
         r.assign(code.fit, "bayesglm.fit", [x, y, *arguments]),
         r.assign(code.results, "glm_results", [code.fit, predicted, *extra, *_tolerance(code)]),
+    ]
+
+
+def _belief_rows(pseudo: PseudoRows, centres: Floats | None) -> list[str]:
+    x = ", ".join(map(r.literal, pseudo.x if centres is None else pseudo.x - centres))
+    parts = {name: r.literal(getattr(pseudo, name)) for name in ("y", "weights", "offset")}
+    return [
+        r.comment("The beliefs, as weighted rows of the design matrix."),
+        r.assign("beliefs", "list", r.named(x=f"rbind({x})", **parts)),
     ]
 
 

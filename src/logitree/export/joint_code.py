@@ -16,6 +16,7 @@ def has_pooled_twin(setting: Setting) -> bool:
     return bool(
         account.pooling
         and not account.pooling.scale.any()
+        and not account.beliefs
         and not setting.record.encoding.groupings
         and all(stage.prior is None for stage in account.stages)
         and not setting.has_robust_link

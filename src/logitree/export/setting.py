@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from logitree.analysis.observed import Observed
 from logitree.analysis.rows import NewRows
 from logitree.arrays import Floats, Ints
 from logitree.design.columns import Column
@@ -37,25 +38,17 @@ class Setting:
     main: Formula
     new: NewRows
     observations: Floats
+    weights: str | None
 
     @classmethod
     def of(cls, record: Record, account: Account, table: Table) -> Setting:
-        # Parsing again puts the formula of a loaded file through the allow-list.
-        keep_order = account.kind == "bayesglm"
-        main = parse_formula(account.call.explicit_formula, (), keep_order=keep_order)
+        observed = Observed.of(record, account, table)
         weights = account.call.arguments.get("weights")
-        observations = table.amounts(weights, "Weights") if weights else np.ones(len(table))
-        response = read_response(main, table)
-        if main.count_names is None:
-            observations = np.where(response[0].missing(), np.nan, observations)
-        else:
-            observations = observations * sum(part.as_numbers().values for part in response)
-        new = NewRows.read(record, table, among=observations > 0)
-        return cls(record, account, main, new, observations[new.complete])
-
-    @property
-    def weights(self) -> str | None:
-        return self.account.call.arguments.get("weights")
+        if observed.factors is not None:
+            own = observed.factors * (table.amounts(weights, "Weights") if weights else 1.0)
+            weights = table.attach("total weight", own)
+        rows = observed.new.complete
+        return cls(record, account, observed.formula, observed.new, observed.weights[rows], weights)
 
     @property
     def weighted(self) -> bool:
@@ -77,19 +70,25 @@ class Setting:
     @cached_property
     def learns_alike(self) -> bool:
         """Whether R, given the script's rows, learns the same knots and centres as we did."""
+        if self.account.has_sandwich:
+            return False
         if self.account.kind == "nested":
             return self.repeats_rows or not self.weighted
         whole = len(self.new.complete) == len(self.new.table)
         return whole and (self.main.count_names is None or isinstance(self.record.rule, MeanRule))
 
     def formula_of(self, stage: str) -> Formula:
-        call = self.account.call
-        own = call.arguments.get("stage_formulas", {}).get(stage)
-        return self.main if own is None else parse_formula(own, (), parent=call.explicit_formula)
+        own, parent = self.account.stage_formulas.get(stage), self.account.call.explicit_formula
+        keep_order = self.account.kind == "bayesglm"
+        return (
+            self.main
+            if own is None
+            else parse_formula(own, (), parent=parent, keep_order=keep_order)
+        )
 
     @property
     def is_joint(self) -> bool:
-        return self.account.pooling is not None
+        return self.account.joint
 
     @property
     def has_robust_link(self) -> bool:
@@ -149,7 +148,10 @@ class Setting:
 
     def data_for_r(self) -> list[dict[str, Any]]:
         rows: Ints = self.new.complete
-        return [column_for_r(name, self._column(name).take(rows)) for name in self.account.columns]
+        return [
+            column_for_r(name, self._column(name).take(rows))
+            for name in dict.fromkeys([*self.account.columns, *filter(None, [self.weights])])
+        ]
 
     def _column(self, name: str) -> Column:
         """A column with the levels that it had in training, whatever dtype it has now."""

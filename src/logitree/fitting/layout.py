@@ -13,7 +13,7 @@ from logitree.design.matrix import Matrix
 from logitree.design.training import RightSide, Training, VaryingSide
 from logitree.engines.problem import Estimate, Varying
 from logitree.model.record import GroupEffects, Predictor, Record, Source
-from logitree.model.rules import Rule
+from logitree.model.rules import MeanRule, Rule
 
 
 def total_offset(x: Matrix, side: RightSide) -> Floats | None:
@@ -119,6 +119,13 @@ def filled(record: Record, estimates: Sequence[Estimate], *, joint: bool) -> Rec
     if joint:
         main = [(np.concatenate([at for at, _ in main]), np.vstack([factor for _, factor in main]))]
     sources = (*(Source(at, factor) for at, factor in main), *conditional)
+    rule = record.rule
+    if isinstance(rule, MeanRule):
+        rule = replace(rule, dispersion=estimates[0].dispersion)
     return replace(
-        record, params=params, sources=sources, df=min(estimate.df for estimate in estimates)
+        record,
+        rule=rule,
+        params=params,
+        sources=sources,
+        df=min(estimate.df for estimate in estimates),
     )

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.design.formula import parse_formula
 from logitree.design.outcome import Outcome
-from logitree.design.table import Table
 from logitree.design.training import Training, prepare
 from logitree.errors import DataError, SpecError, listing, require_choice
-from logitree.fit import Fit
-from logitree.fitting.assemble import assemble, dot_columns, record_call
-from logitree.fitting.priors import from_r_argument, link_factor, require_known_terms, spell_out
-from logitree.fitting.stages import StageData, StagePlan, fit_stage, lay_out
+from logitree.fitting.inputs import Inputs
+from logitree.fitting.job import Job
+from logitree.fitting.priors import link_factor, require_known_terms, slope_arguments, spell_out
+from logitree.fitting.stages import StageData, StagePlan, lay_out
 from logitree.model.rules import TreeRule
 from logitree.model.stages import CumulativeStage, SoftmaxStage
-from logitree.parallel import Progress, single_threaded_blas
 from logitree.spec.link import LINKS, ProbabilityLink
 from logitree.spec.prior import Prior
 
@@ -28,89 +24,47 @@ _METHODS = ("logistic", "probit", "loglog", "cloglog", "cauchit")
 _WHERE = "the model"
 
 
-def polr(formula: str, data: Any, *, method: str = "logistic", weights: Any = None) -> Fit:
-    """`MASS::polr`: ordered regression by maximum likelihood.
+def one_stage_job(inputs: Inputs) -> Job:
+    table = inputs.table
+    outcome = Outcome.read(inputs.formula, table, inputs.weights())
+    observations = outcome.observations()
+    training = prepare([inputs.formula], table, observations, as_repeats=False)
+    choices = outcome.choices(training.rows, inputs.sampling_factors(observations, training.rows))
+    advice = "Merge it with another category, or call .cat.remove_unused_categories()."
+    outcome.require_observed(outcome.totals(choices), outcome.labels, advice)
+    plan = _plan(inputs, outcome, training)
+    rule = TreeRule(outcome.labels, (plan.stage,), outcome.ordered or inputs.kind != "multinom")
+    data = StageData.of(training, choices, rule, None)
+    record = lay_out([plan], rule, data).record(training, rule)
+    return Job(
+        inputs,
+        inputs.call(),
+        training,
+        record,
+        data.jobs([plan]),
+        float(observations[training.rows].sum()),
+    )
 
-    P(outcome <= k) = F(cutpoint k - x'b), where `method` ("logistic", "probit",
-    "loglog", "cloglog" or "cauchit") names F. The outcome is a Categorical, numbers
-    or `cbind()` counts, lowest first. `weights` are frequency weights.
-    """
-    link = _link(method)
 
-    def plan(outcome: Outcome, training: Training) -> StagePlan:
-        return _cumulative_plan(outcome, training, link, Prior.flat(), 0.0)
-
-    return _fit_one_stage(polr, formula, data, weights, plan, method=method)
-
-
-def bayespolr(
-    formula: str,
-    data: Any,
-    *,
-    method: str = "logistic",
-    weights: Any = None,
-    prior_mean: Any = 0.0,
-    prior_scale: Any = 2.5,
-    prior_df: Any = 1.0,
-    prior_counts_for_bins: Any = None,
-    scaled: bool = False,
-) -> Fit:
-    """`arm::bayespolr`: `polr` with t priors on the slopes.
-
-    Each prior argument is a number, a sequence with one for each slope, or a dict by
-    term; scales are multiplied by 1.6 for the probit. `prior_counts_for_bins` adds
-    so many observations of each category at the weighted means (by default, one in
-    all). `scaled=False` is what arm does whatever it is told; `scaled=True` divides
-    each scale by its column's spread, as `bayesglm` does.
-    """
+def _plan(inputs: Inputs, outcome: Outcome, training: Training) -> StagePlan:
+    (side,), encoding, method = training.sides, training.encoding, inputs.get("method", "logistic")
+    if inputs.kind == "multinom":
+        flat = spell_out(Prior.flat(), encoding, side.columns)
+        return StagePlan(
+            SoftmaxStage(outcome.name, _singletons(outcome)), _WHERE, side, flat, False
+        )
+    if inputs.kind == "polr":
+        return _cumulative_plan(outcome, training, _link(method), Prior.flat(), 0.0)
     if method == "cloglog":
         raise SpecError(
             "arm's method 'cloglog' really fits the log-log link. Use method='loglog' for that "
             "model, or lt.nested(..., tree=[lt.Ordered(...)], link='cloglog') for the true one."
         )
-    link = _link(method)
-
-    def plan(outcome: Outcome, training: Training) -> StagePlan:
-        given = {"mean": prior_mean, "scale": prior_scale, "df": prior_df}
-        columns = training.sides[0].columns
-        values = {
-            k: from_r_argument(f"prior_{k}", v, training.encoding, columns)
-            for k, v in given.items()
-        }
-        prior = Prior(**values, intercept_scale=math.inf, scaled=scaled)
-        require_known_terms("The prior", prior.terms, training.encoding, columns)
-        counts = 1 / len(outcome.labels) if prior_counts_for_bins is None else prior_counts_for_bins
-        return _cumulative_plan(outcome, training, link, prior, counts)
-
-    return _fit_one_stage(
-        bayespolr,
-        formula,
-        data,
-        weights,
-        plan,
-        method=method,
-        prior_mean=prior_mean,
-        prior_scale=prior_scale,
-        prior_df=prior_df,
-        prior_counts_for_bins=prior_counts_for_bins,
-        scaled=scaled,
-    )
-
-
-def multinom(formula: str, data: Any, *, weights: Any = None) -> Fit:
-    """`nnet::multinom`: the multinomial logit by maximum likelihood.
-
-    The first category is the baseline. `weights` are frequency weights.
-    """
-
-    def plan(outcome: Outcome, training: Training) -> StagePlan:
-        (side,) = training.sides
-        flat = spell_out(Prior.flat(), training.encoding, side.columns)
-        return StagePlan(
-            SoftmaxStage(outcome.name, _singletons(outcome)), _WHERE, side, flat, False
-        )
-
-    return _fit_one_stage(multinom, formula, data, weights, plan)
+    slopes = slope_arguments(inputs.arguments, encoding, side.columns)
+    prior = Prior(**slopes, intercept_scale=math.inf, scaled=inputs.get("scaled", False))
+    require_known_terms("The prior", prior.terms, encoding, side.columns)
+    counts = inputs.get("prior_counts_for_bins", 1 / len(outcome.labels))
+    return _cumulative_plan(outcome, training, _link(method), prior, counts)
 
 
 def _link(method: Any) -> ProbabilityLink:
@@ -155,40 +109,3 @@ def _bin_counts(given: Any, categories: int) -> Floats:
             f"categories, and not negative; got {given!r}."
         )
     return counts
-
-
-def _fit_one_stage(
-    function: Callable[..., Fit],
-    formula: str,
-    data: Any,
-    weights: Any,
-    planner: Callable[[Outcome, Training], StagePlan],
-    **arguments: Any,
-) -> Fit:
-    table = Table(data)
-    weights_column = table.attach("weights", weights)
-    parsed = parse_formula(formula, dot_columns(table, [weights_column]))
-    outcome = Outcome.read(parsed, table, weights_column)
-    training = prepare([parsed], table, outcome.observations(), as_repeats=False)
-    choices = outcome.choices(training.rows)
-    outcome.require_observed(
-        outcome.totals(choices),
-        outcome.labels,
-        "Merge it with another category, or call .cat.remove_unused_categories().",
-    )
-    plan = planner(outcome, training)
-    rule = TreeRule(outcome.labels, (plan.stage,), outcome.ordered or function is not multinom)
-    stage_data = StageData.of(training, choices, rule, None)
-    with single_threaded_blas, Progress(f"Fitting {function.__name__}", None):
-        estimate = fit_stage(plan, stage_data)
-    return assemble(
-        record_call(function, formula, parsed, weights=weights_column, **arguments),
-        table,
-        parsed,
-        training,
-        rule,
-        lay_out([plan], rule, stage_data),
-        [(_WHERE, estimate)],
-        [weights_column],
-        nobs=choices.total,
-    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,30 @@ def link_factor(link: Link) -> float:
     return 1.6 if link.name == "probit" else 1.0
 
 
-def spell_out(prior: Prior, encoding: Encoding, columns: Ints, factor: float = 1.0) -> CoefPrior:
-    """A mean, a scale (times `factor`) and degrees of freedom for each of `columns`."""
+def spell_out(
+    prior: Prior,
+    encoding: Encoding,
+    columns: Ints,
+    factor: float = 1.0,
+    baseline_slope: str | None = None,
+) -> CoefPrior:
+    """A mean, a scale (times `factor`) and degrees of freedom for each of `columns`.
+
+    The term `baseline_slope` has a mean of one, unless the prior names it.
+    """
+    if baseline_slope is not None:
+        means = by_term(prior.mean, _DEFAULT.mean, encoding, columns)
+        stated = {encoding.names[column]: mean for column, mean in zip(columns, means, strict=True)}
+        named = isinstance(prior.mean, Mapping) and baseline_slope in prior.mean
+        prior = prior if named else replace(prior, mean=stated | {baseline_slope: 1.0})
     parts = []
     for slope_field, intercept_field in zip(SLOPE_FIELDS, INTERCEPT_FIELDS, strict=True):
         given, default = getattr(prior, slope_field), getattr(_DEFAULT, slope_field)
         values = by_term(given, default, encoding, columns)
         values[columns == 0] = getattr(prior, intercept_field)
         parts.append(values)
-    return CoefPrior(parts[0], parts[1] * factor, parts[2])
+    centres = None if prior.centre is None else by_term(prior.centre, 0.0, encoding, columns)
+    return CoefPrior(parts[0], parts[1] * factor, parts[2], centres=centres)
 
 
 def by_term(given: Any, default: Any, encoding: Encoding, columns: Ints) -> Floats:
@@ -59,7 +75,19 @@ def require_known_terms(
             )
 
 
-def from_r_argument(name: str, given: Any, encoding: Encoding, columns: Ints) -> Any:
+def slope_arguments(
+    arguments: Mapping[str, Any], encoding: Encoding, columns: Ints
+) -> dict[str, Any]:
+    """Those of R's `prior_mean`, `prior_scale` and `prior_df` that were given, for a `Prior`."""
+    given = {field: arguments.get(f"prior_{field}") for field in SLOPE_FIELDS}
+    return {
+        f: _from_r_argument(f"prior_{f}", v, encoding, columns)
+        for f, v in given.items()
+        if v is not None
+    }
+
+
+def _from_r_argument(name: str, given: Any, encoding: Encoding, columns: Ints) -> Any:
     """R takes a vector with a value for each slope, in order; a `Prior` takes a dict."""
     if hasattr(given, "items") or np.ndim(given) == 0:
         return given

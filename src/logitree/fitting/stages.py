@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,11 @@ from logitree.arrays import Bools, Floats, Ints
 from logitree.design.matrix import Matrix, as_slice
 from logitree.design.outcome import Choices, offered_branches
 from logitree.design.training import RightSide, Training
-from logitree.engines.dispatch import fit_alone
-from logitree.engines.multinomial import MultinomialProblem, fit_multinomial
-from logitree.engines.ordered import OrderedProblem, fit_ordered
-from logitree.engines.problem import Estimate, GlmProblem
+from logitree.engines.multinomial import MultinomialProblem
+from logitree.engines.ordered import OrderedProblem
+from logitree.engines.problem import GlmProblem
 from logitree.errors import DataError, FormulaError
+from logitree.fitting.job import StageJob
 from logitree.fitting.layout import Layout, total_offset, varying_terms
 from logitree.model.account import CoefPrior
 from logitree.model.rules import TreeRule
@@ -82,9 +84,22 @@ class StageData:
         )
         return as_slice(reach.start + decided), taken[decided]
 
-    def with_counts(self, estimate: Estimate, stage: AnyStage) -> Estimate:
-        counts = tuple(float(self.choices.weights[own].sum()) for own in self.branches(stage))
-        return replace(estimate, account=replace(estimate.account, counts=counts))
+    def jobs(self, plans: Sequence[StagePlan]) -> list[StageJob]:
+        def job(plan: StagePlan) -> StageJob:
+            counts = tuple(
+                float(self.choices.weights[own].sum()) for own in self.branches(plan.stage)
+            )
+            # lme4 is slow enough to be worth a second R at any size.
+            size = (
+                len(self.x)
+                * self.x.width
+                * (1000 if plan.side.varying and plan.engine == "r" else 1)
+            )
+            return StageJob(
+                plan.where, plan.engine, partial(stage_problem, plan, self), size, counts
+            )
+
+        return list(map(job, plans))
 
 
 def stage_problem(
@@ -133,17 +148,6 @@ def stage_problem(
     if len(side.offsets):
         raise FormulaError("lt.multinom takes no offset. lt.nested takes one for each stage.")
     return MultinomialProblem(**shared, y=taken)
-
-
-def fit_stage(plan: StagePlan, data: StageData) -> Estimate:
-    problem = stage_problem(plan, data)
-    if isinstance(problem, GlmProblem):
-        estimate = fit_alone(problem, plan.engine)
-    elif isinstance(problem, OrderedProblem):
-        estimate = fit_ordered(problem)
-    else:
-        estimate = fit_multinomial(problem)
-    return data.with_counts(estimate, plan.stage)
 
 
 def lay_out(plans: list[StagePlan], rule: TreeRule, data: StageData) -> Layout:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from logitree.arrays import Floats, Ints
@@ -17,7 +17,8 @@ class CoefPrior:
     """A t prior for each coefficient, in the units of its own column.
 
     With `at_means`, the first is the prior of the linear predictor at the column
-    means. `bin_counts` are a cumulative stage's pseudo-observations, by category.
+    means; with `centres`, at those values. `bin_counts` are a cumulative stage's
+    pseudo-observations, by category.
     """
 
     mean: Floats
@@ -25,6 +26,41 @@ class CoefPrior:
     df: Floats
     at_means: bool = False
     bin_counts: Floats | None = None
+    centres: Floats | None = None
+
+
+@dataclass(frozen=True)
+class PseudoRows:
+    """Beliefs as weighted rows of one stage, which count in nothing but the estimates."""
+
+    x: Floats
+    y: Floats
+    weights: Floats
+    offset: Floats
+
+
+@dataclass(frozen=True)
+class BeliefAccount:
+    """One stated probability. `p_value` compares it with the fit that has no beliefs."""
+
+    at: str
+    category: str
+    probability: float
+    spread: str
+    fitted: float
+    without_beliefs: float
+    p_value: float
+
+    @property
+    def contradicted(self) -> bool:
+        return self.p_value < 0.01
+
+    def complaint(self) -> str:
+        return (
+            f"The data contradict the belief that {self.category} has probability "
+            f"{self.probability:g} at {self.at}: without beliefs they give "
+            f"{self.without_beliefs:.3g}."
+        )
 
 
 @dataclass(frozen=True)
@@ -51,6 +87,7 @@ class StageAccount:
     restarted: bool = False
     weight_boost: float = 1.0
     controlled: bool = False
+    pseudo: PseudoRows | None = None
 
 
 @dataclass(frozen=True)
@@ -100,7 +137,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Account:
-    """`columns` are those of the data that the fit used."""
+    """`columns` are those of the data that the fit used. `stage_formulas` are the right sides
+    that differ from the formula's, and `joint` says that the stages were fitted together."""
 
     call: Call
     outcome: str
@@ -112,6 +150,18 @@ class Account:
     columns: tuple[str, ...]
     versions: dict[str, str]
     pooling: PoolingAccount | None = None
+    stage_formulas: dict[str, str] = field(default_factory=dict)
+    beliefs: tuple[BeliefAccount, ...] = ()
+    joint: bool = False
+
+    @property
+    def has_sandwich(self) -> bool:
+        return bool(self.call.arguments.keys() & {"sampling_weights", "cluster"})
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        complaints = (belief.complaint() for belief in self.beliefs if belief.contradicted)
+        return (*(note for stage in self.stages for note in stage.notes), *complaints)
 
     @property
     def kind(self) -> FitKind:

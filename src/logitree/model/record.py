@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -170,6 +170,22 @@ class Record:
                 for (j, k), place in np.ndenumerate(varying.root):
                     entries[position].append((np.full(len(slots), place), z[j] * loadings[k]))
         return {position: by_row(own, len(values)) for position, own in entries.items()}
+
+    def gradient(
+        self, rows: Rows, slopes: Sequence[Floats], params: Floats | None = None
+    ) -> Floats:
+        """Sums by parameters, given each sum's derivatives by each linear predictor in each row."""
+        gradient = np.zeros((len(slopes[0]), len(self.params)))
+        for predictor, own in zip(self.predictors, slopes, strict=True):
+            gradient[:, predictor.params] += rows.x.transposed_times(own.T)[predictor.columns].T
+        for position, by_groups in self.group_gradients(rows, params).items():
+            gradient += slopes[position] @ by_groups
+        return gradient
+
+    def variances(self, gradient: Floats) -> Floats:
+        """The delta method, for quantities with these derivatives by the parameters."""
+        moves = (gradient[:, source.params] @ source.factor for source in self.sources)
+        return sum(((move**2).sum(axis=1) for move in moves), np.zeros(len(gradient)))
 
     def stage_coefficients(self) -> list[Ints]:
         """For each stage, the positions of its coefficients."""

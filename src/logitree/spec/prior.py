@@ -29,7 +29,8 @@ class Prior:
     Scales are in log-odds, and are multiplied by 1.6 under the probit link. With
     `scaled`, a slope's scale is divided by its column's range if that takes two
     values and by twice its standard deviation if more, and the intercept's prior
-    applies at the column means. A mean is never rescaled.
+    applies at the column means. A mean is never rescaled. Without `scaled`, the
+    intercept's prior applies where the columns are zero, or have the values in `centre`.
     """
 
     mean: float | Mapping[str, float] = 0.0
@@ -39,6 +40,7 @@ class Prior:
     intercept_scale: float = 10.0
     intercept_df: float = 1.0
     scaled: bool = True
+    centre: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         for name in SLOPE_FIELDS + INTERCEPT_FIELDS:
@@ -51,6 +53,15 @@ class Prior:
         if not isinstance(self.scaled, bool | np.bool_):
             raise SpecError(f"scaled must be True or False; got {self.scaled!r}.")
         object.__setattr__(self, "scaled", bool(self.scaled))
+        if self.centre is not None:
+            if self.scaled or not hasattr(self.centre, "items"):
+                raise SpecError(
+                    "A prior's centre is a dict by coefficient, and needs scaled=False."
+                )
+            centre = {
+                str(term): _checked("centre", v, f" of {term!r}") for term, v in self.centre.items()
+            }
+            object.__setattr__(self, "centre", centre)
 
     @classmethod
     def flat(cls) -> Prior:
@@ -64,7 +75,7 @@ class Prior:
     @property
     def terms(self) -> set[str]:
         """Every term or coefficient that one of the dicts names."""
-        values = (getattr(self, name) for name in SLOPE_FIELDS)
+        values = (getattr(self, name) for name in (*SLOPE_FIELDS, "centre"))
         return {term for value in values if isinstance(value, Mapping) for term in value}
 
     def changed(self) -> dict[str, Any]:
@@ -84,7 +95,7 @@ def _checked(name: str, value: Any, of: str) -> float:
         kinds = "a number or a dict by term" if name in SLOPE_FIELDS and not of else "a number"
         raise SpecError(f"{what} must be {kinds}; got {value!r}.")
     number = float(value)
-    if name.endswith("mean"):
+    if name.endswith(("mean", "centre")):
         if not math.isfinite(number):
             raise SpecError(f"{what} must be finite; got {value!r}.")
     elif not number > 0:  # Written this way to reject NaN too.

@@ -201,3 +201,13 @@ def _stage(name: str | None, branches: tuple[tuple[Label, ...], ...]) -> Stage:
     if name is not None and not (isinstance(name, str) and name):
         raise SpecError(f"A stage's name must be some text; got {name!r}.")
     return Stage(name or default_name(branches), branches)
+
+
+def leaves_of(tree: Any, depth: int = 0) -> list[Label]:
+    """The categories that a user's tree names, for when there is no outcome to ask."""
+    if isinstance(tree, Tree | Ordered):
+        return list(tree.categories)
+    if depth > MAX_CATEGORIES or not (isinstance(tree, Split) or _is_sequence(tree)):
+        return [plain(tree)]
+    items = (tree.first, tree.second) if isinstance(tree, Split) else tree
+    return [leaf for item in items for leaf in leaves_of(item, depth + 1)]

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 import zipfile
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from logitree.design.columns import Column, read_column
-from logitree.design.table import Snapshot
+from logitree.design.table import Snapshot, Table
 from logitree.errors import FileError
 from logitree.model.account import Account
 from logitree.model.record import Record
@@ -31,13 +30,20 @@ def write_fit(
     rows: Snapshot | None,
 ) -> None:
     arrays: list[Any] = []
+    if rows is None and (beliefs := account.call.arguments.get("beliefs")):
+        # The rows of a belief about an average may well be the training rows.
+        kept = [own if isinstance(own.at, dict) else replace(own, at=None) for own in beliefs]
+        account = replace(
+            account,
+            call=replace(account.call, arguments=account.call.arguments | {"beliefs": kept}),
+        )
     document = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
         "data_fingerprint": fingerprint,
         "record": encode(record, arrays),
         "account": encode(account, arrays),
-        "data": rows and encode(_pack(rows), arrays),
+        "data": rows and encode(rows.to_frame(), arrays),
         "arrays": len(arrays),
     }
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
@@ -88,32 +94,8 @@ def _read_archive(archive: zipfile.ZipFile, path: object) -> tuple[Record, Accou
     )
     if not (isinstance(record, Record) and isinstance(account, Account)):
         raise ValueError("it holds no fit")
-    return record, account, _unpack(*rows) if rows else str(document["data_fingerprint"])
-
-
-def _pack(rows: Snapshot) -> tuple[Any, ...]:
-    columns = {name: _pack_values(series, name) for name, series in rows.columns.items()}
-    levels = (rows.index.get_level_values(i) for i in range(rows.index.nlevels))
-    index = tuple(level.to_numpy() if _is_plain(level) else tuple(level) for level in levels)
-    return columns, index, tuple(rows.index.names)
-
-
-def _is_plain(values: Any) -> bool:
-    return isinstance(values.dtype, np.dtype) and values.dtype.kind != "O"
-
-
-def _pack_values(series: pd.Series[Any], name: str) -> Any:
-    return series.to_numpy() if _is_plain(series) else read_column(series, name)
-
-
-def _unpack(columns: dict[str, Any], levels: tuple[Any, ...], names: tuple[Any, ...]) -> Snapshot:
-    index: pd.Index[Any] = (
-        pd.MultiIndex.from_arrays(levels, names=names)
-        if levels[1:]
-        else pd.Index(levels[0], name=names[0])
+    return (
+        record,
+        account,
+        str(document["data_fingerprint"]) if rows is None else Table(rows).snapshot(rows.columns),
     )
-    series = {
-        name: pd.Series(values.to_pandas() if isinstance(values, Column) else values, index)
-        for name, values in columns.items()
-    }
-    return Snapshot(series, index)

@@ -21,7 +21,7 @@ from scipy import sparse as sp
 from logitree.design import columns, encoding, formula, grouping, variables
 from logitree.errors import FileError
 from logitree.model import account, record, rules, stages
-from logitree.spec import family, link, prior, tree
+from logitree.spec import belief, family, link, prior, tree
 from logitree.spec.labels import plain
 
 _RECORDS: dict[str, Any] = {
@@ -29,6 +29,7 @@ _RECORDS: dict[str, Any] = {
     for cls in (
         *(account.Account, account.Call, account.CoefPrior, account.StageAccount),
         *(account.PoolingAccount, account.PoolingScale, record.GroupEffects, grouping.Grouping),
+        *(account.BeliefAccount, account.PseudoRows, belief.Belief),
         *(record.Predictor, record.Record, record.Source, rules.MeanRule, rules.TreeRule),
         *(stages.BinaryStage, stages.CumulativeStage, stages.SoftmaxStage),
         *(encoding.Encoding, encoding.Term, encoding.Variable),
@@ -69,6 +70,8 @@ def encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
         return {"list": encode(tuple(value), arrays)}
     if isinstance(value, dict):
         return {"dict": encode(tuple(value.items()), arrays)}
+    if isinstance(value, pd.DataFrame):
+        return {"frame": encode(_pack(value), arrays)}
     if isinstance(value, pd.Interval):
         return {"interval": encode((value.left, value.right, value.closed), arrays)}
     if _RECORDS.get(name := type(value).__name__) is type(value):
@@ -92,6 +95,7 @@ def decode(value: Any, arrays: Sequence[NDArray[Any]]) -> Any:
     makers: dict[str, Callable[[Any], Any]] = {
         "array": arrays.__getitem__,
         "sparse": _sparse,
+        "frame": lambda parts: _unpack(*parts),
         "list": list,
         "dict": dict,
         "interval": lambda ends: pd.Interval(*ends),
@@ -104,3 +108,32 @@ def _sparse(parts: tuple[Any, ...]) -> sp.csr_array:
     # SciPy's compiled code trusts these indices.
     matrix.check_format(full_check=True)
     return matrix
+
+
+def _pack(frame: pd.DataFrame) -> tuple[Any, ...]:
+    packed = {
+        name: series.to_numpy() if _is_plain(series) else columns.read_column(series, str(name))
+        for name, series in frame.items()
+    }
+    levels = (frame.index.get_level_values(i) for i in range(frame.index.nlevels))
+    index = tuple(level.to_numpy() if _is_plain(level) else tuple(level) for level in levels)
+    return packed, index, tuple(frame.index.names)
+
+
+def _is_plain(values: Any) -> bool:
+    return isinstance(values.dtype, np.dtype) and values.dtype.kind != "O"
+
+
+def _unpack(
+    packed: dict[str, Any], levels: tuple[Any, ...], names: tuple[Any, ...]
+) -> pd.DataFrame:
+    index: pd.Index[Any] = (
+        pd.MultiIndex.from_arrays(levels, names=names)
+        if levels[1:]
+        else pd.Index(levels[0], name=names[0])
+    )
+    values = {
+        name: own.to_pandas() if isinstance(own, columns.Column) else own
+        for name, own in packed.items()
+    }
+    return pd.DataFrame(values, index)

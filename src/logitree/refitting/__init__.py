@@ -1,0 +1,1 @@
+"""Questions that take more than one fit, or a model without its outcome."""

@@ -1,0 +1,259 @@
+"""`lt.elicit`: the priors on coefficients that imply some beliefs about probabilities."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from logitree.analysis.document import Document, Heading
+from logitree.analysis.simulate import generator
+from logitree.arrays import Floats
+from logitree.engines.belief_penalty import Statements
+from logitree.errors import SpecError
+from logitree.fitting.beliefs import EncodedBeliefs
+from logitree.fitting.priors import link_factor
+from logitree.model.record import Rows
+from logitree.model.rules import Context, MeanRule
+from logitree.parallel import Progress, single_threaded_blas
+from logitree.refitting.prior_model import PriorModel
+from logitree.spec.labels import spell
+from logitree.spec.prior import DEFAULT_SCALE, Prior
+
+_SEARCH_DRAWS, _CHECK_DRAWS = 1_024, 16_384
+# How near the prior must come to each mean and spread; the search aims at a tenth of this.
+_MEAN_TOLERANCE, _SPREAD_TOLERANCE = 0.01, 0.1
+_BLOCK_VALUES = 200_000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Elicited:
+    """`prior` goes to `prior=`. `table` sets what was asked against what fresh draws achieve."""
+
+    prior: Prior | dict[str, Prior]
+    table: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return repr(Document((Heading("Elicited prior"), self.table)))
+
+
+def elicit(
+    formula: str,
+    data: Any,
+    beliefs: Any,
+    *,
+    tree: Any = None,
+    link: Any = "logit",
+    weights: Any = None,
+    seed: Any = None,
+) -> Elicited:
+    """Find coefficient priors whose implied probabilities have the stated means and spreads.
+
+    Coefficients that the beliefs bear on get normal priors, as near the default's
+    centre and scale as the beliefs allow; the others keep the default. The outcome
+    is never looked at. The other arguments are those of `prior_predict`.
+    """
+    from scipy.optimize import least_squares
+
+    model, rng = PriorModel.of(formula, data, tree, link, weights), generator(seed)
+    encoded = EncodedBeliefs.of(beliefs, model.record)
+    search = _Search(model, encoded)
+    with single_threaded_blas, Progress("Eliciting", None):
+        noise = search.noise(_SEARCH_DRAWS, rng)
+        residuals, jacobian = (partial(search.part_of_misses, part, noise) for part in (0, 1))
+        found = least_squares(residuals, search.start(), jacobian, ftol=1e-4, max_nfev=100).x
+        means, spreads, _, _ = search.summaries(found, search.noise(_CHECK_DRAWS, rng))
+    owners = [encoded.beliefs[owner] for owner in encoded.owners[encoded.stated]]
+    table = pd.DataFrame(
+        {
+            "at": [belief.place for belief in owners],
+            "category": [
+                "+".join(map(spell, own)) or "success"
+                for b in encoded.beliefs
+                for own, _ in b.statements
+            ],
+            "asked_mean": search.means,
+            "achieved_mean": means,
+            "spread": np.where(search.on_logit, "logit_sd", "sd"),
+            "asked_spread": search.spreads,
+            "achieved_spread": spreads,
+        }
+    )
+    misses = np.maximum(
+        np.abs(means - search.means) / _MEAN_TOLERANCE,
+        np.abs(spreads / search.spreads - 1) / _SPREAD_TOLERANCE,
+    )
+    if misses.max() > 1:
+        worst = int(misses.argmax())
+        raise SpecError(
+            "The beliefs cannot all be met by priors on this model's coefficients. The furthest "
+            f"is {owners[worst]!r}, which gets a mean of {means[worst]:.3g} and a spread of "
+            f"{spreads[worst]:.3g}. Loosen or drop a belief, add terms to the formula, or pass "
+            "them as beliefs= to the fit."
+        )
+    return Elicited(search.prior(found), table)
+
+
+class _Search:
+    """Its values are, for each coefficient that matters: a mean, a log scale and a centre.
+
+    Columns are standardised, and each stage's intercept is its predictor at the centres.
+    """
+
+    def __init__(self, model: PriorModel, encoded: EncodedBeliefs) -> None:
+        self.model, record, own, stated = model, model.record, encoded.statements, encoded.stated
+        self.rows: Rows = own.rows
+        masks, constant = own.outputs(record)
+        self.masks, self.shares = masks[stated], own.shares[stated]
+        self.constant = np.broadcast_to(constant, len(stated))[stated]
+        self.means, self.on_logit = own.probabilities[stated], own.forms[stated] == "logit_sd"
+        self.spreads = np.where(self.on_logit, own.spreads[stated], own.probability_sds()[stated])
+        x = self.rows.x.columns(record.predictors[0].columns).to_array()
+        self.z = (x - model.moments.means) / model.moments.spread
+        self.z[:, 0] = 1
+        self.offsets = record.eta(self.rows)
+        self.factors = np.array([link_factor(link) for link in model.links])
+        reached = self._reached(own, stated)
+        self.centres = np.array(
+            [self.z[rows].mean(axis=0) if rows.any() else 0 * self.z[0] for rows in reached]
+        )
+        self.centres[:, 0] = 0
+        self.matters = np.array(
+            [
+                np.ptp(self.z[rows], axis=0) > 1e-12 if rows.any() else self.z[0] > np.inf
+                for rows in reached
+            ]
+        )
+        self.matters[:, 0] = reached.any(axis=1)
+        defaults = np.where(np.arange(x.shape[1]) == 0, Prior().intercept_scale, DEFAULT_SCALE)
+        self.defaults = (self.factors[:, None] * defaults)[self.matters]
+        self.stage, self.column = np.nonzero(self.matters)
+        self._last: tuple[bytes, tuple[Floats, Floats]] | None = None
+
+    def _reached(self, own: Statements, stated: Any) -> Any:
+        """Stages by rows: whether some statement about that row depends on that stage."""
+        rule = self.model.record.rule
+        if isinstance(rule, MeanRule):
+            return np.ones((1, len(self.z)), dtype=bool)
+        splits = [
+            np.ptp(own.masks[stated][:, list(sum(s.branches, ()))], axis=1) > 0 for s in rule.stages
+        ]
+        return np.array(splits) @ self.shares > 0
+
+    def noise(self, draws: int, rng: np.random.Generator) -> Floats:
+        from scipy.stats import qmc
+
+        points: Floats = special.ndtri(
+            qmc.Sobol(len(self.stage), seed=rng).random(draws).clip(1e-9, 1 - 1e-9)
+        ).T
+        return points
+
+    def start(self) -> Floats:
+        count = len(self.stage)
+        return np.concatenate(
+            [np.zeros(count), np.full(count, math.log(0.3)), self.centres[self.matters]]
+        )
+
+    def summaries(self, values: Floats, noise: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Each statement's mean and spread over the draws, and their derivatives by `values`."""
+        means, log_scales, centres = values.reshape(3, -1)
+        deviations = np.exp(log_scales)[:, None] * noise
+        coef, rule = means[:, None] + deviations, self.model.record.rule
+        x = self.z[:, self.column] - np.where(self.column > 0, centres, 0.0)
+        members = [self.stage == stage for stage in range(len(self.matters))]
+        p = np.zeros((len(self.means), noise.shape[1])) + self.constant[:, None]
+        by_coef = np.zeros((*p.shape, len(coef)))
+        step = max(_BLOCK_VALUES // noise.shape[1], 1)
+        for block in (slice(start, start + step) for start in range(0, len(x), step)):
+            eta = (
+                np.stack([coef[own].T @ x[block, own].T for own in members])
+                + self.offsets[:, None, block]
+            )
+            shares = self.shares[:, None, block]
+            p += (np.tensordot(self.masks, rule.predict(eta, Context()), 1) * shares).sum(axis=2)
+            for own, slopes in zip(members, rule.slopes(eta, Context()), strict=True):
+                by_coef[..., own] += np.tensordot(self.masks, slopes, 1) * shares @ x[block, own]
+        by_intercept = by_coef[
+            ..., np.flatnonzero(self.column == 0)[np.unique(self.stage, return_inverse=True)[1]]
+        ]
+        moves = np.concatenate(
+            [by_coef, by_coef * deviations.T, -by_intercept * coef.T * (self.column > 0)], axis=2
+        )
+        inside = p.clip(1e-12, 1 - 1e-12)
+        measured = np.where(self.on_logit[:, None], special.logit(inside), p)
+        rates = np.where(self.on_logit[:, None], 1 / (inside * (1 - inside)), 1.0)
+        centred = measured - measured.mean(axis=1, keepdims=True)
+        spreads = np.maximum(measured.std(axis=1), 1e-12)
+        by_spread = np.einsum("qd,qdv->qv", centred * rates, moves) / (
+            noise.shape[1] * spreads[:, None]
+        )
+        return p.mean(axis=1), spreads, moves.mean(axis=1), by_spread
+
+    def part_of_misses(self, part: int, noise: Floats, values: Any) -> Any:
+        return self.misses(values, noise)[part]
+
+    def misses(self, values: Floats, noise: Floats) -> tuple[Floats, Floats]:
+        """Residuals and their Jacobian: the beliefs, and far more weakly the default prior."""
+        if self._last is None or self._last[0] != values.tobytes():
+            means, spreads, by_mean, by_spread = self.summaries(values, noise)
+            wanted = np.concatenate(
+                [0 * self.defaults, np.log(self.defaults), self.centres[self.matters]]
+            )
+            pull = np.concatenate([1 / self.defaults, np.repeat([0.3, 1.0], len(self.defaults))])
+            mean_unit, spread_unit = _MEAN_TOLERANCE / 10, _SPREAD_TOLERANCE / 10
+            residuals = [
+                (means - self.means) / mean_unit,
+                np.log(spreads / self.spreads) / spread_unit,
+                pull * (values - wanted),
+            ]
+            jacobian = [
+                by_mean / mean_unit,
+                by_spread / (spreads[:, None] * spread_unit),
+                np.diag(pull),
+            ]
+            self._last = values.tobytes(), (np.concatenate(residuals), np.vstack(jacobian))
+        return self._last[1]
+
+    def prior(self, values: Floats) -> Prior | dict[str, Prior]:
+        model, (means, log_scales, centres) = self.model, values.reshape(3, -1)
+        names = [term for _, term in model.record.labels[1 : self.z.shape[1]]]
+        spread, priors = model.moments.spread, []
+        for stage, matters in enumerate(self.matters):
+            if not matters.any():
+                priors.append(Prior())
+                continue
+            own = self.stage == stage
+            mean, scale, centre = (
+                np.zeros(len(spread)),
+                np.full(len(spread), DEFAULT_SCALE),
+                self.centres[stage].copy(),
+            )
+            mean[matters], scale[matters], centre[matters] = (
+                means[own],
+                np.exp(log_scales[own]) / self.factors[stage],
+                centres[own],
+            )
+            parts = {
+                "mean": mean / spread,
+                "scale": scale / spread,
+                "df": np.where(matters, np.inf, 1.0),
+                "centre": model.moments.means + centre * spread,
+            }
+            by_term: Any = {
+                part: dict(zip(names, v[1:].tolist(), strict=True)) for part, v in parts.items()
+            }
+            priors.append(
+                Prior(
+                    **by_term,
+                    intercept_mean=mean[0],
+                    intercept_scale=scale[0],
+                    intercept_df=math.inf,
+                    scaled=False,
+                )
+            )
+        return priors[0] if model.tree is None else dict(zip(model.tree.names, priors, strict=True))
