@@ -1,6 +1,9 @@
+import matplotlib
 import pytest
 
 from tests.support.stock_r import StockR
+
+matplotlib.use("agg")
 
 
 @pytest.fixture(scope="session")

@@ -23,10 +23,10 @@ from logitree.errors import (
     SpecError,
     WorkerError,
 )
-from logitree.fit import Fit, load
 from logitree.refitting.elicit import elicit
 from logitree.refitting.prior_model import prior_predict
 from logitree.regression import bayesglm, bayespolr, multinom, nested, polr
+from logitree.results.fit import Fit, load
 from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
 from logitree.spec.prior import Prior

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
-from logitree.fit import Fit
 from logitree.fitting.jobs import make_job
 from logitree.fitting.run import run
 from logitree.model.account import FitKind
+from logitree.results.fit import Fit
 from logitree.spec.belief import Belief
 from logitree.spec.prior import Prior
 

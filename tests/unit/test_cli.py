@@ -75,6 +75,8 @@ def test_fit_predict_verify_and_export():
     assert "R and Python differ" in run("verify m.fit --data fewer.csv", 1)
     run("export m.fit out --data d.csv")
     assert Path("out/refit.R").exists()
+    run("report m.fit page.html --data d.csv --by y")
+    assert "totals by y" in Path("page.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -108,6 +110,14 @@ def test_fit_predict_verify_and_export():
         (
             "'o ~ x + z' --tree low,mid,high --pooling x=0.3",
             lambda d: lt.nested("o ~ x + z", d, tree=["low", "mid", "high"], pooling={"x": 0.3}),
+        ),
+        (
+            "'o ~ x' --cluster g --sampling-weights y",
+            lambda d: lt.nested("o ~ x", d, cluster="g", sampling_weights="y"),
+        ),
+        (
+            """'o ~ x' --belief '{"at": {"x": 1}, "probability": {"mid": 0.3}, "sd": 0.05}'""",
+            lambda d: lt.nested("o ~ x", d, beliefs=[lt.Belief({"x": 1}, {"mid": 0.3}, sd=0.05)]),
         ),
         (
             "'y ~ x' --model bayesglm --family binomial",

@@ -9,7 +9,7 @@ from itertools import accumulate, combinations, pairwise
 import numpy as np
 import pandas as pd
 
-from logitree.analysis.predict import INTERVAL_COLUMNS, critical_value
+from logitree.analysis.predict import INTERVAL_COLUMNS, critical_value, wald_table
 from logitree.arrays import Floats
 from logitree.model.account import Account
 from logitree.model.record import GroupEffects, Record
@@ -36,8 +36,7 @@ def group_effects(record: Record, account: Account) -> pd.DataFrame:
             "level": np.repeat(levels, len(varying.columns)),
             "term": [record.encoding.names[column] for column in varying.columns] * len(levels),
         }
-        numbers = (estimate, error, estimate - _CRITICAL * error, estimate + _CRITICAL * error)
-        parts.append(pd.DataFrame(keys | dict(zip(INTERVAL_COLUMNS, numbers, strict=True))))
+        parts.append(wald_table(keys, estimate, error, 0.95))
     if not parts:
         return pd.DataFrame(columns=["stage", "group", "level", "term", *INTERVAL_COLUMNS])
     return pd.concat(parts, ignore_index=True)

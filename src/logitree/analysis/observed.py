@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,6 +81,12 @@ class Observed:
     def weights(self) -> Floats:
         """How much each row counts in the likelihood."""
         return self.frequencies if self.factors is None else self.frequencies * self.factors
+
+    def fingerprint(self) -> str:
+        """A hash of which rows were fitted, and of their outcomes and weights."""
+        rows = self.new.complete
+        outcome = self.outcomes(rows) if self.codes is None else self.codes[rows]
+        return hashlib.sha256(outcome.tobytes() + self.weights[rows].tobytes()).hexdigest()
 
     def outcomes(self, positions: Ints) -> Floats:
         """Predicted quantities by rows: each category's share of the row, or its response."""

@@ -31,6 +31,14 @@ def critical_value(level: Any, df: float = math.inf) -> float:
     return float(special.ndtri(tail) if math.isinf(df) else special.stdtrit(df, tail))
 
 
+def wald_table(
+    keys: dict[str, Any], estimate: Floats, error: Floats, level: float, df: float = math.inf
+) -> pd.DataFrame:
+    margin = critical_value(level, df) * error
+    numbers = (estimate, error, estimate - margin, estimate + margin)
+    return pd.DataFrame(keys | dict(zip(INTERVAL_COLUMNS, numbers, strict=True)))
+
+
 def outputs(rule: Rule) -> pd.Index[Any]:
     """What each row gets a prediction of: the categories, or the outcome's mean."""
     return pd.Index(rule.categories if isinstance(rule, TreeRule) else [rule.name])

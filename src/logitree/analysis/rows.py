@@ -63,6 +63,13 @@ class NewRows:
             record, table, variables, available, np.flatnonzero(complete), codes, groups != "zero"
         )
 
+    @property
+    def groups_mode(self) -> str:
+        """The `groups` that these rows were read with."""
+        if self.groups or not self.record.encoding.groupings:
+            return "fitted"
+        return "average" if self.averaged else "zero"
+
     def encode(self, positions: Ints) -> Rows:
         return Rows(
             self.record.encoding.matrix(self.variables, positions),

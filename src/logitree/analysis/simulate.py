@@ -38,7 +38,7 @@ def simulate(new: NewRows, draws: int, seed: Any, trials: Any) -> pd.DataFrame:
         raise SpecError(f"The {rule.family.name} family has no distribution to draw outcomes from.")
     sizes = _read_trials(new, trials)
     params, entropy = record.draw(draws, rng), int(rng.integers(2**63))
-    unknown = _UnknownGroups(new, params, rng)
+    unknown = UnknownGroups(new, params, rng)
     result = np.full((draws, len(new.table)), np.nan)
 
     def draw_block(positions: Ints) -> None:
@@ -63,7 +63,7 @@ def simulate(new: NewRows, draws: int, seed: Any, trials: Any) -> pd.DataFrame:
     return pd.DataFrame(columns, index=new.table.index).rename_axis(columns="draw")
 
 
-class _UnknownGroups:
+class UnknownGroups:
     """Fresh effects for groups that a stage has not seen. Rows of one group share theirs."""
 
     def __init__(self, new: NewRows, params: Floats, rng: np.random.Generator) -> None:

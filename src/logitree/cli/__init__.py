@@ -9,7 +9,7 @@ import click
 
 from logitree.cli.fit import fit_command
 from logitree.cli.runtime import demo, doctor, setup
-from logitree.cli.use import export_command, predict_command, verify_command
+from logitree.cli.use import export_command, predict_command, report_command, verify_command
 from logitree.errors import LogitreeError, RuntimeSetupError, WorkerError
 from logitree.version import __version__
 
@@ -39,7 +39,16 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[fit_command, predict_command, verify_command, export_command, demo, doctor, setup],
+    commands=[
+        fit_command,
+        predict_command,
+        verify_command,
+        export_command,
+        report_command,
+        demo,
+        doctor,
+        setup,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 success, 1 a check failed, 2 bad input, 3 R is unavailable.",
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,13 +23,15 @@ from logitree.cli.options import (
 )
 from logitree.cli.output import protect_inputs, show
 from logitree.design.formula import columns_named
-from logitree.fit import Fit
 from logitree.readers.files import read_data
 from logitree.readers.request import Request
 from logitree.regression import bayesglm, bayespolr, multinom, nested, polr
+from logitree.results.fit import Fit
+from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
 from logitree.spec.prior import Prior
 
+_BELIEF = '{"at": {"x": 1}, "probability": {"a": 0.3}, "sd": 0.05}'
 MODELS: dict[str, Callable[..., Fit]] = {
     f.__name__: f for f in (nested, bayesglm, polr, bayespolr, multinom)
 }
@@ -53,6 +56,16 @@ MODELS: dict[str, Callable[..., Fit]] = {
 @click.option(
     "--pooling", multiple=True, help="none, complete, partial or a scale; or TERM=one of these."
 )
+@click.option("--sampling-weights", metavar="COLUMN", help="Survey weights, with sandwich errors.")
+@click.option("--cluster", metavar="COLUMN", help="Sampling units, for sandwich errors.")
+@click.option(
+    "--baseline",
+    multiple=True,
+    metavar="CATEGORY=COLUMN",
+    help="Someone else's probabilities; for bayesglm, a COLUMN.",
+)
+@click.option("--baseline-slope", is_flag=True, help="Estimate how far to trust the baseline.")
+@click.option("--belief", multiple=True, metavar="JSON", help=f"Such as '{_BELIEF}'.")
 @click.option("--flat", is_flag=True, help="No prior: maximum likelihood.")
 @click.option("--prior-scale", type=float, help="Of the slopes' prior.  [default: 2.5]")
 @click.option("--prior-df", type=float, help="1 is the Cauchy, and inf the normal.  [default: 1]")
@@ -102,7 +115,9 @@ def read_for_fit(
     wanted, has_dot = columns_named(formula)
     for text in arguments.get("stage_formulas", {}).values():
         wanted += columns_named(text, parent=formula)[0]
-    wanted += [*filter(None, [arguments.get("weights")]), *arguments.get("available", {}).values()]
+    for name in ("weights", "sampling_weights", "cluster", "available", "baseline"):
+        given = arguments.get(name, {})
+        wanted += [given] if isinstance(given, str) else given.values()
     return read_data(Request(path=path, wanted=wanted, everything=has_dot, **reading))
 
 
@@ -134,8 +149,12 @@ def _as_arguments(model: str, option: str, value: Any, so_far: dict[str, Any]) -
             return {"tree": parse_tree(value)}
         case "stage_formula":
             return {"stage_formulas": dict(split_pair(text, "'a vs b=~ x'") for text in value)}
-        case "available":
-            return {"available": dict(split_pair(text, "bus=has_bus") for text in value)}
+        case "belief":
+            return {"beliefs": list(map(_belief, value))}
+        case "baseline" if model == "bayesglm" and len(value) == 1:
+            return {"baseline": value[0]}
+        case "available" | "baseline":
+            return {option: dict(split_pair(text, "bus=has_bus") for text in value)}
         case "pooling":
             by_term = {
                 term: _word_or_number(own)
@@ -169,3 +188,12 @@ def _link(text: str) -> Any:
 
 def _word_or_number(text: str) -> str | float:
     return text if text.isalpha() else click.FLOAT(text)
+
+
+def _belief(text: str) -> Belief:
+    try:
+        return Belief(**json.loads(text))
+    except (json.JSONDecodeError, TypeError):
+        raise click.BadParameter(
+            f"{text} should look like {_BELIEF}", param_hint="--belief"
+        ) from None

@@ -15,9 +15,9 @@ import click
 import pandas as pd
 
 from logitree.errors import SpecError
-from logitree.fit import Fit
 from logitree.readers.files import read_data
 from logitree.readers.request import Request
+from logitree.results.fit import Fit
 from logitree.spec.labels import spell
 from logitree.spec.tree import Ordered
 

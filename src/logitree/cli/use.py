@@ -1,7 +1,8 @@
-"""Commands on a saved fit: predict, verify and export."""
+"""Commands on a saved fit: predict, verify, export and report."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from logitree.cli.options import (
     reader_options,
 )
 from logitree.cli.output import protect_inputs, show
-from logitree.fit import Fit, load
+from logitree.results.fit import Fit, load
 from logitree.verification.verify import verify
 
 data_option = click.option(
@@ -123,11 +124,29 @@ def export_command(
     click.echo(f"Wrote {script}. Run it with Rscript.")
 
 
+@click.command("report")
+@click.argument("model", type=EXISTING_FILE)
+@click.argument("out", type=NEW_FILE)
+@data_option
+@click.option(
+    "--by", multiple=True, metavar="COLUMN", help="Also check the totals within these groups."
+)
+@reader_options
+def report_command(
+    model: Path, out: Path, data: Path | None, by: tuple[str, ...], reading: dict[str, Any]
+) -> None:
+    """Write one HTML page, OUT, of the saved fit MODEL: summary, plots and checks."""
+    protect_inputs(out, model, *filter(None, [data]))
+    fit = load(model)
+    fit.report(out, by=list(by) or None, data=training_rows(fit, model, data, reading, by))
+    click.echo(f"Wrote {out}.")
+
+
 def training_rows(
-    fit: Fit, model: Path, data: Path | None, reading: dict[str, Any]
+    fit: Fit, model: Path, data: Path | None, reading: dict[str, Any], keep: Sequence[str] = ()
 ) -> pd.DataFrame | None:
     if data is not None:
-        return read_for_model(fit, data, fit.account.columns, reading)
+        return read_for_model(fit, data, fit.account.columns, reading, keep)
     if isinstance(fit.training, str):
         raise click.UsageError(
             f"{model} holds no training rows. Pass --data, or fit with --keep-data."

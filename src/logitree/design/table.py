@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
@@ -115,6 +116,16 @@ class Table:
         assert self._source is not None
         return self._series.setdefault(name, self._source[self._keys[name][0]])
 
+    def copy(self) -> Table:
+        """One that shares the columns, but in which they can be replaced."""
+        other = copy.copy(self)
+        other._series, other._columns = dict(self._series), dict(self._columns)
+        return other
+
+    def put(self, name: str, series: pd.Series[Any]) -> None:
+        self._series[name] = series
+        self._columns.pop(name, None)
+
     def require_for_formula(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self:
@@ -155,7 +166,7 @@ class Table:
                     "Align them, or pass its .to_numpy() to match by position."
                 )
             given = given.reindex(self.index)
-        self._series[f"({role})"] = pd.Series(given, index=self.index, copy=True)
+        self.put(f"({role})", pd.Series(given, index=self.index, copy=True))
         return f"({role})"
 
     def amounts(self, name: str, what: str, column: Column | None = None) -> Floats:
@@ -178,8 +189,8 @@ class Table:
 
     def snapshot(self, names: Iterable[str]) -> Snapshot:
         # From pandas 3 on, copy-on-write protects a column without copying it.
-        copy = pd.__version__.startswith("2.")
-        columns = {name: self.series(name).copy() if copy else self.series(name) for name in names}
+        deep = pd.__version__.startswith("2.")
+        columns = {name: self.series(name).copy() if deep else self.series(name) for name in names}
         return Snapshot(
             columns, self.index, None if self._source is None else self._source.copy(deep=False)
         )

@@ -95,7 +95,7 @@ def solve(
             return None
         gradient, precision, factor = expansion
         whitened = gradient @ factor
-        settled = whitened @ whitened < tolerance * (0.1 + abs(point.deviance))
+        settled = float(whitened @ whitened) < tolerance * (0.1 + abs(point.deviance))
         cold = point is first
         if controlled:
             # Revised penalties can send steps back and forth, each downhill in its own terms.

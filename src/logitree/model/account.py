@@ -155,6 +155,11 @@ class Account:
     joint: bool = False
 
     @property
+    def is_one_model(self) -> bool:
+        """False for what averages or pools several fits."""
+        return True
+
+    @property
     def has_sandwich(self) -> bool:
         return bool(self.call.arguments.keys() & {"sampling_weights", "cluster"})
 

@@ -85,6 +85,12 @@ class Rows:
     groups: tuple[Ints, ...] = ()
     averaged: bool = True
 
+    def take(self, rows: Ints | slice) -> Rows:
+        available = None if self.available is None else self.available[:, rows]
+        return Rows(
+            self.x.rows(rows), available, tuple(own[rows] for own in self.groups), self.averaged
+        )
+
 
 @dataclass(frozen=True)
 class Record:

@@ -175,3 +175,9 @@ class MeanRule:
 
 
 Rule = TreeRule | MeanRule
+
+
+def binary_tree(rule: Rule, what: str) -> TreeRule:
+    if isinstance(rule, TreeRule) and all(isinstance(stage, BinaryStage) for stage in rule.stages):
+        return rule
+    raise SpecError(f"{what} needs one tree whose stages are all yes/no, as lt.nested fits.")

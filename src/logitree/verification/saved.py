@@ -14,10 +14,10 @@ from logitree.arrays import Floats
 from logitree.bridge.pool import call_r
 from logitree.bridge.versions import r_versions
 from logitree.errors import FileError, RError, SpecError, listing
-from logitree.fit import Fit
 from logitree.model.account import StageAccount
 from logitree.model.rules import MeanRule
 from logitree.model.stages import BinaryStage, CumulativeStage
+from logitree.results.fit import Fit
 from logitree.spec.labels import spell
 from logitree.verification.report import TABLE_COLUMNS, Verification
 

@@ -19,10 +19,10 @@ from logitree.design.formula import parse_formula
 from logitree.design.table import Table, fingerprint
 from logitree.errors import LogitreeError, LogitreeWarning, RError, RuntimeSetupError, SpecError
 from logitree.export.folder import export
-from logitree.fit import Fit
 from logitree.model.rules import TreeRule
 from logitree.parallel import Progress
 from logitree.regression import multinom, polr
+from logitree.results.fit import Fit
 from logitree.verification.report import TABLE_COLUMNS, Verification
 from logitree.verification.saved import verify_against
 

@@ -10,7 +10,15 @@ from typing import Any
 import pandas as pd
 
 from logitree.analysis import group_tables, predict, simulate, tables
+from logitree.analysis.check import Check, check
+from logitree.analysis.decompose import decompose
 from logitree.analysis.document import Document
+from logitree.analysis.effects import effects
+from logitree.analysis.hypotheses import equal_slopes, wald
+from logitree.analysis.latent import simulate_latent
+from logitree.analysis.observed import Observed
+from logitree.analysis.predictors import grid
+from logitree.analysis.proportions import proportions
 from logitree.analysis.rows import NewRows
 from logitree.analysis.summary import summarise
 from logitree.design.table import Snapshot, Table, fingerprint
@@ -18,7 +26,11 @@ from logitree.errors import DataError, SpecError, listing
 from logitree.export.folder import export
 from logitree.model.account import Account
 from logitree.model.record import Record
+from logitree.refitting.anova import anova, compare_nested
 from logitree.refitting.influence import prior_influence
+from logitree.refitting.sensitivity import sensitivity
+from logitree.results.plotting import Plots
+from logitree.results.report import write_report
 from logitree.spec.tree import Tree
 from logitree.storage.archive import read_fit, write_fit
 
@@ -166,14 +178,126 @@ class Fit:
         *,
         seed: Any = None,
         trials: Any = None,
+        latent: bool = False,
         groups: str = "fitted",
     ) -> pd.DataFrame:
         """One new outcome for each row, in a column for each draw of the coefficients.
 
         For a binomial `bayesglm`, `trials` (a column or an array) asks instead for
-        the number of successes in so many trials.
+        the number of successes in so many trials. `latent` asks for a long table of
+        each stage's score, noise and decision.
         """
-        return simulate.simulate(self._rows(new, groups), draws, seed, trials)
+        if not latent:
+            return simulate.simulate(self._rows(new, groups), draws, seed, trials)
+        if trials is not None:
+            raise SpecError("latent=True tells the story of one trial, so it takes no trials=.")
+        return simulate_latent(self._rows(new, groups), draws, seed)
+
+    def effects(
+        self,
+        variables: Any = None,
+        *,
+        at: Any = None,
+        by: Any = None,
+        level: float = 0.95,
+        groups: str = "fitted",
+        data: Any = None,
+    ) -> pd.DataFrame:
+        """Average slopes, and contrasts between levels, of every category's probability.
+
+        Args:
+            variables: Columns of the data, by default all the predictors; or a dict
+                that gives some of them two values to compare, as (from, to).
+            at: A dict that sets some columns, in every row, to a value or to each of a
+                list; or a DataFrame to average over in place of the fitted rows.
+            by: Columns within whose groups to average.
+            level: Of the delta-method intervals.
+            groups: As in `predict`.
+            data: The training rows, for a fit that was saved without them.
+        """
+        return effects(self.observed(data, groups), variables, at, by, level)
+
+    def grid(self, *spanned: str, **values: Any) -> pd.DataFrame:
+        """Typical rows to predict at: means, and commonest levels.
+
+        The columns `spanned` run over their levels or range, and those in `values`
+        over what is given; a dict may be passed with `**`.
+        """
+        return grid(self.observed(), dict.fromkeys(spanned) | values)
+
+    def decompose(
+        self,
+        variable: str,
+        *,
+        scores: Any = None,
+        at: Any = None,
+        groups: str = "fitted",
+        data: Any = None,
+    ) -> pd.DataFrame:
+        """The slope of the expected score, as a sum over stages (Buis's decomposition).
+
+        A stage's `contribution` is at_risk x variance x gain x slope. `scores` are a
+        dict by category, by default the categories themselves or their ranks. `at` is
+        a DataFrame, or a dict of changes to a typical row.
+        """
+        return decompose(self.observed(data, groups), variable, scores, at)
+
+    def anova(
+        self, other: Fit | None = None, *, test: str = "auto", data: Any = None
+    ) -> pd.DataFrame:
+        """Type II tests of each term, by stage and in all; or a test against a nested `other`.
+
+        They are likelihood-ratio tests for plain maximum likelihood and Wald tests
+        otherwise, unless `test` is "lr" or "wald". The column `test` says which.
+        """
+        if other is None:
+            return anova(self.record, self.account, lambda: self.training_table(data), test)
+        if not isinstance(other, Fit):
+            raise SpecError(f"anova compares with another fit; got {type(other).__name__}.")
+        return compare_nested(
+            [(own.record, own.account, own.observed(data).fingerprint()) for own in (self, other)],
+            test,
+        )
+
+    def wald(self, hypotheses: Any, value: Any = 0.0) -> pd.DataFrame:
+        """A joint Wald test that some coefficients, or sums of them, equal `value`.
+
+        A hypothesis is a term (in every stage), a (stage, term) pair, or a dict of
+        weights by pair; give one, a list of them, or a matrix of weights.
+        """
+        return wald(self.record, hypotheses, value)
+
+    def equal_slopes(self) -> pd.DataFrame:
+        """Wald tests that each term, and then every term, has one slope in all stages."""
+        return equal_slopes(self.record)
+
+    def proportions(self, by: Any = None, *, level: float = 0.95, data: Any = None) -> pd.DataFrame:
+        """Raw counts and fractions in each cell of `by`, beside the `model`'s average there."""
+        return proportions(self.observed(data), by, level)
+
+    def check(
+        self, by: Any = None, *, draws: int = 500, seed: Any = None, data: Any = None
+    ) -> Check:
+        """Compare the data with simulations from the model.
+
+        It checks calibration, the fit along each numeric predictor and, given `by`,
+        whether groups' totals vary more or less than independent decisions allow.
+        """
+        return check(self.observed(data), by, draws, seed)
+
+    def sensitivity(
+        self, sd: Any = (0, 0.5, 1, 2), *, level: float = 0.95, data: Any = None
+    ) -> pd.DataFrame:
+        """Coefficients and effects if a row's stages shared a hidden normal trait of each `sd`."""
+        return sensitivity(self.observed(data), self.account, sd, level)
+
+    @property
+    def plot(self) -> Plots:
+        return Plots(self)
+
+    def report(self, path: str | PathLike[str], *, by: Any = None, data: Any = None) -> None:
+        """Write one self-contained HTML page. `by` goes to `check`."""
+        write_report(self if data is None else self.with_data(data), path, by)
 
     def prior_influence(
         self, new: Any, level: float = 0.95, *, groups: str = "fitted", data: Any = None
@@ -201,6 +325,13 @@ class Fit:
         Returns the script's path. `data` is for a fit that was saved without its rows.
         """
         return export(self.record, self.account, self.training_table(data), Path(folder), overwrite)
+
+    def with_data(self, data: Any) -> Fit:
+        """This fit, holding its training rows again."""
+        return replace(self, training=self.training_table(data).snapshot(self.account.columns))
+
+    def observed(self, data: Any = None, groups: str = "fitted") -> Observed:
+        return Observed.of(self.record, self.account, self.training_table(data), groups)
 
     def training_table(self, data: Any = None, *, check: bool = True) -> Table:
         """The training rows: the fit's own, or `data` once it is seen to be the same."""
@@ -244,6 +375,4 @@ def load(path: str | PathLike[str], *, data: Any = None) -> Fit:
     `data` gives back the training rows to a fit that was saved without them.
     """
     fit = Fit(*read_fit(path))
-    if data is None:
-        return fit
-    return replace(fit, training=fit.training_table(data).snapshot(fit.account.columns))
+    return fit if data is None else fit.with_data(data)

@@ -1,0 +1,127 @@
+"""How predictions differ with each predictor: average slopes and contrasts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitree.analysis.cells import Cells, with_values
+from logitree.analysis.observed import Observed
+from logitree.analysis.predict import outputs, wald_table
+from logitree.analysis.predictors import PredictorColumn, combinations, estimated_columns
+from logitree.analysis.rows import NewRows
+from logitree.arrays import Floats, Ints
+from logitree.design.matrix import as_slice
+from logitree.design.table import Table
+from logitree.errors import DataError, SpecError, suggestion
+from logitree.spec.labels import spell
+
+
+@dataclass(frozen=True)
+class Averager:
+    """Weighted averages of predictions within cells, with their derivatives by the parameters."""
+
+    new: NewRows
+    weights: Floats
+    cells: Cells
+
+    def __call__(
+        self, values: Mapping[str, Any], factors: Floats | float = 1.0
+    ) -> tuple[Floats, Floats]:
+        """With some columns set to `values`, and each row's prediction multiplied by `factors`."""
+        new, record = self.new, self.new.record
+        if values:
+            among = np.zeros(len(new.table), dtype=bool)
+            among[new.complete] = True
+            new = NewRows.read(record, with_values(new.table, values), new.groups_mode, among)
+            if len(new.complete) < len(self.new.complete):
+                raise DataError(
+                    f"The formula gives no value in some rows when {', '.join(values)} is changed. "
+                    "Compare two values that it accepts, as in variables={name: (low, high)}."
+                )
+        totals = self.cells.membership(new.complete, self.weights[new.complete]).sum(axis=1)
+        shares = self.weights * factors / totals[self.cells.codes]
+
+        def block(positions: Ints) -> tuple[Floats, Floats]:
+            rows, own = new.encode(positions), self.cells.membership(positions, shares[positions])
+            eta, context = record.eta(rows), record.context(rows)
+            predicted, slopes = record.rule.predict(eta, context), record.rule.slopes(eta, context)
+            gradient = np.zeros((len(self.cells), len(predicted), len(record.params)))
+            for cell in np.flatnonzero(np.diff(own.indptr)):
+                span = slice(own.indptr[cell], own.indptr[cell + 1])
+                inside = as_slice(own.indices[span])
+                gradient[cell] = record.gradient(
+                    rows.take(inside), [s[:, inside] * own.data[span] for s in slopes]
+                )
+            return own @ predicted.T, gradient
+
+        estimate, gradient = new.total(block, len(record.predictors) * len(outputs(record.rule)))
+        return estimate.ravel(), gradient.reshape(estimate.size, -1)
+
+
+def effects(observed: Observed, variables: Any, at: Any, by: Any, level: float) -> pd.DataFrame:
+    new, record, weights = observed.new, observed.new.record, observed.weights
+    if at is not None and not isinstance(at, Mapping):
+        new = NewRows.read(record, Table(at, "at"), new.groups_mode)
+        weights, at = np.ones(len(new.table)), None
+    known = [*record.source_columns, *record.encoding.group_columns]
+    for name in set(at or ()) - set(known):
+        raise SpecError(f"The model does not use {name!r}. {suggestion(name, known)}")
+    cells = Cells.of(new.table, by, new.complete)
+    if not len(cells) or not len(new.complete):
+        raise DataError("No complete rows are left to average over.")
+    new = replace(new, complete=new.complete[cells.codes[new.complete] >= 0])
+    average, labels, parts = Averager(new, weights, cells), outputs(record.rule), []
+    asked = _as_requests(variables, estimated_columns(record))
+    for setting in combinations(at or {}):
+        for name, pair in asked.items():
+            column = PredictorColumn.of(observed, name)
+            for contrast, estimate, gradient in _differences(average, column, pair, setting):
+                keys = {"term": name, "contrast": contrast, "category": list(labels) * len(cells)}
+                table = wald_table(
+                    keys, estimate, np.sqrt(record.variances(gradient)), level, record.df
+                )
+                parts.append(
+                    Cells(pd.DataFrame([setting]), cells.codes).labelled(cells.labelled(table))
+                )
+    if not parts:
+        raise SpecError("The model has no predictors, and so no effects.")
+    return pd.concat(parts, ignore_index=True)
+
+
+def _as_requests(variables: Any, default: list[str]) -> dict[str, Any]:
+    """Each variable, with the two values to compare or else None."""
+    if not isinstance(variables, Mapping):
+        return dict.fromkeys(
+            default
+            if variables is None
+            else [variables]
+            if isinstance(variables, str)
+            else variables
+        )
+    for name, pair in variables.items():
+        if pair is not None and (np.ndim(pair) != 1 or len(pair) != 2):
+            raise SpecError(f"Give two values of {name!r} to compare, as (from, to); got {pair!r}.")
+    return dict(variables)
+
+
+def _differences(
+    average: Averager, column: PredictorColumn, pair: Any, setting: dict[str, Any]
+) -> Iterator[tuple[str, Floats, Floats]]:
+    name, levels = column.name, column.levels if pair is None else list(pair)
+    if levels:
+        low, low_gradient = average(setting | {name: levels[0]})
+        for other in levels[1:]:
+            high, gradient = average(setting | {name: other})
+            yield f"{spell(other)} - {spell(levels[0])}", high - low, gradient - low_gradient
+        return
+    table = with_values(average.new.table, setting)
+    values, steps = table.column(name).values, column.steps(table)
+    (high, gradient), (low, low_gradient) = (
+        average(setting | {name: values + sign * steps}, 0.5 / steps) for sign in (1, -1)
+    )
+    yield "slope", high - low, gradient - low_gradient

@@ -1,0 +1,1 @@
+"""Plots of a fit, in matplotlib, which is imported only when one is drawn."""

@@ -1,0 +1,1 @@
+"""The `Fit` that users hold, with its plots and its report."""
