@@ -7,7 +7,16 @@ import warnings
 
 import click
 
-SUITES = ("fitting", "prediction", "resources", "multilevel", "coverage", "pooling")
+SUITES = (
+    "fitting",
+    "prediction",
+    "resources",
+    "multilevel",
+    "coverage",
+    "pooling",
+    "beliefs",
+    "effects",
+)
 
 
 @click.command()

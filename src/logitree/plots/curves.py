@@ -11,9 +11,10 @@ import pandas as pd
 
 from logitree.analysis.observed import Observed
 from logitree.analysis.predict import outputs, predict_interval
-from logitree.analysis.predictors import PredictorColumn, grid
+from logitree.analysis.predictors import NEW_GROUP, PredictorColumn, grid
 from logitree.analysis.proportions import proportions
 from logitree.analysis.rows import NewRows
+from logitree.arrays import Ints
 from logitree.design.table import Table
 from logitree.errors import SpecError
 from logitree.model.rules import MeanRule
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _RAW_BINS = 6
+_FEWEST_RAW_ROWS = 60
 
 
 def _along(
@@ -62,7 +64,13 @@ def curves(
     values, table = _along(observed, variable, at, level)
     labels, ax = outputs(rule), style.axes(ax)
     is_probability = not isinstance(rule, MeanRule) or rule.family.is_binomial
-    fractions = _raw_fractions(observed, column, at, level) if raw and is_probability else None
+    held = grid(observed, at).iloc[0].to_dict()
+    alike = len(_rows_like(observed, variable, held)) >= _FEWEST_RAW_ROWS
+    fractions = (
+        _raw_fractions(observed, column, held if alike else at, level)
+        if raw and is_probability
+        else None
+    )
     for k, label in enumerate(labels):
         own, dodge = table.iloc[k :: len(labels)], 0.5 * ((k + 0.5) / len(labels) - 0.5)
         if column.levels:
@@ -101,7 +109,7 @@ def curves(
             marker="o",
             color=style.GREY,
             markerfacecolor="white",
-            label="raw fractions",
+            label="raw fractions" + ",\nall levels pooled" * (not alike),
         )
     if column.levels:
         ax.set_xticks(range(len(values)), [style.text(value, 14) for value in values])
@@ -116,21 +124,25 @@ def curves(
     return ax
 
 
+def _rows_like(observed: Observed, variable: str, held: Mapping[str, Any]) -> Ints:
+    """The fitted rows that have the levels in `held`. Numbers do not narrow them."""
+    table, rows, encoding = observed.new.table, observed.new.complete, observed.new.record.encoding
+    for name, value in held.items():
+        has_levels = name in encoding.source_columns and PredictorColumn.of(observed, name).levels
+        if (
+            name != variable
+            and value != NEW_GROUP
+            and (has_levels or name in encoding.group_columns)
+        ):
+            rows = rows[table.column(name).recode([value]).values[rows] == 0]
+    return rows
+
+
 def _raw_fractions(
     observed: Observed, column: PredictorColumn, at: Mapping[str, Any], level: float
 ) -> pd.DataFrame | None:
     """Among the rows that share the levels in `at`; by level, or in bins placed at their means."""
-    table, rows = observed.new.table, observed.new.complete
-    for name, value in at.items():
-        grouping = name in observed.new.record.encoding.group_columns
-        if name != column.name and (
-            grouping
-            or (
-                name in observed.new.record.encoding.source_columns
-                and PredictorColumn.of(observed, name).levels
-            )
-        ):
-            rows = rows[table.column(name).recode([value]).values[rows] == 0]
+    table, rows = observed.new.table, _rows_like(observed, column.name, at)
     if not len(rows):
         return None
     place = table.series(column.name).reset_index(drop=True)

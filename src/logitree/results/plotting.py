@@ -42,8 +42,8 @@ class Plots:
     ) -> Axes:
         """Predictions along one predictor, with bands and with raw fractions.
 
-        Other predictors are typical, or as `at` says. The fractions are among all
-        rows that have the factor levels in `at`.
+        Other predictors are typical, or as `at` says. The fractions are among the
+        rows that have those factor levels or, if these are few, just the levels in `at`.
         """
         fit = self.fit
         return curves.curves(
