@@ -16,6 +16,10 @@ SUITES = (
     "pooling",
     "beliefs",
     "effects",
+    "imputation",
+    "imputation_bias",
+    "ensembles",
+    "interfaces",
 )
 
 

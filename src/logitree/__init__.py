@@ -23,16 +23,20 @@ from logitree.errors import (
     SpecError,
     WorkerError,
 )
+from logitree.reductions import ensemble, one_vs_rest, output_codes, pairwise
 from logitree.refitting.elicit import elicit
 from logitree.refitting.prior_model import prior_predict
 from logitree.regression import bayesglm, bayespolr, multinom, nested, polr
 from logitree.results.fit import Fit, load
+from logitree.results.pooled import pool
 from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
 from logitree.spec.prior import Prior
 from logitree.spec.tree import Ordered, Split, Tree
 from logitree.verification.verify import verify
 from logitree.version import __version__
+from logitree.workflows.comparison import compare
+from logitree.workflows.imputations import Imputations, impute
 
 __all__ = [
     "Belief",
@@ -45,6 +49,7 @@ __all__ = [
     "FitError",
     "FormulaError",
     "IdentificationWarning",
+    "Imputations",
     "LimitError",
     "LogitreeError",
     "LogitreeWarning",
@@ -63,11 +68,18 @@ __all__ = [
     "__version__",
     "bayesglm",
     "bayespolr",
+    "compare",
     "elicit",
+    "ensemble",
+    "impute",
     "load",
     "multinom",
     "nested",
+    "one_vs_rest",
+    "output_codes",
+    "pairwise",
     "polr",
+    "pool",
     "prior_predict",
     "r_dataset",
     "verify",

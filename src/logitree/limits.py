@@ -15,3 +15,4 @@ MAX_VARYING_COLUMNS = 12
 # and that number times the largest factor's own.
 MAX_CROSSED_EFFECTS = 5_000
 MAX_CROSSED_PAIRS = 100_000_000
+MAX_TREES = 1_000

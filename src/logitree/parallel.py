@@ -1,4 +1,4 @@
-"""Threads inside one fit, with progress and with Ctrl-C reaching all of them."""
+"""Threads inside one fit and processes across many, with progress and with Ctrl-C."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+from logitree.errors import SpecError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,6 +36,8 @@ class _Batch:
 
 class _ThreadState(threading.local):
     batch: _Batch | None = None
+    # Only the outermost piece of work shows a bar.
+    showing = False
 
 
 _state = _ThreadState()
@@ -109,7 +113,8 @@ class Progress:
         self.painter: threading.Thread | None = None
 
     def __enter__(self) -> Progress:
-        if self.label and _state.batch is None and _has_audience():
+        if self.label and _state.batch is None and not _state.showing and _has_audience():
+            _state.showing = True
             self.painter = threading.Thread(target=self._paint, daemon=True)
             self.painter.start()
         return self
@@ -117,6 +122,7 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self.finished.set()
         if self.painter:
+            _state.showing = False
             self.painter.join()
 
     def _paint(self) -> None:
@@ -162,3 +168,29 @@ def thread_map(
             except BaseException:
                 batch.cancel()
                 raise
+
+
+def process_map(
+    task: Callable[[Item], Result],
+    items: Sequence[Item],
+    n_jobs: int | None,
+    label: str,
+    *,
+    threaded: bool = False,
+) -> list[Result]:
+    """Apply `task` to each item through joblib, whose backend may be a whole cluster.
+
+    With one job, the work stays in this process, on its own threads if `threaded`.
+    """
+    import joblib
+
+    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
+        raise SpecError(
+            f"n_jobs must be a whole number other than 0, such as 2 or -1; got {n_jobs!r}."
+        )
+    with Progress(label, None) as waiting:
+        runner = joblib.Parallel(n_jobs)
+        if joblib.effective_n_jobs(runner.n_jobs) > 1:
+            return list(runner(joblib.delayed(task)(item) for item in items))
+        waiting.finished.set()
+    return thread_map(task, items, threaded=threaded, label=label)

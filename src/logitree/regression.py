@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from logitree.fitting.jobs import make_job
-from logitree.fitting.run import run
-from logitree.model.account import FitKind
-from logitree.results.fit import Fit
+from logitree.results.fit import Fit, fit_call
 from logitree.spec.belief import Belief
 from logitree.spec.prior import Prior
 
@@ -59,7 +56,7 @@ def nested(
         baseline_slope: Whether to estimate a slope on those offsets, centred on one.
         engine: "auto" uses R wherever R has the model; "r" or "numpy" insists.
     """
-    return _fit(nested, locals())
+    return fit_call(nested, locals())
 
 
 def bayesglm(
@@ -116,7 +113,7 @@ def bayesglm(
         baseline_slope: As in `nested`.
         engine: "auto" uses R wherever R has the model; "r" or "numpy" insists.
     """
-    return _fit(bayesglm, locals())
+    return fit_call(bayesglm, locals())
 
 
 def polr(
@@ -134,7 +131,7 @@ def polr(
     "loglog", "cloglog" or "cauchit") names F. The outcome is a Categorical, numbers
     or `cbind()` counts, lowest first. `weights` are frequency weights.
     """
-    return _fit(polr, locals())
+    return fit_call(polr, locals())
 
 
 def bayespolr(
@@ -159,7 +156,7 @@ def bayespolr(
     all). `scaled=False` is what arm does whatever it is told; `scaled=True` divides
     each scale by its column's spread, as `bayesglm` does.
     """
-    return _fit(bayespolr, locals())
+    return fit_call(bayespolr, locals())
 
 
 def multinom(
@@ -174,14 +171,4 @@ def multinom(
 
     The first category is the baseline. `weights` are frequency weights.
     """
-    return _fit(multinom, locals())
-
-
-def _fit(function: Callable[..., Fit], arguments: dict[str, Any]) -> Fit:
-    given = {
-        name: arguments[name]
-        for name, default in (function.__kwdefaults__ or {}).items()
-        if not (type(arguments[name]) is type(default) and arguments[name] == default)
-    }
-    kind = cast(FitKind, function.__name__)
-    return Fit(*run(make_job(kind, arguments["formula"], arguments["data"], given)))
+    return fit_call(multinom, locals())

@@ -37,7 +37,9 @@ def test_tables_agree(fit):
     )
     glance = fit.glance().iloc[0]
     assert (glance.loglik, glance.nobs, glance.engine) == (fit.loglik, fit.nobs, fit.engine)
-    assert fit.bic - fit.aic == pytest.approx(glance.parameters * (np.log(fit.nobs) - 2))
+    assert fit.bic - fit.aic == pytest.approx(
+        glance.parameters * (np.log(fit.nobs) - 2), nan_ok=True
+    )
 
 
 def test_rows_out_are_rows_in(fit, new):
@@ -163,6 +165,9 @@ def test_the_summary_shows_every_term_and_no_stars(fit):
     summary = fit.summary()
     text = str(summary).replace(fit.account.formula, "").replace(fit.account.outcome, "")
     assert "*" not in text
+    if fit.account.kind == "ensemble":
+        assert all(str(tree) in str(summary) for tree in fit.trees.tree)
+        return
     for _, term in fit.record.labels:
         assert term in str(summary)
     assert summary._repr_html_().count("<table") >= len(fit.account.stages)

@@ -22,7 +22,12 @@ def test_verify_passes(fit):
     checked = report.table.dropna(subset="difference")
     assert "predictions" in set(checked.quantity)
     assert report.table.note[report.table.difference.isna()].str.startswith("not checked: ").all()
-    if not (fit.account.joint or fit.account.has_sandwich or fit.record.encoding.groupings):
+    if not (
+        fit.account.kind == "ensemble"
+        or fit.account.joint
+        or fit.account.has_sandwich
+        or fit.record.encoding.groupings
+    ):
         assert len(checked) == len(report.table)
         # A coefficient moved by 1e-4 must fail.
         assert (checked.difference + checked.tolerance).max() < 1e-4

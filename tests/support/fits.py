@@ -51,6 +51,11 @@ KINDS = {
     "beliefs": lambda d: lt.nested("o ~ x + g", d, beliefs=[lt.Belief(d.tail(20), {("low", "high"): 0.7}, sd=0.05)]),
     "baseline": lambda d: lt.nested("o ~ x", d, baseline={"low": "p", "high": "q"}, baseline_slope=True),
     "survey": lambda d: lt.nested("o ~ x + g", d, sampling_weights="amount", cluster="town"),
+    "ensemble": lambda d: lt.ensemble("rating ~ x + g", d, trees=4, seed=0, weights="m"),
+    "ensemble in R": lambda d: lt.ensemble("o ~ x", d, prior=lt.Prior(), weighting="equal", available={"high": "offered"}),
+    "one vs rest": lambda d: lt.one_vs_rest("o ~ x + g", d),
+    "pairwise": lambda d: lt.pairwise("o ~ x + g", d, available={"high": "offered"}),
+    "output codes": lambda d: lt.output_codes("cbind(n, m, y, z > 0) ~ x", d, engine="numpy"),
     "gaussian": lambda d: lt.bayesglm(f"amount ~ {RIGHT}", d, weights="m"),
     "binomial": lambda d: lt.bayesglm("y ~ x * z + g", d, family="binomial"),
     "binomial counts": lambda d: lt.bayesglm("cbind(n, m) ~ x", d, family="binomial", link="probit"),
@@ -65,3 +70,7 @@ KINDS = {
 @cache
 def fitted(kind):
     return KINDS[kind](rows())
+
+
+def is_one_model(kind):
+    return kind not in ("ensemble", "ensemble in R", "one vs rest", "pairwise", "output codes")

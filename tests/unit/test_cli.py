@@ -286,3 +286,21 @@ def test_labels_stay_text_in_a_spreadsheet():
     written = pd.read_csv("p.csv", encoding="utf-8-sig")
     assert written.columns.tolist() == ["row", "id", "-2", "'=1+1", "'@é"]
     assert written.id[0] == "'+cmd"
+
+
+def test_impute_writes_the_long_format():
+    gaps = ROWS.assign(o=ROWS.o.mask(ROWS.z > 1), y=ROWS.y.mask(ROWS.z < -1))
+    gaps.to_csv("gaps.csv", index=False)
+    run("impute gaps.csv -m 2 --iterations 3 --seed 4 --out long.csv")
+    expected = lt.impute(gaps, m=2, iterations=3, seed=4).to_long()
+    pd.testing.assert_frame_equal(pd.read_csv("long.csv"), expected, check_dtype=False)
+    assert "gaps.csv" in run("impute gaps.csv --out gaps.csv", 2)
+
+
+def test_compare_scores_saved_fits():
+    fits = {"a.fit": "o ~ x", "b.fit": "o ~ z"}
+    for name, formula in fits.items():
+        run(f"fit d.csv '{formula}' --engine numpy --out {name}")
+    fitted = {name: lt.nested(formula, ROWS, engine="numpy") for name, formula in fits.items()}
+    scores = table("compare a.fit b.fit --data d.csv --seed 1")
+    assert_close(scores.estimate, lt.compare(fitted, seed=1).estimate)

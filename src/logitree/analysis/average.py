@@ -16,7 +16,13 @@ def average_predictions(new: NewRows, width: int) -> Floats:
     record, spread = new.record, Spread(new.record)
     nodes = max(normal_nodes(len(group))[0].shape[1] for group in spread.sets)
     return new.fill(
-        (width,), lambda rows: _average(record, spread, rows), max(spread.cost, nodes * 4)
+        (width,),
+        lambda rows: _average(record, spread, rows),
+        max(
+            spread.cost,
+            nodes
+            * (4 if isinstance(record.rule, TreeRule) else getattr(record.rule, "cost", 4) // 8),
+        ),
     )
 
 
@@ -33,6 +39,13 @@ def _average(record: Record, spread: Spread, rows: Rows) -> Floats:
         # The symmetric root varies smoothly from row to row, and exists even when singular.
         root = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.transpose(0, 2, 1)
         varied = eta[group][:, None] + (root @ nodes).transpose(1, 2, 0)
+        if not isinstance(rule, TreeRule):
+            return np.asarray(
+                weights
+                @ rule.predict(
+                    varied, Context(None if rows.available is None else rows.available[:, None])
+                )
+            )
         result *= _group_factor(rule, dict(zip(group.tolist(), varied, strict=True)), weights, rows)
     return result
 

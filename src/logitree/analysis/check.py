@@ -70,6 +70,10 @@ def check(observed: Observed, by: Any, draws: int, seed: Any) -> Check:
             f"The {rule.family.name} family estimates its own variance, so this check does not "
             "apply."
         )
+    if new.record.imputations > 1:
+        raise SpecError(
+            "check() is for a fit to one data set. Check the fit to each completed one."
+        )
     if observed.factors is not None or (counts[new.complete] % 1).any():
         raise SpecError(
             "check() simulates whole observations, so it cannot use sampling weights or "

@@ -82,9 +82,9 @@ def effects(observed: Observed, variables: Any, at: Any, by: Any, level: float) 
             column = PredictorColumn.of(observed, name)
             for contrast, estimate, gradient in _differences(average, column, pair, setting):
                 keys = {"term": name, "contrast": contrast, "category": list(labels) * len(cells)}
-                table = wald_table(
-                    keys, estimate, np.sqrt(record.variances(gradient)), level, record.df
-                )
+                variance = record.variances(gradient)
+                df = record.degrees(variance, record.between().variances(gradient))
+                table = wald_table(keys, estimate, np.sqrt(variance), level, df)
                 parts.append(
                     Cells(pd.DataFrame([setting]), cells.codes).labelled(cells.labelled(table))
                 )

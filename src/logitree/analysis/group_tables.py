@@ -64,8 +64,7 @@ def _on_log_scale(term: str, estimate: float, error: float) -> Line:
 
 def _group_scales(record: Record, varying: GroupEffects) -> Iterator[Line]:
     root = record.params[varying.root]
-    ((moved, factor),) = record.sources_of(varying.root.ravel())
-    assert len(moved) == root.size
+    factor = np.hstack([own for _, own in record.sources_of(varying.root.ravel())])
     # How each independent normal behind the uncertainty moves the covariance.
     half: Floats = np.einsum("jkr,lk->jlr", np.reshape(factor, (*root.shape, -1)), root)
     moves, covariance = half + half.swapaxes(0, 1), root @ root.T

@@ -49,6 +49,7 @@ class Wald:
         self.record, self.coef = record, record.coefficients()
         self.factors = list(record.coefficient_factors())
         self.errors = record.standard_errors()
+        self.degrees = record.degrees(self.errors**2, record.between().standard_errors() ** 2)
 
     def test(self, matrix: Floats, value: Any = 0.0) -> Test:
         """Restrictions that repeat others, or that the model imposes, add no degree of freedom."""
@@ -57,7 +58,10 @@ class Wald:
         directions, spreads, _ = np.linalg.svd(moves, full_matrices=False)
         kept = spreads > 1e-9
         whitened = ((matrix @ self.coef - value) / sizes) @ directions[:, kept] / spreads[kept]
-        return Test(float(whitened @ whitened), int(kept.sum()), "Wald", self.record.df)
+        df = np.min(
+            np.broadcast_to(self.degrees, len(self.coef))[matrix.any(axis=0)], initial=np.inf
+        )
+        return Test(float(whitened @ whitened), int(kept.sum()), "Wald", float(df))
 
     def zero(self, positions: Ints) -> Test:
         if not len(positions):

@@ -64,6 +64,7 @@ class Observed:
                 shares = (outcome.counts.T / np.maximum(outcome.counts.sum(axis=1), 1e-300))[
                     lookup[:-1] >= 0
                 ]
+        frequencies = frequencies / account.imputations
         fitted = frequencies > 0
         for grouping in record.encoding.groupings:
             fitted &= grouping.read(table) >= 0

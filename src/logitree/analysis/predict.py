@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -17,22 +18,24 @@ from logitree.arrays import Floats, Ints
 from logitree.design.outcome import offered_branches
 from logitree.errors import SpecError
 from logitree.model.record import Record, Rows
-from logitree.model.rules import Context, MeanRule, Rule, TreeRule
+from logitree.model.rules import CategoryRule, Context, MeanRule, Rule
 from logitree.model.stages import BinaryStage
 from logitree.spec.labels import spell
 
 INTERVAL_COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
+# From derivatives by each linear predictor, a standard error and the half-width of an interval.
+Errors = Callable[[Rows, list[Floats]], tuple[Floats, Floats]]
 
 
-def critical_value(level: Any, df: float = math.inf) -> float:
+def critical_value(level: Any, df: Any = math.inf) -> Any:
     if not (isinstance(level, Real) and 0 < float(level) < 1):
         raise SpecError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
     tail = (1 + float(level)) / 2
-    return float(special.ndtri(tail) if math.isinf(df) else special.stdtrit(df, tail))
+    return special.ndtri(tail) if np.isinf(df).all() else special.stdtrit(df, tail)
 
 
 def wald_table(
-    keys: dict[str, Any], estimate: Floats, error: Floats, level: float, df: float = math.inf
+    keys: dict[str, Any], estimate: Floats, error: Floats, level: float, df: Any = math.inf
 ) -> pd.DataFrame:
     margin = critical_value(level, df) * error
     numbers = (estimate, error, estimate - margin, estimate + margin)
@@ -41,12 +44,12 @@ def wald_table(
 
 def outputs(rule: Rule) -> pd.Index[Any]:
     """What each row gets a prediction of: the categories, or the outcome's mean."""
-    return pd.Index(rule.categories if isinstance(rule, TreeRule) else [rule.name])
+    return pd.Index(rule.categories if isinstance(rule, CategoryRule) else [rule.name])
 
 
 def predict(new: NewRows, *, average: bool) -> pd.DataFrame | pd.Series[float]:
     rule = new.record.rule
-    width = len(rule.categories) if isinstance(rule, TreeRule) else 1
+    width = len(rule.categories) if isinstance(rule, CategoryRule) else 1
     values = average_predictions(new, width) if average else new.fill((width,), new.record.predict)
     if isinstance(rule, MeanRule):
         return pd.Series(values[0], index=new.table.index, name=rule.name, copy=False)
@@ -79,7 +82,7 @@ def predict_stages(new: NewRows) -> pd.DataFrame:
 
 
 def as_categories(codes: Ints, rule: Rule) -> pd.Categorical[Any]:
-    ordered = isinstance(rule, TreeRule) and rule.ordered
+    ordered = isinstance(rule, CategoryRule) and rule.ordered
     return pd.Categorical.from_codes(
         codes, dtype=pd.CategoricalDtype(pd.Index(rule.categories), ordered)
     )
@@ -102,20 +105,40 @@ def predict_class(new: NewRows, name: str) -> pd.Series[Any]:
 
 def predict_interval(new: NewRows, level: float) -> pd.DataFrame:
     record, spread = new.record, Spread(new.record)
-    critical, labels = critical_value(level, record.df), outputs(record.rule)
+    labels, between = (
+        outputs(record.rule),
+        Spread(record.between()) if record.imputations > 1 else None,
+    )
+    critical_value(level)
+
+    def error_and_margin(rows: Rows, slopes: list[Floats]) -> tuple[Floats, Floats]:
+        variance = spread.variance(rows, slopes, with_unknown_groups=bool(rows.groups))
+        own = 0.0 if between is None else between.variance(rows, slopes, with_unknown_groups=False)
+        return np.sqrt(variance), np.sqrt(variance) * critical_value(
+            level, record.degrees(variance, own)
+        )
+
     interval = _mean_interval if isinstance(record.rule, MeanRule) else _probability_interval
     values = new.fill(
         (4, len(labels)),
-        lambda rows: interval(record, spread, rows, critical),
+        lambda rows: interval(record, rows, error_and_margin),
         max(spread.cost, len(labels) * len(record.predictors)),
     )
+    return long_table(new, labels, INTERVAL_COLUMNS, values)
+
+
+def long_table(
+    new: NewRows, labels: pd.Index[Any], names: Sequence[str], values: Floats
+) -> pd.DataFrame:
+    """A line for each row and category, from an array of `names` by categories by rows."""
     index = new.table.index.to_flat_index()
     keys = {
         "row": index.repeat(len(labels)),
         "category": pd.Categorical.from_codes(np.tile(np.arange(len(labels)), len(index)), labels),
     }
-    numbers = dict(zip(INTERVAL_COLUMNS, (part.T.ravel() for part in values), strict=True))
-    return pd.DataFrame(keys | numbers, copy=False)
+    return pd.DataFrame(
+        keys | dict(zip(names, (part.T.ravel() for part in values), strict=True)), copy=False
+    )
 
 
 def _interval_context(record: Record, rows: Rows) -> Context:
@@ -123,25 +146,25 @@ def _interval_context(record: Record, rows: Rows) -> Context:
     return Context(rows.available) if rows.groups else record.context(rows)
 
 
-def _probability_interval(record: Record, spread: Spread, rows: Rows, critical: float) -> Floats:
+def _probability_interval(record: Record, rows: Rows, errors: Errors) -> Floats:
     """A Wald interval for the logit of each probability, which keeps it inside [0, 1]."""
     rule, eta, context = record.rule, record.eta(rows), _interval_context(record, rows)
-    assert isinstance(rule, TreeRule)
+    assert isinstance(rule, CategoryRule)
     log_p, slopes = rule.log_probabilities(eta, context), list(rule.log_slopes(eta, context))
-    log_error = np.sqrt(spread.variance(rows, slopes, with_unknown_groups=bool(rows.groups)))
+    log_error, log_margin = errors(rows, slopes)
     rest = np.maximum(-np.expm1(log_p), 1e-300)
-    logit, margin = log_p - np.log(rest), critical * np.minimum(log_error, 1e6) / rest
+    logit, margin = log_p - np.log(rest), np.minimum(log_margin, 1e6) / rest
     p = record.predict(rows) if rows.groups else np.exp(log_p)
     low, high = special.expit(logit - margin), special.expit(logit + margin)
     return np.stack([p, np.exp(log_p) * log_error, np.minimum(low, p), np.maximum(high, p)])
 
 
-def _mean_interval(record: Record, spread: Spread, rows: Rows, critical: float) -> Floats:
+def _mean_interval(record: Record, rows: Rows, errors: Errors) -> Floats:
     """A Wald interval for the linear predictor, carried through the link."""
     rule, eta, context = record.rule, record.eta(rows), _interval_context(record, rows)
     assert isinstance(rule, MeanRule)
-    error = np.sqrt(spread.covariances(rows, with_unknown_groups=bool(rows.groups))[0][0])
-    ends = np.stack([eta - critical * error, eta + critical * error])
+    error, margin = errors(rows, [np.ones_like(eta)])
+    ends = np.stack([eta - margin, eta + margin])
     if rule.family.link.name in ("sqrt", "inverse", "1/mu^2"):
         # These links turn back, or jump, at zero.
         ends = np.where(ends * eta > 0, ends, np.copysign(0.0, eta))

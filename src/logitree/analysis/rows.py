@@ -14,7 +14,7 @@ from logitree.design.outcome import check_offers, read_availability
 from logitree.design.table import Table
 from logitree.errors import DataError, SpecError, require_choice
 from logitree.model.record import Record, Rows
-from logitree.model.rules import TreeRule
+from logitree.model.rules import CategoryRule
 from logitree.parallel import check_cancelled, thread_map
 
 Result = TypeVar("Result")
@@ -54,7 +54,7 @@ class NewRows:
         codes = tuple(own.read(table) for own in encoding.groupings if groups == "fitted")
         for own in codes:
             complete &= own >= 0
-        if isinstance(rule, TreeRule) and rule.available:
+        if isinstance(rule, CategoryRule) and rule.available:
             available, known = read_availability(rule.available, len(rule.categories), table)
             complete &= known
             assert available is not None
@@ -80,7 +80,11 @@ class NewRows:
 
     def blocks(self, cost: int = 1) -> list[Ints]:
         """The complete rows' positions. `cost` is about how many values a task makes per row."""
-        size = max(_BLOCK_VALUES // (self.record.encoding.dense_width + cost), 16)
+        size = max(
+            _BLOCK_VALUES
+            // (self.record.encoding.dense_width + max(cost, getattr(self.record.rule, "cost", 1))),
+            16,
+        )
         return [self.complete[start : start + size] for start in range(0, len(self.complete), size)]
 
     def map(self, task: Callable[[Ints], Result], cost: int = 1) -> list[Result]:

@@ -81,6 +81,13 @@ class Spread:
     def variance(self, rows: Rows, slopes: list[Floats], *, with_unknown_groups: bool) -> Floats:
         """The delta method, for quantities with these derivatives by each linear predictor."""
         total = np.zeros_like(slopes[0])
+        if len(self.sets) == 1 and len(slopes) > len(total) and not self.record.encoding.groupings:
+            # With more predictors than quantities, their covariances would be the longer way.
+            for source, loadings in self.loadings:
+                moves = np.stack([_move(source, each, rows, {}) for each in loadings], axis=1)
+                rates = np.stack([slopes[each.predictor].T for each in loadings], axis=2)
+                total += ((rates @ moves) ** 2).sum(axis=2).T
+            return total
         covariances = self.covariances(rows, with_unknown_groups=with_unknown_groups)
         for own, covariance in zip(self.sets, covariances, strict=True):
             for i, j in combinations_with_replacement(range(len(own)), 2):
@@ -95,7 +102,7 @@ def _loadings(record: Record, source: Source) -> list[_Loading]:
     for position, predictor in enumerate(record.predictors):
         at = place[predictor.params]
         moved = at >= 0
-        groups = any((place[varying.effects[:, 0]] >= 0).any() for varying in predictor.varying)
+        groups = any((place[varying.effects] >= 0).any() for varying in predictor.varying)
         if groups or moved.any():
             loadings.append(
                 _Loading(position, predictor.columns[moved], source.factor[at[moved]], groups)

@@ -3,30 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from logitree.analysis.document import Block, Document, Heading, Listing, Paragraph
 from logitree.analysis.group_tables import scales
+from logitree.analysis.members import members
 from logitree.analysis.tables import tidy
 from logitree.model.account import Account, CoefPrior, PoolingAccount, StageAccount
 from logitree.model.record import Record
-from logitree.model.rules import MeanRule, TreeRule
+from logitree.model.rules import CategoryRule, MeanRule, TreeRule
 from logitree.model.stages import AnyStage, BinaryStage, SoftmaxStage
 from logitree.spec.labels import spell
 
+_MOST_TREES_SHOWN = 20
 _TITLES = {
     "nested": "Nested dichotomies",
     "bayesglm": "Generalised linear model",
     "polr": "Ordered regression",
     "bayespolr": "Ordered regression",
     "multinom": "Multinomial logit",
+    "ensemble": "Ensemble of trees",
+    "one_vs_rest": "One against the rest",
+    "pairwise": "Coupled pairs",
+    "output_codes": "Output codes",
 }
 
 
-def summarise(record: Record, account: Account, level: float) -> Document:
+def summarise(
+    record: Record, account: Account, level: float, extra: Sequence[Block] = ()
+) -> Document:
     blocks: list[Block] = [
         Heading(f"{_TITLES[account.kind]}: {account.formula}"),
         Paragraph(_rows_line(account) + "\n" + _likelihood_line(account)),
@@ -40,9 +48,13 @@ def summarise(record: Record, account: Account, level: float) -> Document:
     columns = account.pooling.columns if account.pooling else ()
     pooled = {record.encoding.names[column]: place for place, column in enumerate(columns)}
     parts = np.array([part for part, _ in record.labels])
-    for position, stage in enumerate(account.stages):
-        own = table[parts == stage.name] if account.kind == "nested" else table
-        if account.kind == "nested":
+    by_stage = account.has_stages
+    if account.kind == "ensemble":
+        blocks += _ensemble_blocks(record, account)
+    blocks += extra
+    for position, stage in enumerate(account.stages if account.kind != "ensemble" else ()):
+        own = table[parts == stage.name] if by_stage else table
+        if by_stage:
             blocks.append(Heading(f"Stage {position + 1}: {stage.name}", level=2))
         model = _family_line(rule) if isinstance(rule, MeanRule) else _stage_line(rule, position)
         formula = account.stage_formulas.get(stage.name)
@@ -69,6 +81,23 @@ def summarise(record: Record, account: Account, level: float) -> Document:
     return Document(tuple(blocks))
 
 
+def _ensemble_blocks(record: Record, account: Account) -> list[Block]:
+    table, weighting = members(record, account), account.call.arguments.get("weighting", "stacked")
+    lines = [
+        f"{len(table):,} trees with {weighting} weights, from {len(account.stages):,} different "
+        "splits."
+    ]
+    scales = [own.stated_prior.scale[-1] for own in account.stages if own.stated_prior]
+    if "prior" not in account.call.arguments and np.ptp(scales) > 0:
+        lines.append(
+            f"The slopes have normal priors, with learned scales from {min(scales):.3g} to "
+            f"{max(scales):.3g}."
+        )
+    if len(table) > _MOST_TREES_SHOWN:
+        lines.append(f"These are the {_MOST_TREES_SHOWN} weightiest; .trees has them all.")
+    return [Paragraph("\n".join(lines)), table.head(_MOST_TREES_SHOWN)]
+
+
 def _count(value: float) -> str:
     return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}"
 
@@ -84,12 +113,19 @@ def _rows_line(account: Account) -> str:
 
 
 def _likelihood_line(account: Account) -> str:
+    if account.imputations > 1:
+        return (
+            f"Pooled over {account.imputations} imputations by Rubin's rules; priors are the first "
+            "fit's."
+        )
+    if account.combined_loglik is not None:
+        return f"Log-likelihood {account.loglik:,.3f}."
     if math.isnan(account.loglik):
         return "A quasi family has no likelihood."
     return f"Log-likelihood {account.loglik:,.3f}, AIC {account.aic:,.2f}, BIC {account.bic:,.2f}."
 
 
-def _branch_name(rule: TreeRule, branch: tuple[int, ...]) -> str:
+def _branch_name(rule: CategoryRule, branch: tuple[int, ...]) -> str:
     return "+".join(spell(rule.categories[category]) for category in branch)
 
 
@@ -111,7 +147,7 @@ def _tree_lines(rule: TreeRule, account: Account) -> Iterator[str]:
     yield from below(0, "")
 
 
-def _stage_line(rule: TreeRule, position: int) -> str:
+def _stage_line(rule: CategoryRule, position: int) -> str:
     stage: AnyStage = rule.stages[position]
     first = _branch_name(rule, stage.branches[0])
     if isinstance(stage, SoftmaxStage):

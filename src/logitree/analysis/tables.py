@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from logitree.analysis.predict import critical_value
+from logitree.analysis.predict import wald_table
 from logitree.model.account import Account
 from logitree.model.record import Record
 
 
 def coefficient_index(record: Record, account: Account) -> pd.Index[Any]:
     parts, terms = zip(*record.labels, strict=True)
-    if account.kind not in ("nested", "multinom"):
+    if account.kind in ("bayesglm", "polr", "bayespolr"):
         return pd.Index([term for _, term in record.labels], name="term")
     # Levels in the order of the fit keep pandas from warning about an unsorted index.
     places = [{label: i for i, label in enumerate(dict.fromkeys(own))} for own in (parts, terms)]
@@ -29,28 +28,21 @@ def coefficient_index(record: Record, account: Account) -> pd.Index[Any]:
     )
 
 
-def two_sided_p(statistic: Any, df: float) -> Any:
-    low = -np.abs(statistic)
-    return 2 * (special.ndtr(low) if math.isinf(df) else special.stdtr(df, low))
-
-
 def tidy(record: Record, account: Account, level: float) -> pd.DataFrame:
     estimate, error = record.coefficients(), record.standard_errors()
-    margin = critical_value(level, record.df) * error
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistic = estimate / error
-    return (
-        coefficient_index(record, account)
-        .to_frame(index=False)
-        .assign(
-            estimate=estimate,
-            std_error=error,
-            conf_low=estimate - margin,
-            conf_high=estimate + margin,
-            statistic=statistic,
-            p_value=two_sided_p(statistic, record.df),
-        )
+    between = record.between().standard_errors() ** 2
+    df = record.degrees(error**2, between)
+    table = wald_table(
+        dict(coefficient_index(record, account).to_frame(index=False)), estimate, error, level, df
     )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        table["statistic"] = estimate / error
+    low = -np.abs(table["statistic"].to_numpy())
+    table["p_value"] = 2 * (special.ndtr(low) if np.isinf(df).all() else special.stdtr(df, low))
+    if record.imputations == 1:
+        return table
+    share = between / error**2
+    return table.assign(df=df, fraction_missing=share + (1 - share) * 2 / (df + 3))
 
 
 def glance(account: Account) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import click
 from logitree.cli.fit import fit_command
 from logitree.cli.runtime import demo, doctor, setup
 from logitree.cli.use import export_command, predict_command, report_command, verify_command
+from logitree.cli.workflows import compare_command, impute_command
 from logitree.errors import LogitreeError, RuntimeSetupError, WorkerError
 from logitree.version import __version__
 
@@ -45,6 +46,8 @@ class _Commands(click.Group):
         verify_command,
         export_command,
         report_command,
+        impute_command,
+        compare_command,
         demo,
         doctor,
         setup,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import json
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +24,7 @@ from logitree.cli.output import protect_inputs, show
 from logitree.design.formula import columns_named
 from logitree.readers.files import read_data
 from logitree.readers.request import Request
+from logitree.reductions import ensemble, one_vs_rest, output_codes, pairwise
 from logitree.regression import bayesglm, bayespolr, multinom, nested, polr
 from logitree.results.fit import Fit
 from logitree.spec.belief import Belief
@@ -33,7 +33,18 @@ from logitree.spec.prior import Prior
 
 _BELIEF = '{"at": {"x": 1}, "probability": {"a": 0.3}, "sd": 0.05}'
 MODELS: dict[str, Callable[..., Fit]] = {
-    f.__name__: f for f in (nested, bayesglm, polr, bayespolr, multinom)
+    f.__name__: f
+    for f in (
+        nested,
+        bayesglm,
+        polr,
+        bayespolr,
+        multinom,
+        ensemble,
+        one_vs_rest,
+        pairwise,
+        output_codes,
+    )
 }
 
 
@@ -66,6 +77,8 @@ MODELS: dict[str, Callable[..., Fit]] = {
 )
 @click.option("--baseline-slope", is_flag=True, help="Estimate how far to trust the baseline.")
 @click.option("--belief", multiple=True, metavar="JSON", help=f"Such as '{_BELIEF}'.")
+@click.option("--trees", type=int, help="For an ensemble: how many trees.  [default: 20]")
+@click.option("--seed", type=click.IntRange(0), help="For sampling trees or a code.")
 @click.option("--flat", is_flag=True, help="No prior: maximum likelihood.")
 @click.option("--prior-scale", type=float, help="Of the slopes' prior.  [default: 2.5]")
 @click.option("--prior-df", type=float, help="1 is the Cauchy, and inf the normal.  [default: 1]")
@@ -165,11 +178,9 @@ def _as_arguments(model: str, option: str, value: Any, so_far: dict[str, Any]) -
             return {"method": "logistic" if value == "logit" else value}
         case "link":
             return {"link": _link(value)}
-        case "flat" if model == "nested":
-            return {"prior": Prior.flat()}
         case "flat":
-            return {"prior_scale": math.inf, "prior_scale_for_intercept": math.inf}
-        case "prior_scale" | "prior_df" if model == "nested":
+            return {"prior": Prior.flat()}
+        case "prior_scale" | "prior_df" if not model.startswith("bayes"):
             return {
                 "prior": replace(
                     so_far.get("prior", Prior()), **{option.removeprefix("prior_"): value}

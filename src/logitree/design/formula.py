@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from graphlib import TopologicalSorter
@@ -75,6 +75,13 @@ class Formula:
     count_names: tuple[str, ...] | None = None
     # Every column on the right side, even one that is named only to be left out.
     mentioned: tuple[str, ...] = ()
+
+    @classmethod
+    def additive(cls, response: str, names: Sequence[str]) -> Formula:
+        """A sum of plain columns, which needs no R to read."""
+        outcome, *variables = (Expression(quoted(name), (name,)) for name in (response, *names))
+        terms = tuple(FormulaTerm(own.label, (own,), (False,)) for own in variables)
+        return cls(terms, response=(outcome,), response_label=response, response_code=outcome.label)
 
     @property
     def predictors(self) -> list[Expression]:

@@ -38,7 +38,9 @@ class Matrix:
 
     def rows(self, rows: RowSelection) -> Matrix:
         """A view of the dense columns if `rows` is a slice."""
-        dense = self.dense[rows] if isinstance(rows, slice) else self.dense.T[:, rows].T
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        dense = self.dense[rows] if isinstance(rows, slice) else self.dense.T.take(rows, axis=1).T
         sparse = None if self.sparse is None else self.sparse[rows]
         return Matrix(dense, self.dense_at, sparse, self.sparse_at)
 

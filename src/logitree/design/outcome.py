@@ -152,7 +152,9 @@ def check_offers(
     table: Table,
 ) -> None:
     """Refuse `rows` whose offer no stage can represent. `stages` are names and branches."""
-    nothing = rows & ~offered_branches(stages[0][1], available).any(axis=0)
+    nothing = rows & ~available[[k for _, own in stages for branch in own for k in branch]].any(
+        axis=0
+    )
     if nothing.any():
         raise DataError(f"No category is available in {table.describe_rows(nothing)}.")
     for name, branches in stages:

@@ -90,12 +90,13 @@ def prepare(
     observations: Floats,
     *,
     as_repeats: bool,
+    like: Encoding | None = None,
 ) -> Training:
     """Evaluate the right sides of `formulas`, and choose the rows to fit.
 
     `observations` is each row's weight, NaN where the outcome or another argument is
     missing. With `as_repeats`, bases are learned as if each fitted row were repeated
-    that often; otherwise from all rows as given, as in R.
+    that often; otherwise from all rows as given, as in R. Or they are those of `like`.
     """
     for formula in formulas:
         table.require_for_formula(formula.mentioned)
@@ -104,6 +105,9 @@ def prepare(
         observations = np.where(group_labels(table, name).missing(), np.nan, observations)
     everything = [*formulas, *(group.effects for own in formulas for group in own.groups)]
     by_label = {e.label: e for formula in everything for e in formula.predictors}
+    by_label |= {
+        v.label: v.expression for v in (like.variables if like else ()) if v.label in by_label
+    }
     expressions = list(by_label.values())
     evaluated, complete = _evaluate(expressions, table, observations, as_repeats)
     fitted = complete & (observations > 0)
@@ -210,6 +214,10 @@ def _no_rows(evaluated: list[tuple[Expression, Column]], observations: Floats) -
     return DataError(f"No rows are left to fit: {cause}.")
 
 
+def looks_like_identifier(levels: int, observations: float) -> bool:
+    return levels >= _IDENTIFIER_LEVELS and levels > observations / 2
+
+
 def _learn(expression: Expression, column: Column, fitted: Bools, total: float) -> Variable:
     if column.is_number:
         return Variable(expression, suffixes=column.suffixes)
@@ -222,7 +230,7 @@ def _learn(expression: Expression, column: Column, fitted: Bools, total: float) 
             f"{expression.label!r} is {levels[0]!r} in every fitted row, so there is nothing "
             "to compare. Remove it from the formula."
         )
-    if len(levels) >= _IDENTIFIER_LEVELS and len(levels) > total / 2:
+    if looks_like_identifier(len(levels), total):
         raise DataError(
             f"{expression.label!r} has {len(levels):,} different values in {total:,.0f} "
             f"observations ({listing(levels, most=3)}), so it looks like an identifier, or like "

@@ -21,18 +21,20 @@ from logitree.model.account import StageAccount
 from logitree.spec.link import Robust
 
 
-def fit_glm(problem: GlmProblem, engine: str, warm: Estimate | None = None) -> Estimate:
+def fit_glm(
+    problem: GlmProblem, engine: str, warm: Estimate | None = None, tolerance: float = 1e-8
+) -> Estimate:
     """A binomial log-likelihood comes without its binomial coefficients.
 
     The NumPy engine can start from a `warm` estimate on similar data, and then
-    agrees with a cold start to R's tolerance rather than to rounding.
+    agrees with a cold start to within `tolerance` of the deviance rather than to rounding.
     """
     boost = _weight_boost(problem)
     setup = GlmSetup.of(
         problem if boost == 1 else replace(problem, weights=problem.weights * boost)
     )
     failure = f"it did not converge in {MAX_STEPS:,} steps"
-    for number, attempt in enumerate(_attempts(setup, engine, warm)):
+    for number, attempt in enumerate(_attempts(setup, engine, warm, tolerance)):
         try:
             result = attempt()
         except RError as error:
@@ -74,14 +76,14 @@ def _weight_boost(problem: GlmProblem) -> float:
 
 
 def _attempts(
-    setup: GlmSetup, engine: str, warm: Estimate | None
+    setup: GlmSetup, engine: str, warm: Estimate | None, tolerance: float
 ) -> Iterator[Callable[[], GlmResult | None]]:
     """Ways to fit, each tried if the last one failed. R's own comes before any other."""
     problem, family = setup.problem, setup.problem.family
     plain = fit_in_r if engine == "r" else partial(fit_in_numpy, controlled=False)
     if warm is not None:
         assert engine == "numpy"
-        yield partial(refit_in_numpy, setup, warm)
+        yield partial(refit_in_numpy, setup, warm, tolerance)
     if not isinstance(family.link, Robust):
         yield partial(plain, setup, family.starting_means(problem.y, problem.row_weights))
         # Large weights put R's starting means so near 0 and 1 that its steps diverge.

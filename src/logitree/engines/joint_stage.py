@@ -97,10 +97,9 @@ class JointStage:
             [coef, likelihood.unit * likelihood.design.original_roots(values[likelihood.entries])]
         )
 
-    def estimate(self, point: Point, params: Floats, factor: Floats, engine: str) -> Estimate:
-        problem, width = self.problem, self.basis.z.width
-        coef = self.basis.to_original(params[:width])
-        account = StageAccount(
+    def blank_account(self, engine: str = "numpy") -> StageAccount:
+        problem = self.problem
+        return StageAccount(
             name=problem.name,
             engine=engine,
             method="the NumPy solver",
@@ -112,6 +111,11 @@ class JointStage:
             centres=self.setup.centres if self.setup.centres.any() else None,
             controlled=True,
         )
+
+    def estimate(self, point: Point, params: Floats, factor: Floats, engine: str) -> Estimate:
+        problem, width = self.problem, self.basis.z.width
+        coef = self.basis.to_original(params[:width])
+        account = self.blank_account(engine)
         estimate = Estimate(
             params=coef, factor=self.basis.to_original(factor[:width]), account=account
         )

@@ -114,7 +114,11 @@ def group_estimate(point: LaplacePoint, factor: Floats) -> GroupEstimate:
         for span in design.spans
     ]
     order = np.concatenate([stored[design.order.index(i)] for i in range(len(stored))])
-    roots = likelihood.unit * design.original_roots(point.params[entries])
+    # The sign of a root's column is free; a positive diagonal lets roots be averaged.
+    signs = np.where(design.root(point.params[entries]).diagonal() < 0, -1.0, 1.0)[
+        design.entries[1]
+    ]
+    roots = likelihood.unit * design.original_roots(signs * point.params[entries])
     places = len(roots) + np.argsort(order)
     conditional: list[tuple[Any, Any]] = [
         (places[: own.shape[0]], scaling[: own.shape[0], : own.shape[0]] @ own)
@@ -123,7 +127,10 @@ def group_estimate(point: LaplacePoint, factor: Floats) -> GroupEstimate:
     return GroupEstimate(
         params=np.concatenate([roots, (scaling @ mode.u)[order]]),
         factor=np.vstack(
-            [likelihood.unit * design.original_roots(factor[entries]), response[order] @ factor]
+            [
+                likelihood.unit * design.original_roots(signs[:, None] * factor[entries]),
+                response[order] @ factor,
+            ]
         ),
         conditional=conditional,
         scales=point.params[likelihood.width :],

@@ -10,9 +10,6 @@ from logitree.engines.likelihood import GlmLikelihood
 from logitree.engines.problem import Estimate
 from logitree.engines.solver import Solution, solve
 
-# As loose as R's own rule.
-_WARM_TOLERANCE = 1e-8
-
 
 def fit_in_numpy(setup: GlmSetup, start_means: Floats, *, controlled: bool) -> GlmResult | None:
     problem, basis = setup.problem, setup.basis
@@ -29,14 +26,14 @@ def fit_in_numpy(setup: GlmSetup, start_means: Floats, *, controlled: bool) -> G
     return _result(setup, likelihood, solution, controlled)
 
 
-def refit_in_numpy(setup: GlmSetup, warm: Estimate) -> GlmResult | None:
+def refit_in_numpy(setup: GlmSetup, warm: Estimate, tolerance: float) -> GlmResult | None:
     """Start from an estimate on similar data, with the prior variances that it implies."""
     basis, penalties = setup.basis, setup.penalties()
     likelihood, coef = GlmLikelihood(setup.problem, basis), basis.from_original(warm.params)
     likelihood.dispersion = warm.dispersion
     for penalty in penalties:
         penalty.update(coef, basis.from_original(warm.factor))
-    solution = solve(likelihood, penalties, coef, controlled=True, tolerance=_WARM_TOLERANCE)
+    solution = solve(likelihood, penalties, coef, controlled=True, tolerance=tolerance)
     return _result(setup, likelihood, solution, True)
 
 

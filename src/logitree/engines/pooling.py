@@ -75,10 +75,13 @@ class PooledMap:
 class ScalePenalty:
     """Normal priors of one `scale` on some parameters: fixed or, given its `prior_scale`, learned.
 
-    The learned scale maximises the Laplace marginal likelihood times its prior.
+    The learned scale maximises the Laplace marginal likelihood times its gamma prior.
     """
 
-    def __init__(self, at: Ints, scale: Floats | float, prior_scale: float | None = None) -> None:
+    def __init__(
+        self, at: Ints, scale: Floats | float, prior_scale: float | None = None, shape: float = 2.0
+    ) -> None:
+        self.shape = shape
         self.at, self.scale, self.prior_scale = at, scale, prior_scale
         self.determined = float(len(at))
 
@@ -99,13 +102,13 @@ class ScalePenalty:
             len(self.at) - float(((factor[self.at] / self.scale) ** 2).sum()), 0.0
         )
         self.scale = self.scale * np.sqrt(
-            (size + 1) / (self.determined + self.scale / self.prior_scale)
+            (size + self.shape - 1) / (self.determined + self.scale / self.prior_scale)
         )
 
     def log_density(self, scale: float) -> float:
         """Of the log of the scale, with the normal priors' normalising constants."""
         assert self.prior_scale is not None
-        return (2 - len(self.at)) * math.log(scale) - scale / self.prior_scale
+        return (self.shape - len(self.at)) * math.log(scale) - scale / self.prior_scale
 
 
 def widen_for_scales(

@@ -13,7 +13,7 @@ import numpy as np
 
 from logitree.bridge.pool import call_r, scripts_folder
 from logitree.design.table import Table
-from logitree.errors import FileError, RError
+from logitree.errors import FileError, RError, SpecError
 from logitree.export.script import write_script
 from logitree.export.setting import Setting
 from logitree.model.account import Account
@@ -26,6 +26,10 @@ _FILES = (SCRIPT, "helpers.R", "data.rds", "python.rds")
 
 
 def export(record: Record, account: Account, table: Table, folder: Path, overwrite: bool) -> Path:
+    if account.imputations > 1:
+        raise SpecError(
+            "A pool has no one data set to refit. Export, or verify, the fit to each completed one."
+        )
     folder = folder.expanduser()
     taken = [name for name in _FILES if (folder / name).exists()]
     if taken and not overwrite:

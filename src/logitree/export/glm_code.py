@@ -63,7 +63,7 @@ def _has_no_refit(code: StageCode, family: Family) -> bool:
 
 def _needs_matrix(code: StageCode, family: Family) -> bool:
     """Whether an ordinary call with a formula would fit some other model, or fail."""
-    account, nested = code.account, code.setting.account.kind == "nested"
+    account, nested = code.account, code.setting.account.has_stages
     degrees = [len(term.variables) for term in code.formula.terms]
     return bool(
         account.notes
@@ -211,7 +211,7 @@ def _robust_check(
     )
     arguments += [
         f"at_means = {r.literal(prior.at_means)}",
-        f"repeats = {r.literal(code.setting.account.kind == 'nested')}",
+        f"repeats = {r.literal(code.setting.account.has_stages)}",
     ]
     inverse = f"{r.literal(link.eps)} + {r.literal(1 - 2 * link.eps)} * plogis({eta})"
     centres = r.named(centres=None if code.account.centres is None else "centres")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from logitree.export import r_text as r
 from logitree.export.cumulative_code import cumulative_code, multinomial_code
@@ -11,7 +11,8 @@ from logitree.export.glm_code import bayesglm_code, binary_stage_code
 from logitree.export.joint_code import has_pooled_twin, pooled_twin_code
 from logitree.export.setting import Setting
 from logitree.export.stage_code import StageCode
-from logitree.model.rules import MeanRule, TreeRule
+from logitree.model.combinations import CodeRule, MixtureRule
+from logitree.model.rules import CategoryRule, MeanRule
 from logitree.model.stages import BinaryStage, CumulativeStage
 from logitree.spec.family import Family
 from logitree.spec.labels import spell
@@ -29,7 +30,7 @@ def write_script(setting: Setting) -> str:
         body = [*_observations(setting, rule), *_stages(setting, rule), _probabilities(rule)]
     results = ", ".join(f"results{number + 1}" for number in range(len(account.stages)))
     arguments = [f"list({results})", "predictions", "python"]
-    if isinstance(rule, TreeRule) and setting.weighted:
+    if isinstance(rule, CategoryRule) and setting.weighted:
         arguments.append("kept = match(seq_len(max(d$.row)), d$.row)")
     body.append(r.call("compare", arguments))
     code = "\n\n".join(body) + "\n"
@@ -71,7 +72,7 @@ def _preamble(setting: Setting, code: str) -> str:
     return "\n".join([*lines, "", 'd <- readRDS("data.rds")', 'python <- readRDS("python.rds")'])
 
 
-def _observations(setting: Setting, rule: TreeRule) -> Iterator[str]:
+def _observations(setting: Setting, rule: CategoryRule) -> Iterator[str]:
     """Code that leaves the outcome in `d$.y` and, if rows are weighted, the weights in `d$.w`."""
     main, labels = setting.main, r.literal(map(spell, rule.categories))
     weights = r.column(setting.weights) if setting.weights else None
@@ -99,7 +100,7 @@ def _observations(setting: Setting, rule: TreeRule) -> Iterator[str]:
     yield "\n".join(lines)
 
 
-def _stages(setting: Setting, rule: TreeRule) -> Iterator[str]:
+def _stages(setting: Setting, rule: CategoryRule) -> Iterator[str]:
     design: list[str] = []
     skips = []
     for position, stage in enumerate(rule.stages):
@@ -118,9 +119,7 @@ def _stages(setting: Setting, rule: TreeRule) -> Iterator[str]:
         if code.offers():
             offers = ", ".join(code.offers(every=True))
             skips.append(f"{code.results}$p <- skip_stage({code.results}$p, cbind({offers}))")
-        title = [r.comment(f"Stage {position + 1}: {stage.name}")] * (
-            setting.account.kind == "nested"
-        )
+        title = [r.comment(f"Stage {position + 1}: {stage.name}")] * (setting.account.has_stages)
         yield "\n".join(title + lines)
     if has_pooled_twin(setting) and isinstance(first := rule.stages[0], BinaryStage):
         yield pooled_twin_code(setting, Family.binomial(first.link))
@@ -130,15 +129,40 @@ def _stages(setting: Setting, rule: TreeRule) -> Iterator[str]:
         )
 
 
-def _probabilities(rule: TreeRule) -> str:
+def _probabilities(rule: CategoryRule) -> str:
+    if isinstance(rule, CodeRule):
+        firsts = [f"results{number + 1}$p[, 1]" for number in range(len(rule.stages))]
+        offers = ", ".join(
+            r.column(rule.available[k]) if k in rule.available else "TRUE"
+            for k in range(len(rule.categories))
+        )
+        arguments = ["stated", *r.named(offered=f"cbind({offers})" if rule.available else None)]
+        if rule.decoder == "couple":
+            arguments += r.named(
+                code=f"rbind({', '.join(map(r.literal, rule.code))})", sizes=r.literal(rule.sizes)
+            )
+        return "\n".join(
+            [r.assign("stated", "cbind", firsts), r.assign("predictions", rule.decoder, arguments)]
+        )
+    note = r.comment("A category's probability is the product of its branches'.")
+    if not isinstance(rule, MixtureRule):
+        return f"{note}\npredictions <- {_products(rule, range(len(rule.stages)))}"
+    parts = (
+        f"{r.literal(weight)} * {_products(rule, tree)}"
+        for weight, tree in zip(rule.weights, rule.trees, strict=True)
+    )
+    taken = r.comment("The trees' weights, like any learned prior scales, are taken from Python.")
+    return f"{note}\n{taken}\npredictions <- " + " + ".join(parts)
+
+
+def _products(rule: CategoryRule, stages: Iterable[int]) -> str:
     factors: list[list[str]] = [[] for _ in rule.categories]
-    for number, stage in enumerate(rule.stages, 1):
-        for place, branch in enumerate(stage.branches, 1):
+    for position in stages:
+        for place, branch in enumerate(rule.stages[position].branches, 1):
             for category in branch:
-                factors[category].append(f"results{number}$p[, {place}]")
-    rows = ",\n".join(
+                factors[category].append(f"results{position + 1}$p[, {place}]")
+    rows = (
         f"  {r.string(spell(label) or ' ')} = {' * '.join(own)}"
         for label, own in zip(rule.categories, factors, strict=True)
     )
-    note = r.comment("A category's probability is the product of its branches'.")
-    return f"{note}\npredictions <- cbind(\n{rows}\n)"
+    return "cbind(\n" + ",\n".join(rows) + "\n)"

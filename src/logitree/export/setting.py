@@ -57,7 +57,7 @@ class Setting:
     @cached_property
     def repeats_rows(self) -> bool:
         """Whether the script makes one row for each observation, which needs no weights at all."""
-        if self.account.kind != "nested" or not self.weighted:
+        if not self.account.has_stages or not self.weighted:
             return False
         parts = read_response(self.main, self.new.table) if self.main.count_names else []
         amounts = [part.as_numbers().values[self.new.complete] for part in parts]
@@ -72,7 +72,7 @@ class Setting:
         """Whether R, given the script's rows, learns the same knots and centres as we did."""
         if self.account.has_sandwich:
             return False
-        if self.account.kind == "nested":
+        if self.account.has_stages:
             return self.repeats_rows or not self.weighted
         whole = len(self.new.complete) == len(self.new.table)
         return whole and (self.main.count_names is None or isinstance(self.record.rule, MeanRule))

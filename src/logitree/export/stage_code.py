@@ -12,7 +12,7 @@ from logitree.design.formula import Formula
 from logitree.export import r_text as r
 from logitree.export.setting import Setting
 from logitree.model.account import StageAccount
-from logitree.model.rules import TreeRule
+from logitree.model.rules import CategoryRule
 from logitree.spec.family import Family
 from logitree.spec.labels import spell
 from logitree.spec.link import Robit, Robust
@@ -54,11 +54,11 @@ class StageCode:
     @property
     def frequencies(self) -> list[str]:
         """An argument to say that weights are repeats, which have no binomial coefficient."""
-        return ["frequencies = TRUE"] * (self.setting.account.kind == "nested" and self.has_weights)
+        return ["frequencies = TRUE"] * (self.setting.account.has_stages and self.has_weights)
 
     @property
-    def _rule(self) -> TreeRule:
-        assert isinstance(self.setting.record.rule, TreeRule)
+    def _rule(self) -> CategoryRule:
+        assert isinstance(self.setting.record.rule, CategoryRule)
         return self.setting.record.rule
 
     def labels(self, categories: tuple[int, ...] | None = None) -> str:

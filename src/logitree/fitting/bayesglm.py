@@ -66,7 +66,7 @@ def bayesglm_job(inputs: Inputs) -> Job:
         refuse_slope_alone(inputs)
     if offset := inputs.get("offset"):
         formula = formula.with_offset(offset)
-    training = prepare([formula], table, observations, as_repeats=False)
+    training = prepare([formula], table, observations, as_repeats=False, like=inputs.like)
     rows, (side,) = training.rows, training.sides
     _check_response(response.y, rows, family, inputs.formula, table)
     if (factors := inputs.sampling_factors(observations, rows)) is not None:

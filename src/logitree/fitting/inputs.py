@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats, Ints
+from logitree.design.encoding import Encoding
 from logitree.design.formula import Formula, parse_formula
 from logitree.design.table import Table
 from logitree.design.weights import row_weights, sampling_factors
@@ -29,9 +30,18 @@ class Inputs:
     formula: Formula
     arguments: dict[str, Any]
     columns: list[str]
+    like: Encoding | None = None
+    needs_r: bool = True
 
     @classmethod
-    def read(cls, kind: FitKind, text: str, data: Any, given: dict[str, Any]) -> Inputs:
+    def read(
+        cls,
+        kind: FitKind,
+        text: str | Formula,
+        data: Any,
+        given: dict[str, Any],
+        like: Encoding | None,
+    ) -> Inputs:
         table, arguments, columns = Table(data), dict(given), []
         if not isinstance(given.get("offset", ""), str):
             raise SpecError("offset must be a column's name, so that new rows can have theirs too.")
@@ -45,11 +55,22 @@ class Inputs:
                     plain(c): table.attach(f"{name}: {spell(c)}", own) for c, own in by_category
                 }
                 columns += arguments[name].values()
-            else:
+            elif name not in ("tree", "trees"):
                 arguments[name] = _own_copy(value)
+        if isinstance(text, Formula):
+            return cls(
+                kind,
+                f"{text.response_code} ~ {text.right_side()}",
+                table,
+                text,
+                arguments,
+                columns,
+                like,
+                False,
+            )
         dot = tuple(name for name in table.names if name not in columns)
         formula = parse_formula(text, dot, keep_order=kind == "bayesglm")
-        return cls(kind, text, table, formula, arguments, columns)
+        return cls(kind, text, table, formula, arguments, columns, like)
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.arguments.get(name, default)
@@ -62,7 +83,10 @@ class Inputs:
         )
 
     def call(self, **settled: Any) -> Call:
-        return Call(self.kind, self.text, self.explicit_formula, self.arguments | settled)
+        arguments = {
+            name: value for name, value in (self.arguments | settled).items() if value is not None
+        }
+        return Call(self.kind, self.text, self.explicit_formula, arguments)
 
     def weights(self) -> Floats:
         """Zero where a sampling weight is; NaN where that, or the cluster, is missing."""
@@ -82,4 +106,8 @@ def _own_copy(value: Any) -> Any:
     """One that later changes to the argument cannot reach, and that can be saved."""
     if hasattr(value, "items"):
         return {plain(key): _own_copy(item) for key, item in value.items()}
-    return list(map(plain, value)) if isinstance(value, np.ndarray | list | tuple) else plain(value)
+    return (
+        list(map(_own_copy, value))
+        if isinstance(value, np.ndarray | list | tuple)
+        else plain(value)
+    )

@@ -40,6 +40,9 @@ class Job:
     nobs: float
     stage_formulas: dict[str, str] = field(default_factory=dict)
     pooling: tuple[Pooling, Ints] | None = None
+    # For a reduction: the models that set a common prior scale, and the rows that all share.
+    pilots: list[StageJob] = field(default_factory=list)
+    data: object = None
 
 
 class Fitted(NamedTuple):

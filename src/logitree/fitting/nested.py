@@ -26,7 +26,7 @@ from logitree.fitting.pooling import (
 )
 from logitree.fitting.priors import link_factor, require_known_terms, spell_out
 from logitree.fitting.stages import StageData, StagePlan, lay_out
-from logitree.model.rules import TreeRule
+from logitree.model.rules import CategoryRule, TreeRule
 from logitree.model.stages import BinaryStage, CumulativeStage
 from logitree.spec.family import Family
 from logitree.spec.labels import spell
@@ -38,14 +38,14 @@ from logitree.spec.tree import Stage, Tree
 def nested_job(inputs: Inputs) -> Job:
     table, main = inputs.table, inputs.formula
     outcome = Outcome.read(main, table, inputs.weights())
-    offers = {_position(outcome, c): name for c, name in inputs.get("available", {}).items()}
+    offers = {position_of(outcome, c): name for c, name in inputs.get("available", {}).items()}
     offered, known = read_availability(offers, len(outcome.labels), table)
     observations = np.where(known, outcome.observations(), np.nan)
     texts = as_dict("stage_formulas", inputs.get("stage_formulas", {}), "stage")
     crowd = None
     if "baseline" in inputs.arguments:
         crowd = Crowd(
-            {_position(outcome, c): name for c, name in inputs.get("baseline").items()}, offers
+            {position_of(outcome, c): name for c, name in inputs.get("baseline").items()}, offers
         )
         observations = np.where(crowd.check(table, outcome.labels, offered), observations, np.nan)
     training = _prepare(inputs, texts, observations)
@@ -73,7 +73,7 @@ def nested_job(inputs: Inputs) -> Job:
     choices = outcome.choices(training.rows, factors)
     rule = TreeRule(outcome.labels, tuple(stages), outcome.ordered, offers)
     if offered is not None:
-        _check_availability(rule, offered, choices, table)
+        check_availability(rule, offered, choices, table)
 
     scales = read_pooling(inputs.get("pooling", "none"))
     sides = tree.by_stage(
@@ -103,10 +103,12 @@ def nested_job(inputs: Inputs) -> Job:
 
 def _prepare(inputs: Inputs, texts: dict[str, str], observations: Floats) -> Training:
     own = [parse_formula(text, (), parent=inputs.explicit_formula) for text in texts.values()]
-    return prepare([inputs.formula, *own], inputs.table, observations, as_repeats=True)
+    return prepare(
+        [inputs.formula, *own], inputs.table, observations, as_repeats=True, like=inputs.like
+    )
 
 
-def _position(outcome: Outcome, category: Any) -> int:
+def position_of(outcome: Outcome, category: Any) -> int:
     spelt = [spell(label) for label in outcome.labels]
     if spell(category) not in spelt:
         raise SpecError(
@@ -124,9 +126,7 @@ def _choose_tree(tree: Any, outcome: Outcome, totals: Floats) -> Tree:
         )
         if tree is None and outcome.ordered:
             return Tree.parse(labels, labels)
-        # Rounding keeps a tie a tie, in whatever order the weights were added up.
-        shares = dict(zip(labels, np.round(totals / totals.sum(), 12), strict=True))
-        return Tree.parse(sorted(labels, key=lambda label: (-shares[label], spell(label))), labels)
+        return Tree.by_frequency(labels, totals)
     checked = Tree.parse(tree, labels)
     left_out = [
         label
@@ -193,7 +193,7 @@ def _require_priors_used(priors: list[Prior], plans: list[StagePlan], training: 
                 raise SpecError(f"The prior sets {name}, but {own[0].where} has no intercept.")
 
 
-def _check_availability(rule: TreeRule, offered: Bools, choices: Choices, table: Table) -> None:
+def check_availability(rule: CategoryRule, offered: Bools, choices: Choices, table: Table) -> None:
     fitted, refused = np.zeros((2, len(table)), dtype=bool)
     fitted[choices.rows] = True
     wrong = ~offered[choices.category, choices.rows]

@@ -28,7 +28,7 @@ def one_stage_job(inputs: Inputs) -> Job:
     table = inputs.table
     outcome = Outcome.read(inputs.formula, table, inputs.weights())
     observations = outcome.observations()
-    training = prepare([inputs.formula], table, observations, as_repeats=False)
+    training = prepare([inputs.formula], table, observations, as_repeats=False, like=inputs.like)
     choices = outcome.choices(training.rows, inputs.sampling_factors(observations, training.rows))
     advice = "Merge it with another category, or call .cat.remove_unused_categories()."
     outcome.require_observed(outcome.totals(choices), outcome.labels, advice)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from logitree.analysis.sandwich import refuse_with_groups, with_sandwich
@@ -11,6 +12,7 @@ from logitree.engines.joint import JointEstimate, fit_jointly
 from logitree.engines.problem import Estimate, GlmProblem
 from logitree.errors import BeliefWarning, FitError, IdentificationWarning, RWarning, warn
 from logitree.fitting.beliefs import EncodedBeliefs
+from logitree.fitting.combine import fit_reduction
 from logitree.fitting.job import Fitted, Job, StageJob
 from logitree.fitting.layout import filled
 from logitree.fitting.pooling import pooling_account
@@ -28,9 +30,16 @@ def run(job: Job) -> Fitted:
     refuse_with_groups(job.record, inputs.arguments)
     with single_threaded_blas:
         beliefs = EncodedBeliefs.of(stated, job.record) if stated else None
-        record, estimates, joint, without = _estimate(job, beliefs)
+        joint = without = loglik = None
+        if job.data is None:
+            record, estimates, joint, without = _estimate(job, beliefs)
+        else:
+            record, estimates, loglik = fit_reduction(job)
         checks = beliefs.accounts(record, without) if beliefs else ()
-    for stage, estimate in zip(job.stages, estimates, strict=True):
+    # An ensemble's members are not read one by one, so their doubts stay in its notes.
+    for stage, estimate in (
+        zip(job.stages, estimates, strict=True) if inputs.kind != "ensemble" else ()
+    ):
         for message in estimate.r_warnings:
             warn(f"R, fitting {stage.where}: {message}", RWarning)
         for note in estimate.account.notes:
@@ -43,6 +52,7 @@ def run(job: Job) -> Fitted:
     kept = dict.fromkeys(
         [*response, *encoding.source_columns, *encoding.group_columns, *inputs.columns]
     )
+    used_r = inputs.needs_r or any(stage.engine == "r" for stage in job.stages)
     account = Account(
         call=replace(
             job.call,
@@ -54,11 +64,16 @@ def run(job: Job) -> Fitted:
             for stage, own in zip(job.stages, estimates, strict=True)
         ),
         nobs=int(job.nobs) if float(job.nobs).is_integer() else job.nobs,
-        parameters=joint.parameters if joint else _parameters(record),
+        parameters=joint.parameters
+        if joint
+        else _parameters(record)
+        if loglik is None
+        else math.nan,
         missing_rows=job.training.missing_rows,
         weightless_rows=job.training.weightless_rows,
         columns=tuple(kept),
-        versions=python_versions() | r_versions(),
+        versions=python_versions() | (r_versions() if used_r else {}),
+        combined_loglik=loglik,
         pooling=pooling_account(*job.pooling, encoding.names, joint)
         if job.pooling and joint
         else None,

@@ -21,7 +21,7 @@ from logitree.errors import DataError, FormulaError
 from logitree.fitting.job import StageJob
 from logitree.fitting.layout import Layout, total_offset, varying_terms
 from logitree.model.account import CoefPrior
-from logitree.model.rules import TreeRule
+from logitree.model.rules import CategoryRule, TreeRule
 from logitree.model.stages import AnyStage, BinaryStage, CumulativeStage
 from logitree.spec.family import Family
 from logitree.spec.labels import spell
@@ -52,9 +52,13 @@ class StageData:
 
     @classmethod
     def of(
-        cls, training: Training, choices: Choices, rule: TreeRule, available: Bools | None
+        cls, training: Training, choices: Choices, rule: CategoryRule, available: Bools | None
     ) -> StageData:
-        leaves = sum(rule.stages[0].branches, ())
+        leaves = (
+            sum(rule.stages[0].branches, ())
+            if isinstance(rule, TreeRule)
+            else tuple(range(len(rule.categories)))
+        )
         place = np.zeros(len(rule.categories), dtype=np.uint8)
         place[list(leaves)] = np.arange(len(leaves))
         choices = choices.collapse(training, available)
@@ -69,26 +73,26 @@ class StageData:
             dict(zip(leaves, zip([0, *stops], stops, strict=False), strict=True)),
         )
 
-    def branches(self, stage: AnyStage) -> list[slice]:
-        return [slice(self.bounds[own[0]][0], self.bounds[own[-1]][1]) for own in stage.branches]
-
     def rows(self, stage: AnyStage) -> tuple[Ints | slice, Ints]:
         """The choices that `stage` decides, and the branch that each one took."""
-        branches = self.branches(stage)
-        reach = slice(branches[0].start, branches[-1].stop)
-        taken = np.repeat(np.arange(len(branches)), [own.stop - own.start for own in branches])
+        spans = sorted(
+            (*self.bounds[k], place) for place, own in enumerate(stage.branches) for k in own
+        )
+        starts, stops, places = np.array(spans).T
+        taken = np.repeat(places, stops - starts)
+        if self.available is None and (starts[1:] == stops[:-1]).all():
+            return slice(starts[0], stops[-1]), taken
+        reach = np.concatenate(list(map(np.arange, starts, stops)))
         if self.available is None:
             return reach, taken
-        decided = np.flatnonzero(
-            offered_branches(stage.branches, self.available[:, reach]).all(axis=0)
-        )
-        return as_slice(reach.start + decided), taken[decided]
+        decided = offered_branches(stage.branches, self.available[:, reach]).all(axis=0)
+        return as_slice(reach[decided]), taken[decided]
 
     def jobs(self, plans: Sequence[StagePlan]) -> list[StageJob]:
+        totals = np.bincount(self.choices.category, self.choices.weights)
+
         def job(plan: StagePlan) -> StageJob:
-            counts = tuple(
-                float(self.choices.weights[own].sum()) for own in self.branches(plan.stage)
-            )
+            counts = tuple(float(totals[list(own)].sum()) for own in plan.stage.branches)
             # lme4 is slow enough to be worth a second R at any size.
             size = (
                 len(self.x)
@@ -150,7 +154,7 @@ def stage_problem(
     return MultinomialProblem(**shared, y=taken)
 
 
-def lay_out(plans: list[StagePlan], rule: TreeRule, data: StageData) -> Layout:
+def lay_out(plans: list[StagePlan], rule: CategoryRule, data: StageData) -> Layout:
     layout, none, training = Layout(), np.arange(0), data.training
     for plan in plans:
         stage, columns, offsets = plan.stage, plan.side.columns, plan.side.offsets

@@ -9,7 +9,17 @@ from typing import Any, Literal, TypeAlias
 from logitree.arrays import Floats, Ints
 from logitree.spec.tree import Tree
 
-FitKind: TypeAlias = Literal["nested", "bayesglm", "polr", "bayespolr", "multinom"]
+FitKind: TypeAlias = Literal[
+    "nested",
+    "bayesglm",
+    "polr",
+    "bayespolr",
+    "multinom",
+    "ensemble",
+    "one_vs_rest",
+    "pairwise",
+    "output_codes",
+]
 
 
 @dataclass(frozen=True)
@@ -131,6 +141,8 @@ class Call:
 
     def __str__(self) -> str:
         shown = {k: v.to_list() if isinstance(v, Tree) else v for k, v in self.arguments.items()}
+        if "trees" in shown:
+            shown["trees"] = [tree.to_list() for tree in shown["trees"]]
         arguments = "".join(f", {name}={value!r}" for name, value in shown.items())
         return f"lt.{self.function}({self.formula!r}, data{arguments})"
 
@@ -153,11 +165,19 @@ class Account:
     stage_formulas: dict[str, str] = field(default_factory=dict)
     beliefs: tuple[BeliefAccount, ...] = ()
     joint: bool = False
+    imputations: int = 1
+    # Of a reduction, whose stages' own log-likelihoods do not add up to anything.
+    combined_loglik: float | None = None
+
+    @property
+    def has_stages(self) -> bool:
+        """False for R's own models, which are fitted in one piece."""
+        return self.kind not in ("bayesglm", "polr", "bayespolr", "multinom")
 
     @property
     def is_one_model(self) -> bool:
         """False for what averages or pools several fits."""
-        return True
+        return self.imputations == 1 and self.combined_loglik is None
 
     @property
     def has_sandwich(self) -> bool:
@@ -182,7 +202,11 @@ class Account:
 
     @property
     def loglik(self) -> float:
-        return sum(stage.loglik for stage in self.stages)
+        return (
+            sum(stage.loglik for stage in self.stages)
+            if self.combined_loglik is None
+            else self.combined_loglik
+        )
 
     @property
     def aic(self) -> float:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from scipy import sparse as sp
 from logitree.arrays import Bools, Floats, Ints
 from logitree.design.encoding import Encoding
 from logitree.design.matrix import Matrix, by_row
-from logitree.model.rules import Context, Rule, TreeRule
+from logitree.model.rules import CategoryRule, Context, Rule
 from logitree.model.stages import CumulativeStage
 
 
@@ -96,7 +96,9 @@ class Rows:
 class Record:
     """`labels` name the coefficients, as (stage or category, term).
 
-    `df` is finite where a dispersion was estimated, and makes the uncertainty a t.
+    `df` is finite where a dispersion was estimated, and makes the uncertainty a t. A pool of
+    several `imputations` has the variation between them as its last source, and
+    `complete_df` degrees of freedom in each.
     """
 
     encoding: Encoding
@@ -106,11 +108,13 @@ class Record:
     labels: tuple[tuple[str, str], ...]
     sources: tuple[Source, ...]
     df: float = math.inf
+    imputations: int = 1
+    complete_df: float = math.inf
 
     @property
     def source_columns(self) -> list[str]:
         """The DataFrame columns that a prediction needs, apart from the groups'."""
-        offers = self.rule.available.values() if isinstance(self.rule, TreeRule) else ()
+        offers = self.rule.available.values() if isinstance(self.rule, CategoryRule) else ()
         return list(dict.fromkeys([*self.encoding.source_columns, *offers]))
 
     def weights_on_columns(self, params: Floats) -> Floats:
@@ -200,7 +204,7 @@ class Record:
 
     def cutpoints(self) -> Iterator[Ints]:
         """For each cumulative stage, the positions of its cutpoints' parameters."""
-        if isinstance(self.rule, TreeRule):
+        if isinstance(self.rule, CategoryRule):
             for stage, span in zip(self.rule.stages, self.rule.spans, strict=True):
                 if isinstance(stage, CumulativeStage):
                     yield np.array([predictor.params[-1] for predictor in self.predictors[span]])
@@ -233,13 +237,47 @@ class Record:
 
     def coefficient_factors(self) -> Iterator[tuple[Ints, Floats]]:
         """The sources of uncertainty in `coefficients`, by the delta method."""
-        for params, factor in self.sources_of(np.arange(len(self.labels))):
-            for cuts in self.cutpoints():
-                at = np.flatnonzero(np.isin(params, cuts))
-                if len(at):
-                    steps = np.concatenate([[-1.0], np.exp(self.params[cuts[1:]])])
-                    factor[at] = np.cumsum(factor[at] * steps[:, None], axis=0)
-            yield params, factor
+        return self.as_reported().sources_of(np.arange(len(self.labels)))
+
+    def as_reported(self) -> Record:
+        """With cutpoints among its parameters. It cannot predict until `from_reported`."""
+        params = np.concatenate([self.coefficients(), self.params[len(self.labels) :]])
+        return self._with_cutpoints(
+            params, lambda moves, steps: np.cumsum(moves * steps, axis=0), self.params
+        )
+
+    def from_reported(self) -> Record:
+        params = self.params.copy()
+        for cuts in self.cutpoints():
+            params[cuts] = np.append(-params[cuts[0]], np.log(np.diff(params[cuts])))
+        return self._with_cutpoints(
+            params, lambda moves, steps: np.diff(moves, axis=0, prepend=0) / steps, params
+        )
+
+    def _with_cutpoints(
+        self, params: Floats, convert: Callable[[Floats, Floats], Floats], gaps: Floats
+    ) -> Record:
+        sources = list(self.sources)
+        for cuts in self.cutpoints():
+            steps = np.append(-1.0, np.exp(gaps[cuts[1:]]))[:, None]
+            for position, source in enumerate(sources):
+                if (at := np.isin(source.params, cuts)).any():
+                    factor = np.array(source.factor)
+                    factor[at] = convert(factor[at], steps)
+                    sources[position] = Source(source.params, factor)
+        return replace(self, params=params, sources=tuple(sources))
+
+    def between(self) -> Record:
+        """With only the uncertainty that comes from the missing data."""
+        return replace(self, sources=self.sources[-1:] * (self.imputations > 1))
+
+    def degrees(self, total: Any, between: Any) -> Any:
+        """Of freedom, given a quantity's variances: Barnard and Rubin's (1999), if pooled."""
+        if self.imputations == 1:
+            return self.df
+        share = between / np.maximum(total, 1e-300)
+        observed = (self.complete_df + 1) / (self.complete_df + 3) * self.complete_df * (1 - share)
+        return 1 / (share**2 / (self.imputations - 1) + 1 / np.maximum(observed, 1e-3))
 
     def standard_errors(self) -> Floats:
         variances = np.zeros(len(self.labels))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -37,12 +38,10 @@ class Context:
 
 
 @dataclass(frozen=True)
-class TreeRule:
-    """A category's probability is the product of its branches' along the path to it.
+class CategoryRule(ABC):
+    """Probabilities of categories, from stages whose branches hold positions in `categories`.
 
-    Stages are in depth-first order, and branches hold positions in `categories`.
-    `polr` and `multinom` are trees of one stage. `available` names the column that
-    says whether a category, by position, was on offer.
+    `available` names the column that says whether a category, by position, was on offer.
     """
 
     categories: tuple[Label, ...]
@@ -71,22 +70,18 @@ class TreeRule:
     def all_log_branches(self, eta: Floats, context: Context) -> list[Floats]:
         return [self.log_branches(s, eta[span], context) for s, span in enumerate(self.spans)]
 
-    def combine(self, by_stage: Sequence[Floats]) -> Floats:
-        """Sum a quantity over the branches on the path to each category."""
-        totals = np.empty((len(self.categories), *by_stage[0].shape[1:]))
-        reached: dict[tuple[int, ...], Floats] = {}
-        for stage, values in zip(self.stages, by_stage, strict=True):
-            so_far = reached.pop(sum(stage.branches, ()), 0.0)
-            for branch, value in zip(stage.branches, values, strict=True):
-                if len(branch) == 1:
-                    np.add(so_far, value, out=totals[branch[0]])
-                else:
-                    reached[branch] = so_far + value
-        return totals
+    @property
+    def cost(self) -> int:
+        """About how many values the rule holds for each row."""
+        return len(self.categories) ** 2 * len(self.stages)
 
+    @abstractmethod
     def log_probabilities(self, eta: Floats, context: Context) -> Floats:
         """Categories by rows."""
-        return self.combine(self.all_log_branches(eta, context))
+
+    @abstractmethod
+    def log_slopes(self, eta: Floats, context: Context) -> Iterator[Floats]:
+        """As `slopes`, for the log-probabilities."""
 
     def predict(self, eta: Floats, context: Context) -> Floats:
         return np.exp(self.log_probabilities(eta, context))
@@ -96,8 +91,8 @@ class TreeRule:
         probabilities = self.predict(eta, context)
         return [probabilities * slope for slope in self.log_slopes(eta, context)]
 
-    def log_slopes(self, eta: Floats, context: Context) -> Iterator[Floats]:
-        """As `slopes`, for the log-probabilities."""
+    def branch_log_slopes(self, eta: Floats, context: Context) -> Iterator[Floats]:
+        """For each linear predictor, the derivative of the log of each category's own branch."""
         for stage, span in zip(self.stages, self.spans, strict=True):
             slopes = _branch_log_slopes(stage, eta[span], context.blur(span))
             if context.available is not None:
@@ -115,6 +110,38 @@ class TreeRule:
         )
         assert isinstance(stage, BinaryStage)
         return _spread_as_shift(stage.link, eta, sd)
+
+
+@dataclass(frozen=True)
+class TreeRule(CategoryRule):
+    """A category's probability is the product of its branches' along the path to it.
+
+    Stages are in depth-first order. `polr` and `multinom` are trees of one stage.
+    """
+
+    @property
+    def cost(self) -> int:
+        return len(self.categories)
+
+    def combine(self, by_stage: Sequence[Floats]) -> Floats:
+        """Sum a quantity over the branches on the path to each category."""
+        totals = np.empty((len(self.categories), *by_stage[0].shape[1:]))
+        reached: dict[tuple[int, ...], Floats] = {}
+        for stage, values in zip(self.stages, by_stage, strict=True):
+            so_far = reached.pop(sum(stage.branches, ()), 0.0)
+            for branch, value in zip(stage.branches, values, strict=True):
+                if len(branch) == 1:
+                    np.add(so_far, value, out=totals[branch[0]])
+                else:
+                    reached[branch] = so_far + value
+        return totals
+
+    def log_probabilities(self, eta: Floats, context: Context) -> Floats:
+        """Categories by rows."""
+        return self.combine(self.all_log_branches(eta, context))
+
+    def log_slopes(self, eta: Floats, context: Context) -> Iterator[Floats]:
+        return self.branch_log_slopes(eta, context)
 
 
 def _branch_log_slopes(stage: AnyStage, eta: Floats, sd: Floats | None) -> Floats:
@@ -174,7 +201,7 @@ class MeanRule:
         return _spread_as_shift(self.family.link, eta, sd)
 
 
-Rule = TreeRule | MeanRule
+Rule = CategoryRule | MeanRule
 
 
 def binary_tree(rule: Rule, what: str) -> TreeRule:

@@ -64,7 +64,7 @@ def curves(
     values, table = _along(observed, variable, at, level)
     labels, ax = outputs(rule), style.axes(ax)
     is_probability = not isinstance(rule, MeanRule) or rule.family.is_binomial
-    held = grid(observed, at).iloc[0].to_dict()
+    held = {str(name): value for name, value in grid(observed, at).iloc[0].items()}
     alike = len(_rows_like(observed, variable, held)) >= _FEWEST_RAW_ROWS
     fractions = (
         _raw_fractions(observed, column, held if alike else at, level)

@@ -47,6 +47,11 @@ def uses_likelihood_ratios(record: Record, account: Account, test: str, *, refit
 
 def anova(record: Record, account: Account, table: Callable[[], Table], test: str) -> pd.DataFrame:
     """Each term is tested after all others, except those that contain it."""
+    if account.combined_loglik is not None:
+        raise SpecError(
+            f"The stages of lt.{account.kind} overlap, so their tests do not add up. Use "
+            "effects(), or lt.compare."
+        )
     terms, encoding = term_of_coefficients(record), record.encoding
     members = [set(term.variables) for term in encoding.terms]
     containing = {

@@ -34,11 +34,13 @@ def prior_influence(
     record: Record, account: Account, table: Table, new: Table, level: float, groups: str
 ) -> pd.DataFrame:
     rule, call = record.rule, account.call
-    if account.kind not in ("nested", "bayesglm") or (
-        isinstance(rule, MeanRule) and rule.family.has_dispersion
+    if (
+        account.kind not in ("nested", "bayesglm")
+        or not account.is_one_model
+        or (isinstance(rule, MeanRule) and rule.family.has_dispersion)
     ):
         raise SpecError(
-            "prior_influence is for lt.nested, and for binomial and Poisson lt.bayesglm."
+            "prior_influence is for one fit of lt.nested, or of binomial and Poisson lt.bayesglm."
         )
     without_priors: dict[str, Any] = {
         name: None for name in call.arguments if name.startswith("prior") or name == "scaled"

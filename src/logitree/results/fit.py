@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
 from logitree.analysis import group_tables, predict, simulate, tables
 from logitree.analysis.check import Check, check
 from logitree.analysis.decompose import decompose
-from logitree.analysis.document import Document
+from logitree.analysis.document import Document, Paragraph
 from logitree.analysis.effects import effects
 from logitree.analysis.hypotheses import equal_slopes, wald
 from logitree.analysis.latent import simulate_latent
+from logitree.analysis.members import members, tree_sensitivity
 from logitree.analysis.observed import Observed
 from logitree.analysis.predictors import grid
 from logitree.analysis.proportions import proportions
@@ -24,7 +26,9 @@ from logitree.analysis.summary import summarise
 from logitree.design.table import Snapshot, Table, fingerprint
 from logitree.errors import DataError, SpecError, listing
 from logitree.export.folder import export
-from logitree.model.account import Account
+from logitree.fitting.jobs import make_job
+from logitree.fitting.run import run
+from logitree.model.account import Account, FitKind
 from logitree.model.record import Record
 from logitree.refitting.anova import anova, compare_nested
 from logitree.refitting.influence import prior_influence
@@ -105,6 +109,15 @@ class Fit:
         return self.account.tree
 
     @property
+    def trees(self) -> pd.DataFrame:
+        """An ensemble's trees and their weights, the weightiest first."""
+        return members(self.record, self.account)
+
+    def tree_sensitivity(self, new: Any = None) -> pd.DataFrame:
+        """How far an ensemble's trees disagree about each row's probabilities."""
+        return tree_sensitivity(self._rows(new, "fitted"))
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """Where the data alone do not determine the estimates, or contradict a belief."""
         return self.account.notes
@@ -129,7 +142,15 @@ class Fit:
 
     def summary(self, level: float = 0.95) -> Document:
         """The tree with its counts, and each stage's coefficients and priors."""
-        return summarise(self.record, self.account, level)
+        extra = []
+        if self.account.kind == "one_vs_rest" and not isinstance(self.training, str):
+            sums = self.predict_stages().dropna().sum(axis=1)
+            spans = (
+                f"from {sums.min():.3f} to {sums.max():.3f}, and {(sums - 1).abs().mean():.3f} "
+                "from one on average"
+            )
+            extra.append(Paragraph(f"Before rescaling, the probabilities' sums ran {spans}."))
+        return summarise(self.record, self.account, level, extra)
 
     def predict(self, new: Any = None, *, average: bool = False, groups: str = "fitted") -> Any:
         """A DataFrame with a column for each category; for `bayesglm`, a Series of means.
@@ -376,3 +397,14 @@ def load(path: str | PathLike[str], *, data: Any = None) -> Fit:
     """
     fit = Fit(*read_fit(path))
     return fit if data is None else fit.with_data(data)
+
+
+def fit_call(function: Callable[..., Fit], arguments: dict[str, Any]) -> Fit:
+    """Carry out a call to one of the public fitting functions, given all its arguments."""
+    given = {
+        name: arguments[name]
+        for name, default in (function.__kwdefaults__ or {}).items()
+        if not (type(arguments[name]) is type(default) and arguments[name] == default)
+    }
+    kind = cast(FitKind, function.__name__)
+    return Fit(*run(make_job(kind, arguments["formula"], arguments["data"], given)))

@@ -95,6 +95,13 @@ class Tree:
             )
         return cls(tuple(stages))
 
+    @classmethod
+    def by_frequency(cls, labels: Sequence[Label], totals: Any) -> Tree:
+        """A chain from the commonest category to the rarest; ties go by label."""
+        # Rounding keeps a tie a tie, in whatever order the weights were added up.
+        shares = dict(zip(labels, (totals / totals.sum()).round(12), strict=True))
+        return cls.parse(sorted(labels, key=lambda label: (-shares[label], spell(label))), labels)
+
     @property
     def categories(self) -> tuple[Label, ...]:
         """The leaves from left to right."""

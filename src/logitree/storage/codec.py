@@ -20,7 +20,7 @@ from scipy import sparse as sp
 
 from logitree.design import columns, encoding, formula, grouping, variables
 from logitree.errors import FileError
-from logitree.model import account, record, rules, stages
+from logitree.model import account, combinations, record, rules, stages
 from logitree.spec import belief, family, link, prior, tree
 from logitree.spec.labels import plain
 
@@ -30,6 +30,7 @@ _RECORDS: dict[str, Any] = {
         *(account.Account, account.Call, account.CoefPrior, account.StageAccount),
         *(account.PoolingAccount, account.PoolingScale, record.GroupEffects, grouping.Grouping),
         *(account.BeliefAccount, account.PseudoRows, belief.Belief),
+        *(combinations.CodeRule, combinations.MixtureRule),
         *(record.Predictor, record.Record, record.Source, rules.MeanRule, rules.TreeRule),
         *(stages.BinaryStage, stages.CumulativeStage, stages.SoftmaxStage),
         *(encoding.Encoding, encoding.Term, encoding.Variable),

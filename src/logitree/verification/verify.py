@@ -19,7 +19,7 @@ from logitree.design.formula import parse_formula
 from logitree.design.table import Table, fingerprint
 from logitree.errors import LogitreeError, LogitreeWarning, RError, RuntimeSetupError, SpecError
 from logitree.export.folder import export
-from logitree.model.rules import TreeRule
+from logitree.model.rules import CategoryRule
 from logitree.parallel import Progress
 from logitree.regression import multinom, polr
 from logitree.results.fit import Fit
@@ -99,7 +99,7 @@ def _run(script: Path, rscript: str | PathLike[str] | None) -> None:
 def _other_models(fit: Fit, table: Table) -> pd.DataFrame | None:
     """The usual models for categories, fitted to the same rows with the main fixed terms."""
     rule, account = fit.record.rule, fit.account
-    if not isinstance(rule, TreeRule):
+    if not isinstance(rule, CategoryRule):
         return None
     models: dict[str, Any] = {"nnet::multinom": multinom}
     if rule.ordered and len(rule.categories) > 2:

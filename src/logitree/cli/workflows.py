@@ -1,0 +1,120 @@
+"""`logitree impute` and `logitree compare`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from logitree.cli.options import (
+    EXISTING_FILE,
+    NEW_FILE,
+    format_option,
+    parse_tree,
+    reader_options,
+    split_pair,
+)
+from logitree.cli.output import protect_inputs, show
+from logitree.cli.use import data_option, training_rows
+from logitree.readers.files import read_data
+from logitree.readers.request import Request
+from logitree.results.fit import load
+from logitree.workflows.comparison import compare
+from logitree.workflows.imputations import impute
+
+seed_option = click.option("--seed", type=click.IntRange(0), help="Makes the result repeatable.")
+jobs_option = click.option("--jobs", type=int, help="How many processes to use; -1 for all cores.")
+
+
+@click.command("impute")
+@click.argument("data", type=EXISTING_FILE)
+@click.option("-m", "m", type=int, default=5, show_default=True, help="The number of imputations.")
+@click.option("--iterations", type=int, default=10, show_default=True, help="Sweeps in each chain.")
+@click.option(
+    "--groups", multiple=True, metavar="COLUMN", help="Let intercepts vary by this column."
+)
+@click.option("--predictor", multiple=True, metavar="COLUMN", help="Predict from these alone.")
+@click.option("--tree", multiple=True, metavar="COLUMN=TREE", help="One column's own tree.")
+@click.option("--out", type=NEW_FILE, help="Write to this file, as CSV unless it ends in .json.")
+@seed_option
+@jobs_option
+@format_option
+@reader_options
+def impute_command(
+    data: Path,
+    m: int,
+    iterations: int,
+    groups: tuple[str, ...],
+    predictor: tuple[str, ...],
+    tree: tuple[str, ...],
+    out: Path | None,
+    seed: int | None,
+    jobs: int | None,
+    output_format: str | None,
+    reading: dict[str, Any],
+) -> None:
+    """Fill the gaps in the file DATA several times.
+
+    The output is the long format that mice::as.mids reads: the data with .imp = 0, and
+    then each completed copy. A summary goes to standard error.
+    """
+    protect_inputs(out, data)
+    trees = {
+        name: parse_tree(text) for name, text in (split_pair(own, "size=s,m,l") for own in tree)
+    }
+    frame = read_data(
+        Request(path=data, wanted=[*groups, *predictor, *trees], everything=True, **reading)
+    )
+    result = impute(
+        frame,
+        m=m,
+        iterations=iterations,
+        groups=groups,
+        predictors=predictor or None,
+        trees=trees,
+        seed=seed,
+        n_jobs=jobs,
+    )
+    long = result.to_long()
+    # Whole numbers that were read as doubles, for the sake of their gaps, go back as they came.
+    whole = [
+        name
+        for name in long.select_dtypes("float")
+        if (long[name].dropna() % 1 == 0).all() and long[name].abs().max() < 2**53
+    ]
+    show(
+        long.astype(dict.fromkeys(whole, pd.Int64Dtype())),
+        output_format or (None if out else "csv"),
+        out=out,
+    )
+    click.echo(result.summary(), err=True)
+
+
+@click.command("compare")
+@click.argument("models", type=EXISTING_FILE, nargs=-1, required=True)
+@data_option
+@click.option("--folds", type=int, default=5, show_default=True)
+@click.option("--groups", metavar="COLUMN", help="Keep each of these groups in one fold.")
+@seed_option
+@jobs_option
+@format_option
+@reader_options
+def compare_command(
+    models: tuple[Path, ...],
+    data: Path | None,
+    folds: int,
+    groups: str | None,
+    seed: int | None,
+    jobs: int | None,
+    output_format: str | None,
+    reading: dict[str, Any],
+) -> None:
+    """Cross-validate the saved fits MODELS on the same folds."""
+    fits = {}
+    for path in models:
+        fit = load(path)
+        rows = training_rows(fit, path, data, reading, [groups] if groups else [])
+        fits[str(path)] = fit if rows is None else fit.with_data(rows)
+    show(compare(fits, folds=folds, groups=groups, seed=seed, n_jobs=jobs), output_format)

@@ -1,0 +1,230 @@
+"""The model for one column given the others: fit it, draw its parameters, then draw values.
+
+Every imputed value is a `donor`: the position of a row in which that value was seen.
+So no value is invented, and no dtype changes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from logitree.arrays import Floats, Ints
+from logitree.design.matrix import Matrix
+from logitree.engines.glm import fit_glm
+from logitree.engines.joint import fit_jointly
+from logitree.engines.linear import inverse_factor
+from logitree.engines.pooling import Pooling
+from logitree.engines.problem import Estimate, GlmProblem, Varying
+from logitree.imputation.plan import Feature, Plan
+from logitree.model.account import CoefPrior
+from logitree.spec.family import Family
+from logitree.spec.link import Logit
+from logitree.spec.prior import DEFAULT_SCALE, Prior
+
+_DONORS = 5
+# A refit stops once a step promises less deviance than this: far less than a draw will move.
+_CLOSE_ENOUGH = 1.0
+
+
+@dataclass(frozen=True)
+class Equation:
+    """One draw of a linear predictor: coefficients, and an effect for every group."""
+
+    coef: Floats
+    effects: dict[str, Floats]
+
+    def at(self, x: Floats, groups: dict[str, Ints]) -> Floats:
+        return sum((own[groups[name]] for name, own in self.effects.items()), self.coef @ x)
+
+
+class Target:
+    """A column's observed `rows`, in the order of its tree's leaves, and its last estimates."""
+
+    def __init__(self, plan: Plan, feature: Feature) -> None:
+        assert feature.column is not None
+        self.plan, self.feature, self.columns = plan, feature, plan.predictors[feature.name]
+        self.rows, self.warm = np.flatnonzero(~feature.missing), list[Estimate]()
+        self.values = feature.column.values[self.rows]
+        if feature.tree is not None:
+            leaves = [feature.column.labels.index(label) for label in feature.tree.categories]
+            places = np.argsort(leaves)[self.values]
+            self.rows, self.starts = (
+                self.rows[np.argsort(places, kind="stable")],
+                np.append(0, np.cumsum(np.bincount(places))),
+            )
+            place = {label: i for i, label in enumerate(feature.tree.categories)}
+            self.splits = [
+                (place[a[0]], place[b[0]], place[b[-1]] + 1)
+                for a, b in (s.branches for s in feature.tree.stages)
+            ]
+
+    def draw(self, design: Floats, rng: np.random.Generator) -> Categories | Matches:
+        x = design[self.columns].take(self.rows, axis=1)
+        return (
+            self._draw_matches(x, rng)
+            if self.feature.tree is None
+            else self._draw_categories(x, rng)
+        )
+
+    def _problem(self, x: Floats, span: slice, y: Floats, family: Family) -> GlmProblem:
+        scale, ones = np.full(len(x), DEFAULT_SCALE), np.ones(len(y))
+        scale[0] = Prior.intercept_scale
+        codes = {
+            name: np.unique(own[self.rows[span]], return_inverse=True)[1]
+            for name, own in self.plan.groups.items()
+        }
+        return GlmProblem(
+            name=self.feature.name,
+            where=f"the model for {self.feature.name!r}",
+            x=Matrix.of(x[:, span].T),
+            names=[self.plan.names[column] for column in self.columns],
+            intercept=True,
+            y=y,
+            weights=ones,
+            repeats=None,
+            offset=None,
+            family=family,
+            prior=CoefPrior(0 * scale, scale, np.ones(len(x))),
+            scaled=True,
+            varying=tuple(Varying(name, own, ones[:, None], (1,)) for name, own in codes.items()),
+        )
+
+    def _draw_categories(self, x: Floats, rng: np.random.Generator) -> Categories:
+        problems, spans, family = [], [], Family.binomial(Logit())
+        for first, second, end in self.splits:
+            spans.append(slice(self.starts[first], self.starts[end]))
+            y = (np.arange(self.starts[first], self.starts[end]) < self.starts[second]).astype(
+                np.float64
+            )
+            problems.append(self._problem(x, spans[-1], y, family))
+        tolerance, slopes = _CLOSE_ENOUGH / len(self.rows), len(x) - 1
+        pooled = slopes > 0 and self.feature.method.endswith("pooled slopes")
+        if pooled:
+            places = np.repeat(np.arange(1, len(x))[:, None], len(problems), axis=1)
+            shared = CoefPrior(np.zeros(slopes), np.full(slopes, DEFAULT_SCALE), np.ones(slopes))
+            pooling = Pooling(
+                places,
+                np.ones(slopes),
+                np.full(slopes, np.nan),
+                shared,
+                np.ones(slopes, dtype=bool),
+            )
+            self.warm = fit_jointly(
+                problems, pooling=pooling, warm=self.warm, tolerance=tolerance / 100
+            ).stages
+        else:
+            last: list[Any] = self.warm or [None] * len(problems)
+            self.warm = [
+                self._refit(problem, warm, tolerance)
+                for problem, warm in zip(problems, last, strict=True)
+            ]
+        joint = rng.standard_normal(self.warm[0].factor.shape[1:]) if pooled else None
+        equations = [
+            self._equation(own, span, joint, rng)
+            for own, span in zip(self.warm, spans, strict=True)
+        ]
+        return Categories(self.columns, equations, self.splits, self.rows[self.starts[:-1]])
+
+    @staticmethod
+    def _refit(problem: GlmProblem, warm: Estimate | None, tolerance: float) -> Estimate:
+        if problem.varying:
+            last = None if warm is None else [warm]
+            return fit_jointly([problem], warm=last, tolerance=tolerance / 100).stages[0]
+        return fit_glm(problem, "numpy", warm, tolerance)
+
+    def _equation(
+        self, estimate: Estimate, span: slice, joint: Floats | None, rng: np.random.Generator
+    ) -> Equation:
+        noise = rng.standard_normal(estimate.factor.shape[1:]) if joint is None else joint
+        effects = {}
+        if groups := estimate.groups:
+            drawn, start = groups.params + groups.factor @ noise, len(self.plan.groups)
+            for places, factor in groups.conditional:
+                drawn[places] += factor @ rng.standard_normal(factor.shape[1])
+            for position, (name, codes) in enumerate(self.plan.groups.items()):
+                # A group that this model has not seen gets a fresh effect.
+                seen, effects[name] = (
+                    np.unique(codes[self.rows[span]]),
+                    drawn[position] * rng.standard_normal(codes.max() + 1),
+                )
+                effects[name][seen], start = drawn[start : start + len(seen)], start + len(seen)
+        return Equation(estimate.params + estimate.factor @ noise, effects)
+
+    def _draw_matches(self, x: Floats, rng: np.random.Generator) -> Matches:
+        y, everything = self.feature.encode(self.values)[0], slice(None)
+        if self.plan.groups:
+            problem = self._problem(x, everything, y, Family.read("gaussian"))
+            self.warm = [
+                estimate := self._refit(
+                    problem, self.warm[0] if self.warm else None, _CLOSE_ENOUGH / len(y)
+                )
+            ]
+            assert estimate.groups is not None
+            exact = replace(
+                estimate,
+                factor=0 * estimate.factor,
+                groups=replace(estimate.groups, factor=0 * estimate.groups.factor, conditional=[]),
+            )
+            fitted, drawn = (
+                self._equation(own, everything, None, rng) for own in (exact, estimate)
+            )
+        else:
+            # The conjugate regression, with a weak ridge that makes any design usable.
+            factor = inverse_factor(x @ x.T + np.eye(len(x)) / (2 * DEFAULT_SCALE) ** 2)
+            assert factor is not None
+            coef = factor @ (x @ y @ factor)
+            sd = np.sqrt(
+                max(y @ y - coef @ (x @ y), 1e-12) / rng.chisquare(max(len(y) - len(x), 2))
+            )
+            fitted, drawn = (
+                Equation(coef, {}),
+                Equation(coef + sd * factor @ rng.standard_normal(len(x)), {}),
+            )
+        means = fitted.at(x, {name: own[self.rows] for name, own in self.plan.groups.items()})
+        order = np.argsort(means)
+        return Matches(self.columns, drawn, means[order], self.rows[order])
+
+
+@dataclass(frozen=True)
+class Categories:
+    """`splits` give each stage's first leaf, its second branch's first, and its end."""
+
+    columns: Ints
+    equations: list[Equation]
+    splits: list[tuple[int, int, int]]
+    examples: Ints
+
+    def donors(self, design: Floats, groups: dict[str, Ints], rng: np.random.Generator) -> Ints:
+        x, leaf = design[self.columns], np.zeros(design.shape[1], dtype=np.intp)
+        # Depth first, the rows that are at a stage's first leaf are those that have reached it.
+        for equation, (first, second, _) in zip(self.equations, self.splits, strict=True):
+            leaf[(leaf == first) & (rng.random(len(leaf)) >= expit(equation.at(x, groups)))] = (
+                second
+            )
+        return self.examples[leaf]
+
+
+@dataclass(frozen=True)
+class Matches:
+    """A row takes the value of one of the five whose fitted `means` are nearest to its draw."""
+
+    columns: Ints
+    equation: Equation
+    means: Floats
+    rows: Ints
+
+    def donors(self, design: Floats, groups: dict[str, Ints], rng: np.random.Generator) -> Ints:
+        wanted, count = (
+            self.equation.at(design[self.columns], groups),
+            min(_DONORS, len(self.means)),
+        )
+        # The nearest are a window of the sorted means, which moves on at the midpoint of its ends.
+        start = np.searchsorted((self.means[:-count] + self.means[count:]) / 2, wanted)
+        chosen = self.means[start + rng.integers(count, size=len(wanted))]
+        # Rows with equal means are equally near, so all must be equally likely.
+        low, high = (np.searchsorted(self.means, chosen + step) for step in (-1e-12, 1e-12))
+        return np.asarray(self.rows[rng.integers(low, np.maximum(high, low + 1))])

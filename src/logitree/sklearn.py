@@ -1,0 +1,266 @@
+"""scikit-learn estimators for arrays and for DataFrames of any dtypes. They need no R."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    OneToOneFeatureMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from logitree.design.formula import Formula
+from logitree.design.table import Table
+from logitree.errors import DataError, IdentificationWarning, SpecError
+from logitree.fitting.jobs import make_job
+from logitree.fitting.run import run
+from logitree.imputation.transfer import FittedImputer
+from logitree.model.account import FitKind
+from logitree.results.fit import Fit
+from logitree.spec.prior import Prior
+
+_OUTCOME = "(y)"
+
+
+def _frame(
+    estimator: Any, X: Any, *, reset: bool, allow_nan: bool = False, least: int = 1
+) -> pd.DataFrame:
+    """Columns are matched by position, once scikit-learn has checked their names and number."""
+    typed = isinstance(X, pd.DataFrame) and any(dtype.kind not in "fiub" for dtype in X.dtypes)
+    if typed:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        if not allow_nan and X.isna().any(axis=None):
+            raise DataError("X has missing values (NaN). Put a ChainedImputer before this step.")
+    else:
+        finite = "allow-nan" if allow_nan else True
+        X = pd.DataFrame(
+            validate_data(
+                estimator,
+                X,
+                reset=reset,
+                ensure_all_finite=finite,
+                ensure_min_samples=least,
+                dtype=np.float64,
+            )
+        )
+    names = getattr(estimator, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
+    frame: pd.DataFrame = X.set_axis(list(names), axis=1)
+    return frame
+
+
+def _fit(kind: FitKind, frame: pd.DataFrame, y: Any, arguments: dict[str, Any]) -> Fit:
+    check_consistent_length(frame, y)
+    # Text with one value says nothing, and a fold of cross-validation can easily leave it so.
+    names = [
+        str(name) for name in frame if frame[name].dtype.kind in "fiub" or frame[name].nunique() > 1
+    ]
+    given = {name: value for name, value in arguments.items() if value is not None}
+    with warnings.catch_warnings(action="ignore", category=IdentificationWarning):
+        return Fit(
+            *run(
+                make_job(
+                    kind, Formula.additive(_OUTCOME, names), frame.assign(**{_OUTCOME: y}), given
+                )
+            )
+        )
+
+
+def _target(y: Any) -> Any:
+    if y is None:
+        raise DataError("This estimator requires y to be passed, but the target y is None.")
+    return check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+
+
+class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Any, Any]:
+        """The columns, a Categorical of the classes that have weight, and the weights."""
+        frame, dtype = _frame(self, X, reset=True, least=2), getattr(y, "dtype", None)
+        y = _target(y)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        weights = (
+            None
+            if sample_weight is None
+            else check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+        )
+        if weights is not None and (weights.shape != codes.shape or not weights.any()):
+            raise DataError(
+                "sample_weight needs one weight for each sample, and they cannot all be zero."
+            )
+        present = self.classes_[np.bincount(codes, weights) > 0].tolist()
+        if len(present) < 2:
+            raise DataError("There is only one class to fit; at least two are needed.")
+        ordered = isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
+        labels = (
+            [label for label in dtype.categories if label in present]
+            if isinstance(dtype, pd.CategoricalDtype)
+            else present
+        )
+        return (
+            frame,
+            pd.Categorical.from_codes(pd.Index(labels).get_indexer(y), pd.Index(labels), ordered),
+            weights,
+        )
+
+    def predict_proba(self, X: Any) -> Any:
+        check_is_fitted(self)
+        predicted = self.fit_.predict(_frame(self, X, reset=False))
+        return predicted.reindex(columns=self.classes_, fill_value=0.0).to_numpy(copy=True)
+
+    def predict(self, X: Any) -> Any:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+class NestedLogitClassifier(_Classifier):
+    """`lt.nested`, or with `trees` `lt.ensemble`. After fitting, `fit_` is the full `Fit`.
+
+    `tree` and `pooling` are for one tree; `trees`, `weighting`, `random_state` and
+    `n_jobs` for an ensemble. `sample_weight` is a frequency weight.
+    """
+
+    def __init__(
+        self,
+        *,
+        tree: Any = None,
+        prior: Any = None,
+        pooling: Any = None,
+        link: Any = "logit",
+        trees: Any = None,
+        weighting: str | None = None,
+        engine: str = "numpy",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.tree, self.prior, self.pooling, self.link = tree, prior, pooling, link
+        self.trees, self.weighting, self.engine = trees, weighting, engine
+        self.random_state, self.n_jobs = random_state, n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        frame, outcome, weights = self._read(X, y, sample_weight)
+        arguments = {
+            "prior": self.prior,
+            "link": self.link,
+            "engine": self.engine,
+            "weights": weights,
+        }
+        single, several = (
+            {"tree": self.tree, "pooling": self.pooling},
+            {"trees": self.trees, "weighting": self.weighting},
+        )
+        if any(value is not None for value in (several if self.trees is None else single).values()):
+            raise SpecError(
+                "tree and pooling are for one tree, and trees and weighting for an ensemble."
+            )
+        if self.trees is None:
+            self.fit_ = _fit("nested", frame, outcome, arguments | single)
+        else:
+            seed = check_random_state(self.random_state).randint(2**31)
+            self.fit_ = _fit(
+                "ensemble",
+                frame,
+                outcome,
+                arguments | several | {"seed": seed, "n_jobs": self.n_jobs},
+            )
+        return self
+
+
+class BayesGLMClassifier(_Classifier):
+    """Binomial `bayesglm` for two classes. `sample_weight` is a frequency weight."""
+
+    def __init__(
+        self, *, prior: Prior | None = None, link: Any = "logit", engine: str = "numpy"
+    ) -> None:
+        self.prior, self.link, self.engine = prior, link, engine
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        frame, outcome, weights = self._read(X, y, sample_weight)
+        if len(self.classes_) > 2:
+            raise DataError("Only binary classification is supported. Use NestedLogitClassifier.")
+        arguments = {"tree": self.classes_[::-1].tolist(), "prior": self.prior, "link": self.link}
+        self.fit_ = _fit(
+            "nested", frame, outcome, arguments | {"engine": self.engine, "weights": weights}
+        )
+        self.intercept_, self.coef_ = (
+            self.fit_.coef.to_numpy()[:1],
+            self.fit_.coef.to_numpy()[None, 1:],
+        )
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+class BayesGLMRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """`lt.bayesglm` for a numeric outcome. After fitting, `fit_` is the full `Fit`."""
+
+    def __init__(
+        self,
+        *,
+        family: str = "gaussian",
+        link: Any = None,
+        prior: Prior | None = None,
+        engine: str = "numpy",
+    ) -> None:
+        self.family, self.link, self.prior, self.engine = family, link, prior, engine
+
+    def fit(self, X: Any, y: Any) -> Self:
+        frame = _frame(self, X, reset=True, least=2)
+        self.fit_ = _fit("bayesglm", frame, _target(y).astype(np.float64), self.get_params())
+        self.intercept_, self.coef_ = self.fit_.coef.iloc[0], self.fit_.coef.to_numpy()[1:]
+        return self
+
+    def predict(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self.fit_.predict(_frame(self, X, reset=False)).to_numpy(copy=True)
+
+
+class ChainedImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """One chain of `lt.impute`, whose models, learned in `fit`, fill the gaps in any later rows.
+
+    A DataFrame with text or Categoricals comes back as one, with its dtypes.
+    """
+
+    def __init__(
+        self, *, iterations: int = 10, trees: Any = None, random_state: Any = None
+    ) -> None:
+        self.iterations, self.trees, self.random_state = iterations, trees, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        table, seed = (
+            Table(_frame(self, X, reset=True, allow_nan=True)),
+            check_random_state(self.random_state).randint(2**31),
+        )
+        self.imputer_ = FittedImputer.of(table, self.trees, self.iterations, seed)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        filled = self.imputer_.fill(_frame(self, X, reset=False, allow_nan=True))
+        return (
+            filled
+            if any(dtype.kind != "f" for dtype in filled.dtypes)
+            else filled.to_numpy(copy=True)
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

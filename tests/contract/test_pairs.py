@@ -1,0 +1,54 @@
+"""Any two features of `lt.nested` work together, or say clearly that they do not."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+import logitree as lt
+from tests.support import fits
+from tests.support.compare import assert_close
+
+FEATURES = {
+    "spline": {"terms": " + ns(z, 2)"},
+    "offset": {"terms": " + offset(z / 4)"},
+    "groups": {"terms": " + (1 | town)"},
+    "weights": {"weights": "m"},
+    "sampling": {"sampling_weights": "amount"},
+    "cluster": {"cluster": "town"},
+    "available": {"available": {"high": "offered"}},
+    "pooling": {"pooling": "partial"},
+    "probit": {"link": "probit"},
+    "flat": {"prior": lt.Prior.flat()},
+    "belief": {"beliefs": [lt.Belief(fits.rows().query("offered").head(1), {"low": 0.06}, n=10)]},
+    "baseline": {"baseline": {"low": "p", "high": "q"}},
+    "by stage": {"stage_formulas": {"mid vs high": "~ . + g"}},
+    "ordered": {"tree": lt.Ordered("low", "mid", "high")},
+}
+
+
+REFUSED = [{"groups", "sampling"}, {"groups", "cluster"}]
+
+
+def fit_with(*names):
+    parts = [dict(FEATURES[name]) for name in names]
+    formula = "o ~ x" + "".join(part.pop("terms", "") for part in parts)
+    return lt.nested(formula, fits.rows(), **{k: v for part in parts for k, v in part.items()})
+
+
+@pytest.mark.parametrize("pair", [*combinations(FEATURES, 2)], ids=" & ".join)
+def test_every_pair(pair, tmp_path):
+    try:
+        fit = fit_with(*pair)
+    except (lt.SpecError, lt.FormulaError, lt.DataError):
+        assert "ordered" in pair or set(pair) in REFUSED
+        return
+    new = fits.rows().head(8)
+    assert_close(fit.predict(new).sum(axis=1), 1)
+    fit.save(tmp_path / "m.fit")
+    assert_close(lt.load(tmp_path / "m.fit").predict(new), fit.predict(new))
+    assert np.isfinite(fit.effects("x", at=new).std_error).all()
+    assert "x" in str(fit.summary())
+    # Neither feature is silently ignored.
+    for name in pair:
+        assert not fit.tidy().round(9).equals(fit_with(name).tidy().round(9))
