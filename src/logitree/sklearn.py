@@ -63,6 +63,25 @@ def _frame(
     return frame
 
 
+def _training_frame(estimator: Any, X: Any) -> pd.DataFrame:
+    """A level that a Categorical declares but no row has would keep its prior's coefficient of
+    zero. So it stands for the baseline, and a fold that lacks a rare level can still be scored."""
+    frame, estimator.stand_ins_ = _frame(estimator, X, reset=True, least=2), {}
+    for name, column in frame.select_dtypes("category").items():
+        seen = column.cat.remove_unused_categories().cat.categories
+        if len(unseen := column.cat.categories.difference(seen, sort=False)):
+            estimator.stand_ins_[name] = unseen, seen[0]
+    return frame
+
+
+def _predict(estimator: Any, X: Any) -> Any:
+    check_is_fitted(estimator)
+    frame = _frame(estimator, X, reset=False)
+    for name, (unseen, baseline) in estimator.stand_ins_.items():
+        frame[name] = frame[name].astype(object).mask(frame[name].isin(unseen), baseline)
+    return estimator.fit_.predict(frame)
+
+
 def _fit(kind: FitKind, frame: pd.DataFrame, y: Any, arguments: dict[str, Any]) -> Fit:
     check_consistent_length(frame, y)
     # Text with one value says nothing, and a fold of cross-validation can easily leave it so.
@@ -89,7 +108,7 @@ def _target(y: Any) -> Any:
 class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Any, Any]:
         """The columns, a Categorical of the classes that have weight, and the weights."""
-        frame, dtype = _frame(self, X, reset=True, least=2), getattr(y, "dtype", None)
+        frame, dtype = _training_frame(self, X), getattr(y, "dtype", None)
         y = _target(y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -118,8 +137,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
 
     def predict_proba(self, X: Any) -> Any:
-        check_is_fitted(self)
-        predicted = self.fit_.predict(_frame(self, X, reset=False))
+        predicted = _predict(self, X)
         return predicted.reindex(columns=self.classes_, fill_value=0.0).to_numpy(copy=True)
 
     def predict(self, X: Any) -> Any:
@@ -222,14 +240,13 @@ class BayesGLMRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.family, self.link, self.prior, self.engine = family, link, prior, engine
 
     def fit(self, X: Any, y: Any) -> Self:
-        frame = _frame(self, X, reset=True, least=2)
+        frame = _training_frame(self, X)
         self.fit_ = _fit("bayesglm", frame, _target(y).astype(np.float64), self.get_params())
         self.intercept_, self.coef_ = self.fit_.coef.iloc[0], self.fit_.coef.to_numpy()[1:]
         return self
 
     def predict(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return self.fit_.predict(_frame(self, X, reset=False)).to_numpy(copy=True)
+        return _predict(self, X).to_numpy(copy=True)
 
 
 class ChainedImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

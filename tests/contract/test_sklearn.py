@@ -76,6 +76,15 @@ def test_the_r_engine_cross_validates_in_parallel():
     assert_close(*scores)
 
 
+def test_a_declared_level_that_training_lacks_is_the_baseline():
+    typed = X.astype({"g": "category"})
+    estimator = NestedLogitClassifier().fit(typed[X.g != "r"], ROWS.o[X.g != "r"])
+    rare = typed[X.g == "r"]
+    assert_close(estimator.predict_proba(rare), estimator.predict_proba(rare.assign(g="p")))
+    with pytest.raises(lt.DataError, match="'new'"):
+        estimator.predict(rare.assign(g="new"))
+
+
 def test_the_imputer_uses_what_it_learned():
     rows = ROWS[["x"]].assign(side=np.where(ROWS.x > 0, "right", "left"))
     new = rows[rows.x.abs() > 0.7]

@@ -98,6 +98,8 @@ class Belief:
     def place(self) -> str:
         if isinstance(self.at, dict):
             return ", ".join(f"{name} = {spell(value)}" for name, value in self.at.items())
+        if self.at is not None and len(self.at) == 1:
+            return "the given row"
         return "the average of " + ("some rows" if self.at is None else f"{len(self.at):,} rows")
 
     def refusal(self, reason: str) -> SpecError:

@@ -1,0 +1,33 @@
+site_name: logitree
+theme: readthedocs
+strict: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+            members_order: source
+nav:
+  - index.md
+  - installing.md
+  - tutorial.md
+  - model.md
+  - from-r.md
+  - reproducing.md
+  - pooling.md
+  - beliefs.md
+  - reading.md
+  - meaning.md
+  - imputation.md
+  - ensembles.md
+  - sklearn.md
+  - command-line.md
+  - performance.md
+  - limits.md
+  - api.md
+  - architecture.md
