@@ -7,18 +7,18 @@ from benchmarks.measure import duration, header, ratio, row, seconds
 from benchmarks.resources import peak_memory
 from benchmarks.shapes import numeric
 
-# get_margeff's time grows with the rows, and this many take it some seconds.
-PEER_ROWS = 5_000
+# get_margeff's time and memory grow with the rows, so it is timed only up to this many.
+PEER_ROWS = 50_000
 
 
 def run(wanted):
     header(
         "Effects of 20 predictors, five categories", "Rows", "Time", "get_margeff", "Peak MB added"
     )
-    for rows in (PEER_ROWS, 200_000):
+    for rows in (5_000, PEER_ROWS, 200_000):
         frame, peer = numeric(rows, 20), None
         fit = lt.nested("y ~ .", frame, engine="numpy")
-        if rows == PEER_ROWS:
+        if rows <= PEER_ROWS:
             model = sm.MNLogit(frame.y.cat.codes, sm.add_constant(frame.drop(columns="y")))
             peer = seconds(model.fit(disp=False).get_margeff)
         own = seconds(fit.effects)

@@ -334,3 +334,15 @@ def test_sensitivity_matches_a_direct_optimisation(r):
         expected.to_numpy(),
         1e-4,
     )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [lt.nested, lt.polr, lt.multinom, lambda *call: lt.nested(*call, pooling="partial")],
+)
+def test_slopes_are_the_same_together_as_one_at_a_time(model):
+    extra = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 4)), columns=[*"abcd"])
+    fit = model("o ~ x * g + z + I(z^2) + a + b + c + d", data.toy(200).join(extra))
+    together = fit.effects([*"xzabcd"], by="g", at={"a": 1})
+    singly = pd.concat(fit.effects(name, by="g", at={"a": 1}) for name in "xzabcd")
+    assert_close(together[["estimate", "std_error"]], singly[["estimate", "std_error"]])

@@ -20,6 +20,8 @@ from logitree.design.table import Table
 from logitree.errors import DataError, SpecError, suggestion
 from logitree.spec.labels import spell
 
+_STEP = 1e-4
+
 
 @dataclass(frozen=True)
 class Averager:
@@ -30,9 +32,10 @@ class Averager:
     cells: Cells
 
     def __call__(
-        self, values: Mapping[str, Any], factors: Floats | float = 1.0
+        self, values: Mapping[str, Any], factors: Floats | float = 1.0, shift: Any = 0.0
     ) -> tuple[Floats, Floats]:
-        """With some columns set to `values`, and each row's prediction multiplied by `factors`."""
+        """With some columns set to `values`, the linear predictors moved by `shift`, and each
+        row's prediction multiplied by `factors`."""
         new, record = self.new, self.new.record
         if values:
             among = np.zeros(len(new.table), dtype=bool)
@@ -48,7 +51,7 @@ class Averager:
 
         def block(positions: Ints) -> tuple[Floats, Floats]:
             rows, own = new.encode(positions), self.cells.membership(positions, shares[positions])
-            eta, context = record.eta(rows), record.context(rows)
+            eta, context = record.eta(rows) + shift, record.context(rows)
             predicted, slopes = record.rule.predict(eta, context), record.rule.slopes(eta, context)
             gradient = np.zeros((len(self.cells), len(predicted), len(record.params)))
             for cell in np.flatnonzero(np.diff(own.indptr)):
@@ -78,9 +81,13 @@ def effects(observed: Observed, variables: Any, at: Any, by: Any, level: float) 
     average, labels, parts = Averager(new, weights, cells), outputs(record.rule), []
     asked = _as_requests(variables, estimated_columns(record))
     for setting in combinations(at or {}):
+        linear = _linear_slopes(average, [name for name in asked if asked[name] is None], setting)
         for name, pair in asked.items():
-            column = PredictorColumn.of(observed, name)
-            for contrast, estimate, gradient in _differences(average, column, pair, setting):
+            for contrast, estimate, gradient in (
+                [("slope", *linear[name])]
+                if name in linear
+                else _differences(average, PredictorColumn.of(observed, name), pair, setting)
+            ):
                 keys = {"term": name, "contrast": contrast, "category": list(labels) * len(cells)}
                 variance = record.variances(gradient)
                 df = record.degrees(variance, record.between().variances(gradient))
@@ -107,6 +114,31 @@ def _as_requests(variables: Any, default: list[str]) -> dict[str, Any]:
         if pair is not None and (np.ndim(pair) != 1 or len(pair) != 2):
             raise SpecError(f"Give two values of {name!r} to compare, as (from, to); got {pair!r}.")
     return dict(variables)
+
+
+def _linear_slopes(
+    average: Averager, names: list[str], setting: dict[str, Any]
+) -> dict[str, tuple[Floats, Floats]]:
+    """The slopes of numbers that enter just once, as they are, if that saves passes over the rows.
+
+    Each is its coefficients times the slopes along the linear predictors, which they all share.
+    """
+    record = average.new.record
+    places = {name: at for name, at in record.encoding.linear_columns.items() if name in names}
+    if len(places) <= len(record.predictors) or record.encoding.groupings:
+        return {}
+    slopes, gradients = [], []
+    for shift in _STEP * np.eye(len(record.predictors))[..., None]:
+        high, low = (average(setting, 0.5 / _STEP, sign * shift) for sign in (1, -1))
+        slopes.append(high[0] - low[0])
+        gradients.append(high[1] - low[1])
+    weights, found = record.weights_on_columns(record.params), {}
+    for name, place in places.items():
+        gradient = np.tensordot(weights[place], gradients, 1)
+        for predictor, slope in zip(record.predictors, slopes, strict=True):
+            gradient[:, predictor.params[predictor.columns == place]] += slope[:, None]
+        found[name] = weights[place] @ np.array(slopes), gradient
+    return found
 
 
 def _differences(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -122,6 +123,18 @@ class Encoding:
     def source_columns(self) -> list[str]:
         """The DataFrame columns that the variables are made from."""
         return list({name: None for v in self.variables for name in v.expression.inputs})
+
+    @property
+    def linear_columns(self) -> dict[str, int]:
+        """The DataFrame's numbers that enter once and unchanged, and their design columns."""
+        parts = [(place, v) for place, term in enumerate(self.terms) for v, _ in self._parts(term)]
+        uses = Counter(name for _, v in parts for name in v.expression.inputs)
+        return {
+            v.expression.inputs[0]: self.starts[place]
+            for place, v in parts
+            if not (v.levels or v.expression.code)
+            and uses[v.expression.inputs[0]] == len(self.terms[place].variables) == 1
+        }
 
     @property
     def group_columns(self) -> list[str]:
