@@ -75,6 +75,20 @@ def test_values_missing_at_random_are_recovered():
         assert abs(means[1] - means[0]) < abs(means[2] - means[0]) / 4
 
 
+@pytest.mark.parametrize("tree", [[*"bacd"], [[*"ad"], [*"bc"]]])
+def test_any_tree_can_impute_from_a_multinomial_logit(tree):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40_000)
+    codes = (np.outer(x, range(4)) + rng.gumbel(size=(len(x), 4))).argmax(axis=1)
+    full = pd.DataFrame({"x": x, "y": pd.Categorical.from_codes(codes, [*"abcd"])})
+    gaps = with_gaps(full, ["y"], 0.6)
+    filled = pd.concat(lt.impute(gaps, iterations=2, trees={"y": tree}, seed=0))
+    found, expected = (
+        own.groupby("y", observed=True).x.agg(["mean", "std"]) for own in (filled, full)
+    )
+    assert_close(found, expected, 0.03)
+
+
 def test_groups_keep_their_differences():
     rng = np.random.default_rng(0)
     town = np.repeat(np.arange(40), 30)

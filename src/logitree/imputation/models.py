@@ -19,6 +19,7 @@ from logitree.engines.joint import fit_jointly
 from logitree.engines.linear import inverse_factor
 from logitree.engines.pooling import Pooling
 from logitree.engines.problem import Estimate, GlmProblem, Varying
+from logitree.imputation.inclusive import INCLUSIVE, InclusiveValues
 from logitree.imputation.plan import Feature, Plan
 from logitree.model.account import CoefPrior
 from logitree.spec.family import Family
@@ -81,7 +82,7 @@ class Target:
             name=self.feature.name,
             where=f"the model for {self.feature.name!r}",
             x=Matrix.of(x[:, span].T),
-            names=[self.plan.names[column] for column in self.columns],
+            names=[*(self.plan.names[column] for column in self.columns), INCLUSIVE][: len(x)],
             intercept=True,
             y=y,
             weights=ones,
@@ -93,41 +94,47 @@ class Target:
             varying=tuple(Varying(name, own, ones[:, None], (1,)) for name, own in codes.items()),
         )
 
+    def _stage(self, position: int, x: Floats) -> tuple[GlmProblem, slice]:
+        first, second, end = (self.starts[leaf] for leaf in self.splits[position])
+        y, span = (np.arange(first, end) < second).astype(np.float64), slice(first, end)
+        return self._problem(x, span, y, Family.binomial(Logit())), span
+
     def _draw_categories(self, x: Floats, rng: np.random.Generator) -> Categories:
-        problems, spans, family = [], [], Family.binomial(Logit())
-        for first, second, end in self.splits:
-            spans.append(slice(self.starts[first], self.starts[end]))
-            y = (np.arange(self.starts[first], self.starts[end]) < self.starts[second]).astype(
-                np.float64
-            )
-            problems.append(self._problem(x, spans[-1], y, family))
-        tolerance, slopes = _CLOSE_ENOUGH / len(self.rows), len(x) - 1
-        pooled = slopes > 0 and self.feature.method.endswith("pooled slopes")
-        if pooled:
-            places = np.repeat(np.arange(1, len(x))[:, None], len(problems), axis=1)
-            shared = CoefPrior(np.zeros(slopes), np.full(slopes, DEFAULT_SCALE), np.ones(slopes))
-            pooling = Pooling(
-                places,
-                np.ones(slopes),
-                np.full(slopes, np.nan),
-                shared,
-                np.ones(slopes, dtype=bool),
-            )
-            self.warm = fit_jointly(
-                problems, pooling=pooling, warm=self.warm, tolerance=tolerance / 100
-            ).stages
-        else:
-            last: list[Any] = self.warm or [None] * len(problems)
-            self.warm = [
-                self._refit(problem, warm, tolerance)
-                for problem, warm in zip(problems, last, strict=True)
-            ]
-        joint = rng.standard_normal(self.warm[0].factor.shape[1:]) if pooled else None
-        equations = [
+        pooled = len(x) > 1 and self.feature.method.endswith("pooled slopes")
+        equations = self._draw_pooled(x, rng) if pooled else self._draw_stages(x, rng)
+        return Categories(self.columns, equations, self.splits, self.rows[self.starts[:-1]])
+
+    def _draw_pooled(self, x: Floats, rng: np.random.Generator) -> list[Equation]:
+        problems, spans = zip(*(self._stage(i, x) for i in range(len(self.splits))), strict=True)
+        ones = np.ones(len(x) - 1)
+        places = np.repeat(np.arange(1, len(x))[:, None], len(problems), axis=1)
+        shared = CoefPrior(0 * ones, DEFAULT_SCALE * ones, ones)
+        pooling = Pooling(places, ones, np.nan * ones, shared, ones > 0)
+        tolerance = _CLOSE_ENOUGH / len(self.rows) / 100
+        self.warm = fit_jointly(
+            problems, pooling=pooling, warm=self.warm, tolerance=tolerance
+        ).stages
+        joint = rng.standard_normal(self.warm[0].factor.shape[1:])
+        return [
             self._equation(own, span, joint, rng)
             for own, span in zip(self.warm, spans, strict=True)
         ]
-        return Categories(self.columns, equations, self.splits, self.rows[self.starts[:-1]])
+
+    def _draw_stages(self, x: Floats, rng: np.random.Generator) -> list[Equation]:
+        """From the last stage to the first, since each one's inclusive value needs those below."""
+        last: list[Any] = self.warm or [None] * len(self.splits)
+        groups = {name: own[self.rows] for name, own in self.plan.groups.items()}
+        values, self.warm, equations = InclusiveValues(), [], list[Equation]()
+        for position, split in reversed(list(enumerate(self.splits))):
+            own = values.appended(x, split)
+            problem, span = self._stage(position, own)
+            self.warm.insert(
+                0, self._refit(problem, last[position], _CLOSE_ENOUGH / len(self.rows))
+            )
+            equations.insert(0, self._equation(self.warm[0], span, None, rng))
+            if position:
+                values.add(split, equations[0].at(own, groups))
+        return equations
 
     @staticmethod
     def _refit(problem: GlmProblem, warm: Estimate | None, tolerance: float) -> Estimate:
@@ -200,11 +207,13 @@ class Categories:
 
     def donors(self, design: Floats, groups: dict[str, Ints], rng: np.random.Generator) -> Ints:
         x, leaf = design[self.columns], np.zeros(design.shape[1], dtype=np.intp)
+        values, etas = InclusiveValues(), {}
+        for equation, split in zip(self.equations[::-1], self.splits[::-1], strict=True):
+            etas[split] = equation.at(values.appended(x, split)[: len(equation.coef)], groups)
+            values.add(split, etas[split])
         # Depth first, the rows that are at a stage's first leaf are those that have reached it.
-        for equation, (first, second, _) in zip(self.equations, self.splits, strict=True):
-            leaf[(leaf == first) & (rng.random(len(leaf)) >= expit(equation.at(x, groups)))] = (
-                second
-            )
+        for split in self.splits:
+            leaf[(leaf == split[0]) & (rng.random(len(leaf)) >= expit(etas[split]))] = split[1]
         return self.examples[leaf]
 
 

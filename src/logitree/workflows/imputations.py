@@ -17,6 +17,7 @@ from logitree.errors import DataError, SpecError, listing, warn
 from logitree.fitting.jobs import make_job
 from logitree.fitting.run import run
 from logitree.imputation.chain import Chain, advance
+from logitree.imputation.inclusive import INCLUSIVE
 from logitree.imputation.plan import NOT_USED, Plan
 from logitree.parallel import process_map
 from logitree.plots import imputed
@@ -113,6 +114,7 @@ class Imputations(Sequence[pd.DataFrame]):
                 note
                 for own in self.chains[0].warm.get(feature.name, [])
                 for note in own.account.notes
+                if INCLUSIVE not in note
             ]
             method = feature.method if feature.missing.any() or not feature.columns else "complete"
             lines.append(
