@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import accumulate, pairwise
@@ -43,12 +42,17 @@ def export(record: Record, account: Account, table: Table, folder: Path, overwri
         with ExitStack() as files:
             paths = [files.enter_context(replacing(folder / name)) for name in _FILES]
             paths[0].write_text(script, encoding="utf-8")
-            shutil.copyfile(scripts_folder() / "export" / "helpers.R", paths[1])
+            paths[1].write_text(_helpers(), encoding="utf-8")
             call_r("write_table", columns=setting.data_for_r(), path=str(paths[2]))
             call_r("saveRDS", object=results, file=str(paths[3]), version=2)
     except (OSError, RError) as error:
         raise FileError(f"Cannot write into {folder}: {error}.") from error
     return folder / SCRIPT
+
+
+def _helpers() -> str:
+    parts = (path.read_text("utf-8") for path in sorted(scripts_folder().glob("export/*.R")))
+    return "\n".join(["# Helpers for refit.R. They use base R alone.\n", *parts])
 
 
 def _recorded_results(setting: Setting) -> dict[str, Any]:

@@ -1,0 +1,105 @@
+# ---- Pooled and multilevel stages ----
+
+whitening <- function(x) {
+  rotation <- backsolve(qr.R(qr(x, tol = 0)), diag(ncol(x))) * sqrt(nrow(x))
+  structure(rotation, dimnames = list(colnames(x), NULL))
+}
+
+# The stages' rows one under another. `shared` has a row for each common slope.
+stacked <- function(stages, shared) {
+  own <- lapply(seq_along(stages), function(i) setdiff(seq_len(ncol(stages[[i]]$x)), shared[, i]))
+  before <- nrow(shared) + cumsum(c(0, lengths(own)))
+  data <- x <- NULL
+  for (i in seq_along(stages)) {
+    stage <- stages[[i]]
+    map <- matrix(0, ncol(stage$x), max(before), dimnames = list(colnames(stage$x), NULL))
+    map[cbind(shared[, i], seq_len(nrow(shared)))] <- 1
+    map[cbind(own[[i]], before[i] + seq_along(own[[i]]))] <- 1
+    stages[[i]]$map <- map
+    x <- rbind(x, stage$x[stage$rows, , drop = FALSE] %*% map)
+    part <- data.frame(stage = i, y = stage$y, w = stage$d$.weight, shift = stage$d$.shift)
+    data <- rbind(data, part[stage$rows, ])
+  }
+  rotation <- whitening(x)
+  data$z <- x %*% rotation
+  list(data = data, stages = stages, rotation = rotation)
+}
+
+stacked_results <- function(fit, s, i) {
+  stage <- s$stages[[i]]
+  back <- stage$map %*% s$rotation
+  coef <- drop(back %*% coef(fit))
+  p <- fit$family$linkinv(drop(stage$x %*% coef) + stage$d$.shift)
+  loglik <- sum((stage$d$.weight * log(ifelse(stage$y, p, 1 - p)))[stage$rows])
+  results(coef, back %*% t(chol(vcov(fit))), loglik, cbind(p, 1 - p), 2e-5)
+}
+
+precise <- function(control) {
+  settings <- list(optimizer = "bobyqa", optCtrl = list(rhoend = 1e-8, maxfun = 1e6))
+  lme4_control(control, c(settings, calc.derivs = TRUE), list())
+}
+
+# Finds the group effects, and leaves all else where it starts.
+held <- function(control) {
+  stay <- function(fn, par, lower, control, ...) list(par = par, fval = fn(par), conv = 0)
+  settings <- list(optimizer = stay, calc.derivs = FALSE, restart_edge = FALSE, boundary.tol = 0)
+  lme4_control(control, settings, list(nAGQ0initStep = FALSE))
+}
+
+lme4_control <- function(control, settings, for_glmer) {
+  if ("tolPwrss" %in% names(formals(control))) settings <- c(settings, for_glmer, tolPwrss = 1e-12)
+  checks <- c("nobs.vs.nRE", "nobs.vs.nlev", "nlev.gtr.1", "response.not.const")
+  checks <- intersect(paste0("check.", checks), names(formals(control)))
+  do.call(control, c(settings, setNames(as.list(rep("ignore", length(checks))), checks)))
+}
+
+# Python's covariances as lme4's parameters, in the order that lme4 gives the terms.
+recorded_scales <- function(formula, data, recorded) {
+  bars <- suppressWarnings(lme4::findbars(formula))
+  frame <- model.frame(suppressWarnings(lme4::subbars(formula)), data)
+  terms <- suppressWarnings(lme4::mkReTrms(bars, frame))
+  columns <- lapply(recorded$groups, function(group) group$columns)
+  turn <- function(keys) paste(keys, ave(seq_along(keys), keys, FUN = seq_along))
+  own <- turn(vapply(bars, function(bar) toString(all.vars(bar[[3]])), ""))
+  covariances <- recorded$groups[match(own, turn(vapply(columns, toString, "")))]
+  written <- vapply(bars, deparse1, "")
+  theta <- lapply(covariances[match(names(terms$Ztlist), written)], function(group) {
+    root <- t(chol(group$covariance + diag(1e-300, nrow(group$covariance))))
+    root[lower.tri(root, diag = TRUE)]
+  })
+  list(theta = unlist(theta))
+}
+
+# lme4 predicts only for the rows of its own stage.
+on_rows <- function(values, rows) replace(rep(NA, length(rows)), rows, values)
+
+multilevel_results <- function(fit, rotation, rows) {
+  factor <- rotation %*% t(chol(as.matrix(vcov(fit))))
+  # lmer's errors take the variances as known, while logitree's allow for their estimation.
+  unchecked <- if (lme4::isLMM(fit)) c(errors = "lmer's leave out the variances' uncertainty")
+  coef <- drop(rotation %*% lme4::fixef(fit))
+  results(coef, factor, c(logLik(fit)), on_rows(fitted(fit), rows), 1e-3, unchecked = unchecked)
+}
+
+no_twin <- c(coefficients = "R has no such model", errors = "R has no such model")
+
+held_results <- function(fit, recorded, rows) {
+  unchecked <- no_twin
+  if (lme4::isLMM(fit)) unchecked["log-likelihood"] <- "lmer cannot hold the residual variance"
+  if (lme4::isGLMM(fit) && any(weights(fit) %% 1 > 0)) {
+    unchecked["log-likelihood"] <- "glmer rounds fractional weights"
+  }
+  coef <- setNames(recorded$coef, recorded$terms)
+  p <- on_rows(fitted(fit), rows)
+  results(coef, diag(length(coef)), c(logLik(fit)), p, 1e-5, unchecked = unchecked)
+}
+
+recorded_results <- function(recorded, terms, y, d, rows, family, frequencies = FALSE) {
+  p <- family$linkinv(d$.shift)
+  trials <- if (is.matrix(y)) rowSums(y) else d$.weight
+  weights <- d$.weight * if (is.matrix(y)) trials else 1
+  if (is.matrix(y)) y <- y[, 1] / trials
+  loglik <- sum((weights * (y * log(p) + (1 - y) * log(1 - p)))[rows])
+  if (!frequencies) loglik <- loglik + log_ways(y[rows], trials[rows], weights[rows])
+  results(setNames(recorded$coef, terms), diag(length(terms)), loglik, p, 1e-8, unchecked = no_twin)
+}
