@@ -274,7 +274,7 @@ class Record:
     def degrees(self, total: Any, between: Any) -> Any:
         """Of freedom, given a quantity's variances: Barnard and Rubin's (1999), if pooled."""
         if self.imputations == 1:
-            return self.df
+            return float(self.df)
         share = between / np.maximum(total, 1e-300)
         observed = (self.complete_df + 1) / (self.complete_df + 3) * self.complete_df * (1 - share)
         return 1 / (share**2 / (self.imputations - 1) + 1 / np.maximum(observed, 1e-3))
