@@ -114,6 +114,7 @@ def test_awkward_columns_are_recorded():
         constant=["k", None] * 40,
         who=[f"person {i}" for i in range(80)],
         twin=lambda d: 2 * d.z,
+        echo=lambda d: 2 * d.x,
         town=[1, 2, 3, None] * 20,
     )
     frame.loc[0, "g"] = "once"

@@ -132,6 +132,8 @@ def test_one_vs_rest_is_bayesglm(r, engine):
         (lambda d: lt.pairwise("y ~ x", d, pairs=[("v", "w"), ("x", "y")]), "connects"),
         (lambda d: lt.ensemble("y ~ x", d, trees=[["v", "w", "x"]]), "'y'|every category"),
         (lambda d: lt.ensemble("y ~ x + (1 | town)", d), "Group terms"),
+        (lambda d: lt.ensemble("y ~ x + offset(z)", d), "no offset"),
+        (lambda d: lt.compare({"a": lt.nested("y ~ x", d.assign(y=["q", *d.y[1:]]))}), "'q' falls"),
         (lambda d: lt.ensemble("y ~ x", d, engine="r"), "learned"),
         (lambda d: lt.output_codes("y ~ x", d, code=dict.fromkeys("vwxy", (1, -1))), "both signs"),
         (lambda d: lt.nested("y ~ x", d).tree_sensitivity(d), "lt.ensemble"),

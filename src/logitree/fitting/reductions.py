@@ -46,6 +46,11 @@ def reduction_job(inputs: Inputs) -> Job:
     observations = np.where(known, outcome.observations(), np.nan)
     training = prepare([inputs.formula], table, observations, as_repeats=True, like=inputs.like)
     choices, (side,) = outcome.choices(training.rows), training.sides
+    if len(side.offsets):
+        raise FormulaError(
+            f"lt.{kind} takes no offset, since its splits point in arbitrary directions. "
+            "Make it an ordinary term, or use lt.nested."
+        )
     totals = outcome.totals(choices)
     outcome.require_observed(totals, outcome.labels, "Call .cat.remove_unused_categories().")
     link = read_link(

@@ -27,6 +27,7 @@ from logitree.spec.link import Logit
 from logitree.spec.prior import DEFAULT_SCALE, Prior
 
 _DONORS = 5
+_JITTER = 0.005
 # A refit stops once a step promises less deviance than this: far less than a draw will move.
 _CLOSE_ENOUGH = 1.0
 
@@ -164,6 +165,8 @@ class Target:
     def _draw_matches(self, x: Floats, rng: np.random.Generator) -> Matches:
         y, everything = self.feature.encode(self.values)[0], slice(None)
         if self.plan.groups:
+            # A trace of noise keeps a residual variance where other columns determine this one.
+            y = y + _JITTER * rng.standard_normal(len(y))
             problem = self._problem(x, everything, y, Family.read("gaussian"))
             self.warm = [
                 estimate := self._refit(

@@ -86,6 +86,12 @@ def compare(
     held = _deal(
         counts[category, place], category, None if groups is None else units, folds, generator(seed)
     )
+    for position, label in enumerate(labels):
+        if np.count_nonzero(held[:, category == position].sum(axis=1)) == 1:
+            raise DataError(
+                f"Every observation of {label!r} falls in one fold, so no model can be fitted "
+                "without that fold. Merge it with another category, or leave out its rows."
+            )
     entries = [
         _entry(name, fits[name], own, rows, category, labels) for name, own in observed.items()
     ]

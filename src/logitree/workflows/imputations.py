@@ -167,6 +167,7 @@ class Imputations(Sequence[pd.DataFrame]):
         if taken := [name for name in (".imp", ".id") if name in self.data]:
             raise DataError(f"The data already have a column called {taken[0]!r}. Rename it.")
         long = pd.concat([self.data, *self], ignore_index=True)
+        long.columns = long.columns.to_flat_index()
         long.insert(0, ".id", np.tile(np.arange(1, len(self.data) + 1), len(self) + 1))
         long.insert(0, ".imp", np.repeat(np.arange(len(self) + 1), len(self.data)))
         return long
