@@ -294,6 +294,8 @@ def test_impute_writes_the_long_format():
     run("impute gaps.csv -m 2 --iterations 3 --seed 4 --out long.csv")
     expected = lt.impute(gaps, m=2, iterations=3, seed=4).to_long()
     pd.testing.assert_frame_equal(pd.read_csv("long.csv"), expected, check_dtype=False)
+    Path("noted.csv").write_text(gaps[["o", "x"]].to_csv(index=False) + "Source: a survey\n")
+    assert "row 92 looks like a footnote" in run("impute noted.csv", 2)
     assert "gaps.csv" in run("impute gaps.csv --out gaps.csv", 2)
 
 

@@ -148,12 +148,15 @@ def _table(
     if not len(frame):
         raise request.refusal("it has a header but no rows.")
     last = frame.iloc[-1].dropna()
-    if (
-        _TOTAL.fullmatch(str(last.iloc[0]).strip())
-        and (frame[last.index[0]] == last.iloc[0]).sum() == 1
-    ):
+    text, column = str(last.iloc[0]).strip(), frame[last.index[0]]
+    # Elsewhere a row that is all but empty is dropped; an imputation would fill it in.
+    lone = request.everything and len(last) == 1 < frame.shape[1] and column.duplicated().any()
+    if (_TOTAL.fullmatch(text) or (lone and column.dtype.kind == "O")) and (
+        column == last.iloc[0]
+    ).sum() == 1:
+        kind = "total" if _TOTAL.fullmatch(text) else "footnote"
         raise request.refusal(
-            f"row {frame.index[-1]} looks like a total, not an observation. Delete it."
+            f"row {frame.index[-1]} looks like a {kind}, not an observation. Delete it."
         )
     frame = frame.iloc[:, list(names)].set_axis(list(names.values()), axis=1)
     repeated = frame.isin({name: [header[i]] for i, name in names.items()}).all(axis=1)

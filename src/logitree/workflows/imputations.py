@@ -207,7 +207,7 @@ class Imputations(Sequence[pd.DataFrame]):
         sweeps = max(map(len, self.chains[0].traces.values()), default=0)
         table = self.methods.join(self.rhat.groupby("column")["rhat"].max(), on="column")
         heading = Heading(
-            f"{len(self)} imputations of {len(self.data):,} rows, after {sweeps} sweeps"
+            f"Imputations of {len(self.data):,} rows: m = {len(self)}, sweeps = {sweeps}"
         )
         return Document((heading, table[["column", "missing", "method", "rhat", "note"]]))
 
