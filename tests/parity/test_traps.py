@@ -72,7 +72,7 @@ class TestBayesglm:
         assert "rests on the prior" in str(fit.summary())
         limits = fit.predict_interval({"x": level}).set_index("category").loc[["b", "c"]]
         assert (limits.conf_high / limits.conf_low > 30).all()
-        assert fit.predict({"x": level}).sum(axis=None) == pytest.approx(1)
+        assert fit.predict({"x": level}).iloc[0].sum() == pytest.approx(1)
 
     def test_the_baseline_is_fixed_and_can_be_chosen(self, engine):
         shuffled = data.toy().sample(frac=1, random_state=1)
