@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from logitree.arrays import Floats
+from logitree.arrays import Floats, Ints
 from logitree.engines.dispatch import fit_alone
 from logitree.engines.learned_scale import fit_with_learned_scale, learn_scale
 from logitree.engines.problem import Estimate, GlmProblem
@@ -75,7 +75,7 @@ def _blocks(data: StageData, cost: int) -> list[tuple[slice, Rows]]:
     return [(span, rows.take(span)) for span in spans]
 
 
-def _scores(record: Record, data: StageData, span: slice, rows: Rows, eta: Floats) -> Floats:
+def _scores(record: Record, data: StageData, span: slice | Ints, rows: Rows, eta: Floats) -> Floats:
     """Models by rows: the derivative of each one's own log-likelihood, for one observation."""
     assert isinstance(record.rule, CategoryRule)
     chosen = data.choices.category[span], np.arange(len(rows.x))
@@ -90,18 +90,28 @@ def _side_by_side(record: Record) -> Floats:
 
 def _joint_source(record: Record, data: StageData) -> Source:
     """Each model keeps its own covariance, and they correlate as their scores do."""
+    assert isinstance(record.rule, CategoryRule)
     size, columns = len(record.params), record.predictors[0].columns
-    factors = _side_by_side(record)
-    products = np.zeros((size, size))
-    for span, rows in _blocks(data, size):
-        scores = _scores(record, data, span, rows, record.eta(rows)) * np.sqrt(
-            data.choices.weights[span]
-        )
-        whitened = (
-            rows.x.columns(columns).times(factors).reshape(len(rows.x), len(scores), -1)
-            * scores.T[..., None]
-        )
-        products += whitened.reshape(-1, size).T @ whitened.reshape(-1, size)
+    products, x = np.zeros((size, size)), data.x.columns(columns)
+    for category in np.unique(data.choices.category):
+        # Only the models that hold a row's category have a score in it.
+        live = [
+            i
+            for i, stage in enumerate(record.rule.stages)
+            if any(category in b for b in stage.branches)
+        ]
+        params = np.concatenate([record.sources[i].params for i in live])
+        factors, own = _side_by_side(record)[:, params], np.zeros((len(params), len(params)))
+        chosen = np.flatnonzero(data.choices.category == category)
+        for block in np.array_split(chosen, 1 + len(chosen) * len(params) // _BLOCK_VALUES):
+            rows = Rows(data.x, data.available).take(block)
+            scores = _scores(record, data, block, rows, record.eta(rows))[live]
+            whitened = x.rows(block).times(factors).reshape(len(block), len(live), -1)
+            flat = (
+                whitened * (scores * np.sqrt(data.choices.weights[block])).T[..., None]
+            ).reshape(len(block), -1)
+            own += flat.T @ flat
+        products[np.ix_(params, params)] += own
     products += 1e-8 * np.eye(size)
     factor = np.linalg.cholesky(products)
     for source in record.sources:
