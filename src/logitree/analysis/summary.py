@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ _TITLES = {
 
 
 def summarise(
-    record: Record, account: Account, level: float, extra: Sequence[Block] = ()
+    record: Record, account: Account, level: float, raw: pd.DataFrame | None = None
 ) -> Document:
     blocks: list[Block] = [
         Heading(f"{_TITLES[account.kind]}: {account.formula}"),
@@ -51,7 +51,8 @@ def summarise(
     by_stage = account.has_stages
     if account.kind == "ensemble":
         blocks += _ensemble_blocks(record, account)
-    blocks += extra
+    if raw is not None:
+        blocks.append(Paragraph(_raw_sums_line(raw)))
     for position, stage in enumerate(account.stages if account.kind != "ensemble" else ()):
         own = table[parts == stage.name] if by_stage else table
         if by_stage:
@@ -96,6 +97,15 @@ def _ensemble_blocks(record: Record, account: Account) -> list[Block]:
     if len(table) > _MOST_TREES_SHOWN:
         lines.append(f"These are the {_MOST_TREES_SHOWN} weightiest; .trees has them all.")
     return [Paragraph("\n".join(lines)), table.head(_MOST_TREES_SHOWN)]
+
+
+def _raw_sums_line(raw: pd.DataFrame) -> str:
+    """From each row's one-against-the-rest probabilities."""
+    sums = raw.dropna().sum(axis=1)
+    return (
+        f"Before rescaling, the probabilities' sums ran from {sums.min():.3f} to "
+        f"{sums.max():.3f}, and {(sums - 1).abs().mean():.3f} from one on average."
+    )
 
 
 def _count(value: float) -> str:

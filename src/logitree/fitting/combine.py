@@ -93,6 +93,7 @@ def _joint_source(record: Record, data: StageData) -> Source:
     assert isinstance(record.rule, CategoryRule)
     size, columns = len(record.params), record.predictors[0].columns
     products, x = np.zeros((size, size)), data.x.columns(columns)
+    every_factor, every_row = _side_by_side(record), Rows(data.x, data.available)
     for category in np.unique(data.choices.category):
         # Only the models that hold a row's category have a score in it.
         live = [
@@ -101,10 +102,10 @@ def _joint_source(record: Record, data: StageData) -> Source:
             if any(category in b for b in stage.branches)
         ]
         params = np.concatenate([record.sources[i].params for i in live])
-        factors, own = _side_by_side(record)[:, params], np.zeros((len(params), len(params)))
+        factors, own = every_factor[:, params], np.zeros((len(params), len(params)))
         chosen = np.flatnonzero(data.choices.category == category)
         for block in np.array_split(chosen, 1 + len(chosen) * len(params) // _BLOCK_VALUES):
-            rows = Rows(data.x, data.available).take(block)
+            rows = every_row.take(block)
             scores = _scores(record, data, block, rows, record.eta(rows))[live]
             whitened = x.rows(block).times(factors).reshape(len(block), len(live), -1)
             flat = (

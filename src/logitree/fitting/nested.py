@@ -38,9 +38,7 @@ from logitree.spec.tree import Stage, Tree
 def nested_job(inputs: Inputs) -> Job:
     table, main = inputs.table, inputs.formula
     outcome = Outcome.read(main, table, inputs.weights())
-    offers = {position_of(outcome, c): name for c, name in inputs.get("available", {}).items()}
-    offered, known = read_availability(offers, len(outcome.labels), table)
-    observations = np.where(known, outcome.observations(), np.nan)
+    offers, offered, observations = read_offers(inputs, outcome)
     texts = as_dict("stage_formulas", inputs.get("stage_formulas", {}), "stage")
     crowd = None
     if "baseline" in inputs.arguments:
@@ -106,6 +104,13 @@ def _prepare(inputs: Inputs, texts: dict[str, str], observations: Floats) -> Tra
     return prepare(
         [inputs.formula, *own], inputs.table, observations, as_repeats=True, like=inputs.like
     )
+
+
+def read_offers(inputs: Inputs, outcome: Outcome) -> tuple[dict[int, str], Bools | None, Floats]:
+    """The columns of `available`, their values, and each row's observations (NaN if unknown)."""
+    offers = {position_of(outcome, c): name for c, name in inputs.get("available", {}).items()}
+    offered, known = read_availability(offers, len(outcome.labels), inputs.table)
+    return offers, offered, np.where(known, outcome.observations(), np.nan)
 
 
 def position_of(outcome: Outcome, category: Any) -> int:

@@ -12,13 +12,14 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from logitree.analysis.simulate import generator, positive_count
-from logitree.design.outcome import Outcome, read_availability
+from logitree.arrays import Bools, Floats
+from logitree.design.outcome import Outcome
 from logitree.design.training import prepare
 from logitree.engines.dispatch import choose_engine, r_lacks
 from logitree.errors import FormulaError, LimitError, SpecError, listing, require_choice
 from logitree.fitting.inputs import Inputs
 from logitree.fitting.job import Job
-from logitree.fitting.nested import check_availability, position_of
+from logitree.fitting.nested import check_availability, position_of, read_offers
 from logitree.fitting.priors import link_factor, require_known_terms, spell_out
 from logitree.fitting.stages import StageData, StagePlan, lay_out
 from logitree.limits import MAX_JOINT_PARAMETERS, MAX_TREES
@@ -41,9 +42,7 @@ def reduction_job(inputs: Inputs) -> Job:
     if inputs.formula.groups:
         raise FormulaError(f"Group terms are for lt.nested and lt.bayesglm, and not for lt.{kind}.")
     outcome = Outcome.read(inputs.formula, table, inputs.weights())
-    offers = {position_of(outcome, c): name for c, name in inputs.get("available", {}).items()}
-    offered, known = read_availability(offers, len(outcome.labels), table)
-    observations = np.where(known, outcome.observations(), np.nan)
+    offers, offered, observations = read_offers(inputs, outcome)
     training = prepare([inputs.formula], table, observations, as_repeats=True, like=inputs.like)
     choices, (side,) = outcome.choices(training.rows), training.sides
     if len(side.offsets):
@@ -59,7 +58,10 @@ def reduction_job(inputs: Inputs) -> Job:
         f"lt.{kind}",
     )
     assert isinstance(link, ProbabilityLink)
-    splits, make_rule, settled = (_trees if kind == "ensemble" else _code)(inputs, outcome)
+    if kind == "ensemble":
+        splits, make_rule, settled = _trees(inputs, outcome)
+    else:
+        splits, make_rule, settled = _code(inputs, outcome, offered, observations)
     if len(splits) * len(side.columns) > MAX_JOINT_PARAMETERS:
         raise LimitError(
             f"{len(splits):,} yes/no models of {len(side.columns):,} coefficients pass the limit "
@@ -164,12 +166,14 @@ def _labelled(item: Any, labels: Sequence[Any]) -> Any:
     return [_labelled(own, labels) for own in item] if isinstance(item, list) else labels[item]
 
 
-def _code(inputs: Inputs, outcome: Outcome) -> tuple[list[Branches], Any, dict[str, Any]]:
+def _code(
+    inputs: Inputs, outcome: Outcome, offered: Bools | None, observations: Floats
+) -> tuple[list[Branches], Any, dict[str, Any]]:
     count, settled = len(outcome.labels), {}
     if inputs.kind == "one_vs_rest":
         splits = codes.one_vs_rest(count)
     elif inputs.kind == "pairwise":
-        splits = _pairs(inputs, outcome)
+        splits = _pairs(inputs, outcome, offered, observations)
     else:
         matrix = _code_matrix(
             inputs.get("code", max(15, math.ceil(10 * math.log2(count)))),
@@ -185,15 +189,15 @@ def _code(inputs: Inputs, outcome: Outcome) -> tuple[list[Branches], Any, dict[s
     return splits, lambda *parts: replace(CodeRule(*parts), decoder=decoder), settled
 
 
-def _pairs(inputs: Inputs, outcome: Outcome) -> list[Branches]:
+def _pairs(
+    inputs: Inputs, outcome: Outcome, offered: Bools | None, observations: Floats
+) -> list[Branches]:
     """Those asked for, or else all that were ever offered together to a row that chose one."""
     count, given = len(outcome.labels), inputs.get("pairs")
     if given is None:
-        offers = {position_of(outcome, c): name for c, name in inputs.get("available", {}).items()}
-        offered, known = read_availability(offers, count, inputs.table)
-        chosen = outcome.choices(np.flatnonzero(known & (outcome.observations() > 0)))
         met = np.ones((count, count), dtype=bool)
         if offered is not None:
+            chosen = outcome.choices(np.flatnonzero(observations > 0))
             met = np.array(
                 [offered[:, chosen.rows[chosen.category == k]].any(axis=1) for k in range(count)]
             )

@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from logitree.arrays import Floats
+from logitree.spec.link import Logit
 
 INCLUSIVE = "(inclusive value)"
 
@@ -24,8 +25,8 @@ class InclusiveValues:
         self._by_leaves: dict[tuple[int, ...], Floats] = {}
 
     def add(self, split: tuple[int, int, int], eta: Floats) -> None:
-        softplus = np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta)))
-        self._by_leaves[split[::2]] = softplus + self._by_leaves.get(split[1:], 0.0)
+        _, log_second = Logit().log_tails(eta)
+        self._by_leaves[split[::2]] = self._by_leaves.get(split[1:], 0.0) - log_second
 
     def appended(self, x: Floats, split: tuple[int, int, int]) -> Floats:
         """The design columns `x` and, unless it would be constant, this stage's own."""

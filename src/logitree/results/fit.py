@@ -13,7 +13,7 @@ import pandas as pd
 from logitree.analysis import group_tables, predict, simulate, tables
 from logitree.analysis.check import Check, check
 from logitree.analysis.decompose import decompose
-from logitree.analysis.document import Document, Paragraph
+from logitree.analysis.document import Document
 from logitree.analysis.effects import effects
 from logitree.analysis.hypotheses import equal_slopes, wald
 from logitree.analysis.latent import simulate_latent
@@ -142,15 +142,9 @@ class Fit:
 
     def summary(self, level: float = 0.95) -> Document:
         """The tree with its counts, and each stage's coefficients and priors."""
-        extra = []
-        if self.account.kind == "one_vs_rest" and not isinstance(self.training, str):
-            sums = self.predict_stages().dropna().sum(axis=1)
-            spans = (
-                f"from {sums.min():.3f} to {sums.max():.3f}, and {(sums - 1).abs().mean():.3f} "
-                "from one on average"
-            )
-            extra.append(Paragraph(f"Before rescaling, the probabilities' sums ran {spans}."))
-        return summarise(self.record, self.account, level, extra)
+        has_sums = self.account.kind == "one_vs_rest" and not isinstance(self.training, str)
+        raw = self.predict_stages() if has_sums else None
+        return summarise(self.record, self.account, level, raw)
 
     def predict(self, new: Any = None, *, average: bool = False, groups: str = "fitted") -> Any:
         """A DataFrame with a column for each category; for `bayesglm`, a Series of means.

@@ -69,10 +69,6 @@ class Prior:
         return cls(scale=math.inf, df=math.inf, intercept_scale=math.inf, intercept_df=math.inf)
 
     @property
-    def is_flat(self) -> bool:
-        return self.scale == math.inf and self.intercept_scale == math.inf
-
-    @property
     def terms(self) -> set[str]:
         """Every term or coefficient that one of the dicts names."""
         values = (getattr(self, name) for name in (*SLOPE_FIELDS, "centre"))
