@@ -3,8 +3,8 @@
 import asyncio
 import os
 
-from logitree.bridge.install_child import pin_line, solve
-from logitree.bridge.installer import RUNTIME, home
+from logitree.r.bridge.install_child import pin_line, solve
+from logitree.r.bridge.installer import RUNTIME, home
 from tests.support.reference_packages import REFERENCE
 
 # As on RHEL 8, which many clusters run.

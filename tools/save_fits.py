@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 import logitree as lt
-from logitree.storage.archive import FORMAT_VERSION
+from logitree.io.saved.archive import FORMAT_VERSION
 from tests.support import fits
 
 if __name__ == "__main__":

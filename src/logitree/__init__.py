@@ -23,6 +23,7 @@ from logitree.errors import (
     SpecError,
     WorkerError,
 )
+from logitree.r.verify.verify import verify
 from logitree.reductions import ensemble, one_vs_rest, output_codes, pairwise
 from logitree.refitting.elicit import elicit
 from logitree.refitting.prior_model import prior_predict
@@ -33,7 +34,6 @@ from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
 from logitree.spec.prior import Prior
 from logitree.spec.tree import Ordered, Split, Tree
-from logitree.verification.verify import verify
 from logitree.version import __version__
 from logitree.workflows.comparison import compare
 from logitree.workflows.imputations import Imputations, impute

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from logitree.arrays import Floats
-from logitree.bridge.pool import call_r
-from logitree.design.variables import column_from_r
+from logitree.data.variables import column_from_r
 from logitree.errors import DataError, RError, suggestion
+from logitree.r.bridge.pool import call_r
 
 
 def r_dataset(name: str, package: str = "datasets") -> pd.DataFrame:

@@ -24,11 +24,11 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from logitree.design.formula import Formula
-from logitree.design.table import Table
+from logitree.data.table import Table
 from logitree.errors import DataError, IdentificationWarning, SpecError
 from logitree.fitting.jobs import make_job
 from logitree.fitting.run import run
+from logitree.formula.terms import Formula
 from logitree.imputation.transfer import FittedImputer
 from logitree.model.account import FitKind
 from logitree.results.fit import Fit

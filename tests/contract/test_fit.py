@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import logitree as lt
-from logitree.analysis.rows import NewRows
-from logitree.design.table import Table
+from logitree.data.table import Table
+from logitree.inference.rows import NewRows
 from logitree.model.rules import Context
 from tests.support import fits
 from tests.support.compare import assert_close

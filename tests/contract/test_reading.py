@@ -28,8 +28,8 @@ def test_effects_are_differences_of_average_predictions(fit):
 
 
 def test_the_effect_in_one_row_has_the_error_of_its_prediction(fit, new):
-    from logitree.analysis.cells import Cells
-    from logitree.analysis.effects import Averager
+    from logitree.inference.cells import Cells
+    from logitree.inference.effects import Averager
 
     rows = fit._rows(new.head(1), "average" if fit.record.encoding.groupings else "fitted")
     _, gradient = Averager(rows, np.ones(1), Cells.of(rows.table, None, rows.complete))({})

@@ -6,8 +6,8 @@ import pytest
 from scipy.special import expit
 
 import logitree as lt
-from logitree.design.collapse import find_patterns
-from logitree.engines.glm import fit_glm
+from logitree.data.collapse import find_patterns
+from logitree.estimate.glm import fit_glm
 from tests.support import data
 from tests.support.compare import assert_close, assert_same_fit
 
@@ -235,9 +235,9 @@ def test_auto_mixes_engines_by_stage():
 def test_a_warm_start_reaches_the_same_estimate_in_fewer_steps(monkeypatch):
     problems, steps = [], []
     monkeypatch.setattr(
-        "logitree.engines.dispatch.fit_glm", lambda *a: problems.append(a[0]) or fit_glm(*a)
+        "logitree.estimate.dispatch.fit_glm", lambda *a: problems.append(a[0]) or fit_glm(*a)
     )
-    monkeypatch.setattr("logitree.engines.solver.check_cancelled", lambda: steps.append(1))
+    monkeypatch.setattr("logitree.estimate.solver.check_cancelled", lambda: steps.append(1))
     rows = data.toy(5000).assign(x=lambda d: d.x + 50)
     for part in (rows[:-100], rows):
         lt.nested("y ~ x + z + g", part, tree=[1, 0], engine="numpy")

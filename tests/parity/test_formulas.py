@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from logitree.design.formula import parse_formula
-from logitree.design.table import Table
-from logitree.design.training import prepare
+from logitree.data.table import Table
+from logitree.data.training import prepare
+from logitree.formula.terms import parse_formula
 from tests.support.compare import assert_close
 
 

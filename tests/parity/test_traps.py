@@ -255,7 +255,7 @@ class TestOrdered:
             assert_close(fit.predict()["low"], lowest)
 
     def test_non_convergence_is_an_error(self, model, monkeypatch):
-        monkeypatch.setattr("logitree.engines.ordered._MAX_OPTIM_STEPS", 2)
+        monkeypatch.setattr("logitree.estimate.ordered._MAX_OPTIM_STEPS", 2)
         with pytest.raises(lt.ConvergenceError, match="did not converge"):
             model("o ~ x + z", data.toy())
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from logitree.bridge.installer import RUNTIME, PackageSet
+from logitree.r.bridge.installer import RUNTIME, PackageSet
 
 PEERS = (
     "r-vgam", "r-ordinal", "r-mgcv", "r-blme", "r-glmmtmb", "r-mice", "r-sandwich",

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from logitree.bridge.installer import ensure_installed
-from logitree.bridge.runtime import managed_runtime
+from logitree.r.bridge.installer import ensure_installed
+from logitree.r.bridge.runtime import managed_runtime
 from tests.support.reference_packages import REFERENCE
 
 

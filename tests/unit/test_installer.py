@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import logitree as lt
-from logitree.bridge import installer, runtime
+from logitree.r.bridge import installer, runtime
 from tests.support.processes import start_python
 from tests.support.reference_packages import REFERENCE
 from tests.support.stock_r import reference_runtime

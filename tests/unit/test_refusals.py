@@ -227,7 +227,7 @@ def test_a_poisson_group_of_zeros_is_separation(engine):
 
 def test_non_convergence_names_the_stage(engine, monkeypatch):
     for module in ("r_glm", "solver"):
-        monkeypatch.setattr(f"logitree.engines.{module}.MAX_STEPS", 2)
+        monkeypatch.setattr(f"logitree.estimate.{module}.MAX_STEPS", 2)
     with pytest.raises(lt.ConvergenceError, match=r"stage 'low vs mid\+high': it did not converge"):
         lt.nested("o ~ x", ROWS, engine=engine)
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import logitree as lt
-from logitree.bridge.pool import call_r, pool
+from logitree.r.bridge.pool import call_r, pool
 from tests.support import data
 from tests.support.processes import run_python, start_python
 

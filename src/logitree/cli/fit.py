@@ -21,9 +21,9 @@ from logitree.cli.options import (
     split_pair,
 )
 from logitree.cli.output import protect_inputs, show
-from logitree.design.formula import columns_named
-from logitree.readers.files import read_data
-from logitree.readers.request import Request
+from logitree.formula.terms import columns_named
+from logitree.io.readers.files import read_data
+from logitree.io.readers.request import Request
 from logitree.reductions import ensemble, one_vs_rest, output_codes, pairwise
 from logitree.regression import bayesglm, bayespolr, multinom, nested, polr
 from logitree.results.fit import Fit

@@ -15,8 +15,8 @@ import click
 import pandas as pd
 
 from logitree.errors import SpecError
-from logitree.readers.files import read_data
-from logitree.readers.request import Request
+from logitree.io.readers.files import read_data
+from logitree.io.readers.request import Request
 from logitree.results.fit import Fit
 from logitree.spec.labels import spell
 from logitree.spec.tree import Ordered

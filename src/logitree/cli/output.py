@@ -11,9 +11,9 @@ from typing import Any
 import click
 import pandas as pd
 
-from logitree.analysis.document import table_as_text
+from logitree.document import table_as_text
+from logitree.io.atomic import replacing
 from logitree.spec.labels import plain
-from logitree.storage.atomic import replacing
 
 # A spreadsheet would run a cell that starts like this, unless it is a plain number.
 _LOOKS_LIKE_A_FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)\s*[-=+@]|[\t\r]")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import click
 import pandas as pd
 
-from logitree.analysis.document import table_as_text
-from logitree.bridge.installer import RUNTIME
-from logitree.bridge.runtime import current_runtime, uses_system_r
-from logitree.bridge.versions import python_versions, r_versions
 from logitree.datasets import r_dataset
+from logitree.document import table_as_text
+from logitree.r.bridge.installer import RUNTIME
+from logitree.r.bridge.runtime import current_runtime, uses_system_r
+from logitree.r.bridge.versions import python_versions, r_versions
 from logitree.regression import nested
 
 

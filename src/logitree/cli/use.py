@@ -17,8 +17,8 @@ from logitree.cli.options import (
     reader_options,
 )
 from logitree.cli.output import protect_inputs, show
+from logitree.r.verify.verify import verify
 from logitree.results.fit import Fit, load
-from logitree.verification.verify import verify
 
 data_option = click.option(
     "--data", type=EXISTING_FILE, help="The training rows, if MODEL lacks them."

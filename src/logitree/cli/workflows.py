@@ -18,8 +18,8 @@ from logitree.cli.options import (
 )
 from logitree.cli.output import protect_inputs, show
 from logitree.cli.use import data_option, training_rows
-from logitree.readers.files import read_data
-from logitree.readers.request import Request
+from logitree.io.readers.files import read_data
+from logitree.io.readers.request import Request
 from logitree.results.fit import load
 from logitree.workflows.comparison import compare
 from logitree.workflows.imputations import impute

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from logitree.arrays import Bools
-from logitree.design.formula import parse_formula, quoted
-from logitree.design.table import Table
+from logitree.data.table import Table
 from logitree.errors import DataError, SpecError, listing
 from logitree.fitting.inputs import Inputs
+from logitree.formula.terms import parse_formula, quoted
 from logitree.model.stages import BinaryStage, CumulativeStage
 from logitree.spec.labels import Label
 from logitree.spec.link import Robit

@@ -9,14 +9,13 @@ from functools import partial
 import numpy as np
 
 from logitree.arrays import Floats, Ints
-from logitree.design.collapse import find_patterns
-from logitree.design.formula import Formula, parse_formula
-from logitree.design.response import read_glm_response
-from logitree.design.table import Table
-from logitree.design.training import Training, prepare
-from logitree.engines.dispatch import choose_engine, r_lacks
-from logitree.engines.problem import GlmProblem
+from logitree.data.collapse import find_patterns
+from logitree.data.response import read_glm_response
+from logitree.data.table import Table
+from logitree.data.training import Training, prepare
 from logitree.errors import DataError, SpecError
+from logitree.estimate.dispatch import choose_engine, r_lacks
+from logitree.estimate.problem import GlmProblem
 from logitree.fitting.baseline import Crowd, refuse_slope_alone
 from logitree.fitting.beliefs import joint_need
 from logitree.fitting.inputs import Inputs
@@ -29,6 +28,7 @@ from logitree.fitting.priors import (
     slope_arguments,
     spell_out,
 )
+from logitree.formula.terms import Formula, parse_formula
 from logitree.model.account import CoefPrior
 from logitree.model.rules import MeanRule
 from logitree.model.stages import BinaryStage

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from logitree.analysis.rows import NewRows
 from logitree.arrays import Bools, Floats, Ints
-from logitree.design.matrix import Matrix
-from logitree.design.table import Table
-from logitree.engines.belief_penalty import BeliefPenalty, Statements
-from logitree.engines.problem import GlmProblem
+from logitree.data.matrix import Matrix
+from logitree.data.table import Table
 from logitree.errors import DataError, SpecError, suggestion
+from logitree.estimate.belief_penalty import BeliefPenalty, Statements
+from logitree.estimate.problem import GlmProblem
 from logitree.fitting.job import StageJob
+from logitree.inference.rows import NewRows
 from logitree.model.account import BeliefAccount, PseudoRows
 from logitree.model.record import Record, Rows
 from logitree.model.rules import MeanRule, Rule

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from logitree.arrays import Floats, Ints
-from logitree.engines.dispatch import fit_alone
-from logitree.engines.learned_scale import fit_with_learned_scale, learn_scale
-from logitree.engines.problem import Estimate, GlmProblem
+from logitree.estimate.dispatch import fit_alone
+from logitree.estimate.learned_scale import fit_with_learned_scale, learn_scale
+from logitree.estimate.problem import Estimate, GlmProblem
 from logitree.fitting.job import Job, StageJob
 from logitree.fitting.layout import filled
 from logitree.fitting.stages import StageData

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats, Ints
-from logitree.design.encoding import Encoding
-from logitree.design.formula import Formula, parse_formula
-from logitree.design.table import Table
-from logitree.design.weights import row_weights, sampling_factors
+from logitree.data.encoding import Encoding
+from logitree.data.table import Table
+from logitree.data.weights import row_weights, sampling_factors
 from logitree.errors import SpecError
+from logitree.formula.terms import Formula, parse_formula
 from logitree.model.account import Call, FitKind
 from logitree.spec.labels import plain, spell
 

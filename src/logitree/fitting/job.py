@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from logitree.arrays import Ints
-from logitree.design.table import Snapshot
-from logitree.design.training import Training
-from logitree.engines.pooling import Pooling
-from logitree.engines.problem import Problem
+from logitree.data.table import Snapshot
+from logitree.data.training import Training
+from logitree.estimate.pooling import Pooling
+from logitree.estimate.problem import Problem
 from logitree.fitting.inputs import Inputs
 from logitree.model.account import Account, Call
 from logitree.model.record import Record

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from logitree.design.encoding import Encoding
-from logitree.design.formula import Formula
+from logitree.data.encoding import Encoding
 from logitree.fitting.bayesglm import bayesglm_job
 from logitree.fitting.inputs import Inputs
 from logitree.fitting.job import Job
 from logitree.fitting.nested import nested_job
 from logitree.fitting.one_stage import one_stage_job
 from logitree.fitting.reductions import reduction_job
+from logitree.formula.terms import Formula
 from logitree.model.account import Call, FitKind
 
 _MAKERS = {

@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from logitree.arrays import Floats, Ints
-from logitree.design.matrix import Matrix
-from logitree.design.training import RightSide, Training, VaryingSide
-from logitree.engines.problem import Estimate, Varying
+from logitree.data.matrix import Matrix
+from logitree.data.training import RightSide, Training, VaryingSide
+from logitree.estimate.problem import Estimate, Varying
 from logitree.model.record import GroupEffects, Predictor, Record, Source
 from logitree.model.rules import MeanRule, Rule
 

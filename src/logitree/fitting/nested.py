@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Bools, Floats
-from logitree.design.formula import parse_formula
-from logitree.design.outcome import Choices, Outcome, check_offers, read_availability
-from logitree.design.table import Table
-from logitree.design.training import RightSide, Training, prepare
-from logitree.engines.dispatch import choose_engine, r_lacks
+from logitree.data.outcome import Choices, Outcome, check_offers, read_availability
+from logitree.data.table import Table
+from logitree.data.training import RightSide, Training, prepare
 from logitree.errors import DataError, SpecError, listing, suggestion
+from logitree.estimate.dispatch import choose_engine, r_lacks
 from logitree.fitting.baseline import Crowd, refuse_slope_alone
 from logitree.fitting.beliefs import joint_need
 from logitree.fitting.inputs import Inputs, as_dict
@@ -26,6 +25,7 @@ from logitree.fitting.pooling import (
 )
 from logitree.fitting.priors import link_factor, require_known_terms, spell_out
 from logitree.fitting.stages import StageData, StagePlan, lay_out
+from logitree.formula.terms import parse_formula
 from logitree.model.rules import CategoryRule, TreeRule
 from logitree.model.stages import BinaryStage, CumulativeStage
 from logitree.spec.family import Family

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.design.outcome import Outcome
-from logitree.design.training import Training, prepare
+from logitree.data.outcome import Outcome
+from logitree.data.training import Training, prepare
 from logitree.errors import DataError, SpecError, listing, require_choice
 from logitree.fitting.inputs import Inputs
 from logitree.fitting.job import Job

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats, Ints
-from logitree.engines.conditioning import condition
-from logitree.engines.joint import JointEstimate
-from logitree.engines.pooling import Pooling
 from logitree.errors import SpecError, listing
+from logitree.estimate.conditioning import condition
+from logitree.estimate.joint import JointEstimate
+from logitree.estimate.pooling import Pooling
 from logitree.fitting.priors import by_term, link_factor, require_known_terms
 from logitree.fitting.stages import StageData, StagePlan
 from logitree.model.account import CoefPrior, PoolingAccount, PoolingScale

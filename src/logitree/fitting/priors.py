@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats, Ints
-from logitree.design.encoding import Encoding
+from logitree.data.encoding import Encoding
 from logitree.errors import SpecError, suggestion
 from logitree.model.account import CoefPrior
 from logitree.spec.link import Link

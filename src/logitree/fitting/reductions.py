@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from logitree.analysis.simulate import generator, positive_count
 from logitree.arrays import Bools, Floats
-from logitree.design.outcome import Outcome
-from logitree.design.training import prepare
-from logitree.engines.dispatch import choose_engine, r_lacks
+from logitree.data.outcome import Outcome
+from logitree.data.training import prepare
 from logitree.errors import FormulaError, LimitError, SpecError, listing, require_choice
+from logitree.estimate.dispatch import choose_engine, r_lacks
 from logitree.fitting.inputs import Inputs
 from logitree.fitting.job import Job
 from logitree.fitting.nested import check_availability, position_of, read_offers
 from logitree.fitting.priors import link_factor, require_known_terms, spell_out
 from logitree.fitting.stages import StageData, StagePlan, lay_out
+from logitree.inference.simulate import generator, positive_count
 from logitree.limits import MAX_JOINT_PARAMETERS, MAX_TREES
 from logitree.model.combinations import CodeRule, MixtureRule
 from logitree.model.rules import CategoryRule

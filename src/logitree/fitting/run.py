@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from logitree.analysis.sandwich import refuse_with_groups, with_sandwich
-from logitree.bridge.versions import python_versions, r_versions
-from logitree.engines.dispatch import fit_alone
-from logitree.engines.joint import JointEstimate, fit_jointly
-from logitree.engines.problem import Estimate, GlmProblem
 from logitree.errors import BeliefWarning, FitError, IdentificationWarning, RWarning, warn
+from logitree.estimate.dispatch import fit_alone
+from logitree.estimate.joint import JointEstimate, fit_jointly
+from logitree.estimate.problem import Estimate, GlmProblem
 from logitree.fitting.beliefs import EncodedBeliefs
 from logitree.fitting.combine import fit_reduction
 from logitree.fitting.job import Fitted, Job, StageJob
 from logitree.fitting.layout import filled
 from logitree.fitting.pooling import pooling_account
+from logitree.inference.sandwich import refuse_with_groups, with_sandwich
 from logitree.model.account import Account
 from logitree.model.record import Record
 from logitree.model.rules import MeanRule
 from logitree.parallel import Progress, single_threaded_blas, thread_map
+from logitree.r.bridge.versions import python_versions, r_versions
 
 # Rows times columns from which a second thread, or a second R, repays its start.
 _THREADED_FROM = {"numpy": 200_000, "r": 50_000}

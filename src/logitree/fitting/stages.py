@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Bools, Floats, Ints
-from logitree.design.matrix import Matrix, as_slice
-from logitree.design.outcome import Choices, offered_branches
-from logitree.design.training import RightSide, Training
-from logitree.engines.multinomial import MultinomialProblem
-from logitree.engines.ordered import OrderedProblem
-from logitree.engines.problem import GlmProblem
+from logitree.data.matrix import Matrix, as_slice
+from logitree.data.outcome import Choices, offered_branches
+from logitree.data.training import RightSide, Training
 from logitree.errors import DataError, FormulaError
+from logitree.estimate.multinomial import MultinomialProblem
+from logitree.estimate.ordered import OrderedProblem
+from logitree.estimate.problem import GlmProblem
 from logitree.fitting.job import StageJob
 from logitree.fitting.layout import Layout, total_offset, varying_terms
 from logitree.model.account import CoefPrior

@@ -13,12 +13,12 @@ import numpy as np
 from scipy.special import expit
 
 from logitree.arrays import Floats, Ints
-from logitree.design.matrix import Matrix
-from logitree.engines.glm import fit_glm
-from logitree.engines.joint import fit_jointly
-from logitree.engines.linear import inverse_factor
-from logitree.engines.pooling import Pooling
-from logitree.engines.problem import Estimate, GlmProblem, Varying
+from logitree.data.matrix import Matrix
+from logitree.estimate.glm import fit_glm
+from logitree.estimate.joint import fit_jointly
+from logitree.estimate.linear import inverse_factor
+from logitree.estimate.pooling import Pooling
+from logitree.estimate.problem import Estimate, GlmProblem, Varying
 from logitree.imputation.inclusive import INCLUSIVE, InclusiveValues
 from logitree.imputation.plan import Feature, Plan
 from logitree.model.account import CoefPrior

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from logitree.arrays import Bools, Floats, Ints
-from logitree.design.columns import Column
-from logitree.design.grouping import group_labels
-from logitree.design.table import Table
-from logitree.design.training import looks_like_identifier
-from logitree.design.variables import complete_rows
+from logitree.data.columns import Column
+from logitree.data.grouping import group_labels
+from logitree.data.table import Table
+from logitree.data.training import looks_like_identifier
+from logitree.data.variables import complete_rows
 from logitree.errors import DataError, LimitError, SpecError, listing, suggestion
 from logitree.limits import MAX_CATEGORIES, MAX_DESIGN_COLUMNS
 from logitree.spec.labels import spell

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from logitree.analysis.simulate import positive_count
-from logitree.design.table import Table
-from logitree.design.variables import require_numbers
+from logitree.data.table import Table
+from logitree.data.variables import require_numbers
 from logitree.imputation.chain import Chain, advance
 from logitree.imputation.models import Categories, Matches, Target
 from logitree.imputation.plan import Plan, read_values
+from logitree.inference.simulate import positive_count
 
 
 @dataclass(frozen=True)

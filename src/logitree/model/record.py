@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Bools, Floats, Ints
-from logitree.design.encoding import Encoding
-from logitree.design.matrix import Matrix, by_row
+from logitree.data.encoding import Encoding
+from logitree.data.matrix import Matrix, by_row
 from logitree.model.rules import CategoryRule, Context, Rule
 from logitree.model.stages import CumulativeStage
 

@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from logitree.arrays import Bools, Floats
-from logitree.design.outcome import offered_branches
+from logitree.data.outcome import offered_branches
 from logitree.errors import SpecError
 from logitree.model.quadrature import blurred
 from logitree.model.stages import AnyStage, BinaryStage

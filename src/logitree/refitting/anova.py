@@ -9,13 +9,13 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from logitree.analysis.hypotheses import TEST_COLUMNS, Test, Wald, term_of_coefficients
-from logitree.analysis.predict import outputs
-from logitree.design.table import Table
-from logitree.engines.dispatch import fit_alone
-from logitree.engines.problem import GlmProblem, Problem
+from logitree.data.table import Table
 from logitree.errors import SpecError, require_choice
+from logitree.estimate.dispatch import fit_alone
+from logitree.estimate.problem import GlmProblem, Problem
 from logitree.fitting.jobs import repeat_job
+from logitree.inference.hypotheses import TEST_COLUMNS, Test, Wald, term_of_coefficients
+from logitree.inference.predict import outputs
 from logitree.model.account import Account, CoefPrior
 from logitree.model.record import Record
 from logitree.model.rules import MeanRule

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from logitree.analysis.document import Document, Heading
-from logitree.analysis.simulate import generator
 from logitree.arrays import Floats
-from logitree.engines.belief_penalty import Statements
+from logitree.document import Document, Heading
 from logitree.errors import SpecError
+from logitree.estimate.belief_penalty import Statements
 from logitree.fitting.beliefs import EncodedBeliefs
 from logitree.fitting.priors import link_factor
+from logitree.inference.simulate import generator
 from logitree.model.record import Rows
 from logitree.model.rules import Context, MeanRule
 from logitree.parallel import Progress, single_threaded_blas

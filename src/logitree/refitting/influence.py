@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitree.analysis.predict import INTERVAL_COLUMNS, predict_interval
-from logitree.analysis.rows import NewRows
-from logitree.design.table import Table
-from logitree.engines.problem import GlmProblem, Problem
+from logitree.data.table import Table
 from logitree.errors import FitError, IdentificationWarning, LogitreeWarning, SpecError, warn
+from logitree.estimate.problem import GlmProblem, Problem
 from logitree.fitting.job import Job, StageJob
 from logitree.fitting.jobs import repeat_job
 from logitree.fitting.run import run
+from logitree.inference.predict import INTERVAL_COLUMNS, predict_interval
+from logitree.inference.rows import NewRows
 from logitree.model.account import Account
 from logitree.model.record import Record
 from logitree.model.rules import MeanRule

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitree.analysis.predict import outputs
-from logitree.analysis.rows import NewRows
-from logitree.analysis.simulate import generator, positive_count
 from logitree.arrays import Floats
-from logitree.design.formula import parse_formula
-from logitree.design.table import Table
-from logitree.design.training import prepare
-from logitree.design.weights import row_weights
-from logitree.engines.conditioning import Moments, condition
+from logitree.data.table import Table
+from logitree.data.training import prepare
+from logitree.data.weights import row_weights
 from logitree.errors import SpecError
+from logitree.estimate.conditioning import Moments, condition
 from logitree.fitting.layout import Layout
 from logitree.fitting.priors import link_factor, require_known_terms, spell_out
+from logitree.formula.terms import parse_formula
+from logitree.inference.predict import outputs
+from logitree.inference.rows import NewRows
+from logitree.inference.simulate import generator, positive_count
 from logitree.model.record import Record
 from logitree.model.rules import Context, MeanRule, Rule, TreeRule
 from logitree.model.stages import BinaryStage

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitree.analysis.effects import effects
-from logitree.analysis.likelihood import expand, prior_share, whole_factor
-from logitree.analysis.observed import Observed
-from logitree.analysis.predict import INTERVAL_COLUMNS
-from logitree.analysis.tables import tidy
 from logitree.arrays import Floats, Ints
-from logitree.engines.solver import Point, solve
 from logitree.errors import ConvergenceError, SpecError
+from logitree.estimate.solver import Point, solve
+from logitree.inference.effects import effects
+from logitree.inference.likelihood import expand, prior_share, whole_factor
+from logitree.inference.observed import Observed
+from logitree.inference.predict import INTERVAL_COLUMNS
+from logitree.inference.tables import tidy
 from logitree.model.account import Account
 from logitree.model.record import Record, Source
 from logitree.model.rules import Context, TreeRule, binary_tree

@@ -10,33 +10,33 @@ from typing import Any, cast
 
 import pandas as pd
 
-from logitree.analysis import group_tables, predict, simulate, tables
-from logitree.analysis.check import Check, check
-from logitree.analysis.decompose import decompose
-from logitree.analysis.document import Document
-from logitree.analysis.effects import effects
-from logitree.analysis.hypotheses import equal_slopes, wald
-from logitree.analysis.latent import simulate_latent
-from logitree.analysis.members import members, tree_sensitivity
-from logitree.analysis.observed import Observed
-from logitree.analysis.predictors import grid
-from logitree.analysis.proportions import proportions
-from logitree.analysis.rows import NewRows
-from logitree.analysis.summary import summarise
-from logitree.design.table import Snapshot, Table, fingerprint
+from logitree.data.table import Snapshot, Table, fingerprint
+from logitree.document import Document
 from logitree.errors import DataError, SpecError, listing
-from logitree.export.folder import export
 from logitree.fitting.jobs import make_job
 from logitree.fitting.run import run
+from logitree.inference import group_tables, predict, simulate, tables
+from logitree.inference.check import Check, check
+from logitree.inference.decompose import decompose
+from logitree.inference.effects import effects
+from logitree.inference.hypotheses import equal_slopes, wald
+from logitree.inference.latent import simulate_latent
+from logitree.inference.members import members, tree_sensitivity
+from logitree.inference.observed import Observed
+from logitree.inference.predictors import grid
+from logitree.inference.proportions import proportions
+from logitree.inference.rows import NewRows
+from logitree.inference.summary import summarise
+from logitree.io.saved.archive import read_fit, write_fit
 from logitree.model.account import Account, FitKind
 from logitree.model.record import Record
+from logitree.r.export.folder import export
 from logitree.refitting.anova import anova, compare_nested
 from logitree.refitting.influence import prior_influence
 from logitree.refitting.sensitivity import sensitivity
 from logitree.results.plotting import Plots
 from logitree.results.report import write_report
 from logitree.spec.tree import Tree
-from logitree.storage.archive import read_fit, write_fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from logitree.analysis.hypotheses import term_of_coefficients
-from logitree.analysis.predictors import estimated_columns
 from logitree.errors import SpecError, suggestion
+from logitree.inference.hypotheses import term_of_coefficients
+from logitree.inference.predictors import estimated_columns
 from logitree.model.rules import MeanRule
-from logitree.plots import curves, diagram, style
+from logitree.results.plots import curves, diagram, style
 from logitree.spec.labels import spell
 
 if TYPE_CHECKING:

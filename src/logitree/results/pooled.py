@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from logitree.analysis.rubin import combine
-from logitree.design.table import Table
+from logitree.data.table import Table
 from logitree.errors import SpecError
+from logitree.inference.rubin import combine
 from logitree.model.rules import MeanRule
 from logitree.results.fit import Fit
 

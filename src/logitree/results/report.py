@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from logitree.analysis.document import Document, Heading, Paragraph
-from logitree.analysis.predictors import estimated_columns
+from logitree.document import Document, Heading, Paragraph
 from logitree.errors import LimitError, SpecError
+from logitree.inference.predictors import estimated_columns
+from logitree.io.atomic import replacing
 from logitree.parallel import Progress
-from logitree.plots import curves
-from logitree.plots.style import require_matplotlib
-from logitree.storage.atomic import replacing
+from logitree.results.plots import curves
+from logitree.results.plots.style import require_matplotlib
 
 if TYPE_CHECKING:
     from logitree.results.fit import Fit

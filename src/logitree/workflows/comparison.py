@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitree.analysis.cells import Cells
-from logitree.analysis.observed import Observed
-from logitree.analysis.rows import NewRows
-from logitree.analysis.simulate import generator, positive_count
 from logitree.arrays import Floats, Ints
-from logitree.design.formula import quoted
-from logitree.design.table import Table
+from logitree.data.table import Table
 from logitree.errors import DataError, FitError, LogitreeError, LogitreeWarning, SpecError
 from logitree.fitting.jobs import repeat_job
 from logitree.fitting.run import run
+from logitree.formula.terms import quoted
+from logitree.inference.cells import Cells
+from logitree.inference.observed import Observed
+from logitree.inference.rows import NewRows
+from logitree.inference.simulate import generator, positive_count
 from logitree.model.account import Call
 from logitree.model.rules import MeanRule
 from logitree.parallel import process_map

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 import pandas as pd
 
-from logitree.analysis.document import Document, Heading
-from logitree.analysis.simulate import generator, positive_count
-from logitree.design.table import Table
+from logitree.data.table import Table
+from logitree.document import Document, Heading
 from logitree.errors import DataError, SpecError, listing, warn
 from logitree.fitting.jobs import make_job
 from logitree.fitting.run import run
 from logitree.imputation.chain import Chain, advance
 from logitree.imputation.inclusive import INCLUSIVE
 from logitree.imputation.plan import NOT_USED, Plan
+from logitree.inference.simulate import generator, positive_count
 from logitree.parallel import process_map
-from logitree.plots import imputed
 from logitree.regression import nested
 from logitree.results.fit import Fit
+from logitree.results.plots import imputed
 from logitree.results.pooled import pool
 
 if TYPE_CHECKING:

@@ -1,0 +1,154 @@
+"""A design matrix whose many-level factors are stored sparsely."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import sparse as sp
+
+from logitree.arrays import Floats, Ints
+from logitree.data.columns import RowSelection
+from logitree.parallel import check_cancelled
+
+# A block of this many doubles, and its weighted copy, stay in a core's own cache.
+_BLOCK_VALUES = 48_000
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Columns `dense_at` are held in `dense`, column by column, and `sparse_at` in `sparse`."""
+
+    dense: Floats
+    dense_at: Ints
+    sparse: sp.csr_array | None = None
+    sparse_at: Ints = field(default_factory=lambda: np.arange(0))
+
+    @classmethod
+    def of(cls, dense: Floats) -> Matrix:
+        return cls(dense, np.arange(dense.shape[1]))
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    @property
+    def width(self) -> int:
+        return len(self.dense_at) + len(self.sparse_at)
+
+    def rows(self, rows: RowSelection) -> Matrix:
+        """A view of the dense columns if `rows` is a slice."""
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        dense = self.dense[rows] if isinstance(rows, slice) else self.dense.T.take(rows, axis=1).T
+        sparse = None if self.sparse is None else self.sparse[rows]
+        return Matrix(dense, self.dense_at, sparse, self.sparse_at)
+
+    def columns(self, columns: Ints) -> Matrix:
+        """A view of the dense columns if they are neighbours."""
+        stored = np.empty(self.width, dtype=np.intp)
+        stored[self.dense_at] = np.arange(len(self.dense_at))
+        stored[self.sparse_at] = -1 - np.arange(len(self.sparse_at))
+        stored = stored[columns]
+        dense_at, sparse_at = np.flatnonzero(stored >= 0), np.flatnonzero(stored < 0)
+        dense = self.dense[:, as_slice(stored[dense_at])]
+        if self.sparse is None or not len(sparse_at):
+            return Matrix(dense, dense_at)
+        wanted = -1 - stored[sparse_at]
+        whole = np.array_equal(wanted, np.arange(len(self.sparse_at)))
+        return Matrix(dense, dense_at, self.sparse if whole else self.sparse[:, wanted], sparse_at)
+
+    def stacked_on(self, other: Matrix) -> Matrix:
+        """These rows and then those of `other`, stored as these are."""
+        below = other.to_array()
+        dense = np.hstack([self.dense.T, below[:, self.dense_at].T]).T
+        if self.sparse is None:
+            return self.with_dense(dense)
+        sparse = sp.vstack([self.sparse, sp.csr_array(below[:, self.sparse_at])])
+        return Matrix(dense, self.dense_at, sp.csr_array(sparse), self.sparse_at)
+
+    def with_dense(self, dense: Floats) -> Matrix:
+        return replace(self, dense=dense)
+
+    def times(self, coef: Floats) -> Floats:
+        """X @ coef, for a vector or a matrix."""
+        if self.sparse is None:
+            return self.dense @ coef
+        product: Floats = self.dense @ coef[self.dense_at] + self.sparse @ coef[self.sparse_at]
+        return product
+
+    def transposed_times(self, values: Floats) -> Floats:
+        """X.T @ values, for a vector or a matrix."""
+        if self.sparse is None:
+            return self.dense.T @ values
+        product = np.empty((self.width, *values.shape[1:]))
+        product[self.dense_at] = self.dense.T @ values
+        product[self.sparse_at] = self.sparse.T @ values
+        return product
+
+    def transposed_times_sparse(self, other: sp.csr_array) -> Floats:
+        """X.T @ other."""
+        product = np.empty((self.width, other.shape[1]))
+        transposed = other.T
+        for at, column in zip(self.dense_at, self.dense.T, strict=True):
+            product[at] = transposed @ column
+        if self.sparse is not None:
+            product[self.sparse_at] = (self.sparse.T @ other).toarray()
+        return product
+
+    def gram(self, weights: Floats | None = None) -> Floats:
+        """X.T @ diag(weights) @ X, for weights that are not negative."""
+        dense = self.dense.T @ self.dense if weights is None else self._dense_gram(weights)
+        if self.sparse is None:
+            return dense
+        weighted = self.sparse.copy()
+        if weights is not None:
+            weighted.data *= np.repeat(weights, np.diff(weighted.indptr))
+        across = np.zeros((len(self.sparse_at), len(self.dense_at)))
+        for j, column in enumerate(self.dense.T):
+            across[:, j] = weighted.T @ column
+        gram = np.empty((self.width, self.width))
+        gram[np.ix_(self.dense_at, self.dense_at)] = dense
+        gram[np.ix_(self.sparse_at, self.dense_at)] = across
+        gram[np.ix_(self.dense_at, self.sparse_at)] = across.T
+        gram[np.ix_(self.sparse_at, self.sparse_at)] = (weighted.T @ self.sparse).toarray()
+        return gram
+
+    def _dense_gram(self, weights: Floats) -> Floats:
+        by_column, roots = self.dense.T, np.sqrt(weights)
+        gram = np.zeros((len(by_column), len(by_column)))
+        step = max(_BLOCK_VALUES // max(len(by_column), 1), 512)
+        for start in range(0, len(self), step):
+            check_cancelled()
+            block = by_column[:, start : start + step] * roots[start : start + step]
+            gram += block @ block.T
+        return gram
+
+    def to_array(self) -> Floats:
+        """May share memory with this matrix."""
+        if self.sparse is None:
+            return self.dense
+        array = np.empty((len(self), self.width), order="F")
+        array[:, self.dense_at] = self.dense
+        array[:, self.sparse_at] = self.sparse.toarray()
+        return array
+
+    def to_sparse(self) -> sp.csr_array:
+        if self.sparse is None:
+            return sp.csr_array(self.dense)
+        joined = sp.csr_array(sp.hstack([sp.csr_array(self.dense), self.sparse]))
+        return joined[:, np.argsort(np.concatenate([self.dense_at, self.sparse_at]))]
+
+
+def as_slice(positions: Ints) -> Ints | slice:
+    """A slice if the positions are consecutive, so that indexing by them makes no copy."""
+    if len(positions) and (positions[1:] - positions[:-1] == 1).all():
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions
+
+
+def by_row(entries: Sequence[tuple[Ints, Floats]], width: int) -> sp.csr_array:
+    """A sparse matrix from entries that each give a column and a value for every row."""
+    places, values = (np.column_stack(part).ravel() for part in zip(*entries, strict=True))
+    count = len(entries[0][1])
+    return sp.csr_array((values, places, np.arange(count + 1) * len(entries)), shape=(count, width))

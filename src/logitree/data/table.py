@@ -1,0 +1,204 @@
+"""A user's DataFrame, read by column name and never changed."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitree.arrays import Bools, Floats
+from logitree.data.columns import Column, read_column
+from logitree.errors import DataError, FormulaError, suggestion
+from logitree.spec.labels import plain
+
+_R_CONSTANTS = {
+    "T": "Write TRUE for the constant.",
+    "F": "Write FALSE for the constant.",
+    "pi": "Write 3.141593 for the constant, or use sinpi() and cospi().",
+    "True": "R spells it TRUE.",
+    "False": "R spells it FALSE.",
+}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Some columns of a DataFrame, safe from later changes to it.
+
+    The `others` are kept within reach, for grouping rows by, but are never saved or pickled.
+    """
+
+    columns: dict[str, pd.Series[Any]]
+    index: pd.Index[Any]
+    others: pd.DataFrame | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.columns, self.index)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(Table(self), self.columns)
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {name: series.array for name, series in self.columns.items()}, self.index
+        )
+
+
+def fingerprint(table: Table, names: Iterable[str]) -> str:
+    """A hash of these columns' values, row by row, whatever dtypes hold them."""
+    digest = hashlib.sha256()
+    for name in sorted(names):
+        column = table.column(name)
+        if column.is_number:
+            # Adding zero turns -0.0 into 0.0.
+            levels, values = [], np.where(column.missing(), np.nan, column.values + 0.0)
+        else:
+            levels = sorted(compress(column.levels, column.used()))
+            values = column.recode(levels).values
+        digest.update(json.dumps([name, levels]).encode())
+        digest.update(values.astype("<f8").data)
+    return "sha256:" + digest.hexdigest()
+
+
+class Table:
+    """`argument` is what messages call the data."""
+
+    def __init__(self, data: Any, argument: str = "data") -> None:
+        self.argument = argument
+        self._keys: dict[str, list[Any]] = {}
+        self._series: dict[str, pd.Series[Any]] = {}
+        self._columns: dict[str, Column] = {}
+        if isinstance(data, Table):
+            data = data.snapshot(data._series)
+        elif isinstance(data, Mapping):
+            data = _frame_from_dict(data, argument)
+        if not isinstance(data, pd.DataFrame | Snapshot):
+            raise DataError(
+                f"{argument} must be a pandas DataFrame; got {type(data).__name__}. "
+                "(For one row of a DataFrame, write data.iloc[[i]].)"
+            )
+        self._source = data.others if isinstance(data, Snapshot) else data
+        self.index = data.index
+        for key in [] if self._source is None else self._source.columns.tolist():
+            self._keys.setdefault(str(key), []).append(key)
+        if isinstance(data, Snapshot):
+            self._series |= data.columns
+            self._keys |= {name: [name] for name in data.columns}
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._keys or name in self._series
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._keys)
+
+    def series(self, name: str) -> pd.Series[Any]:
+        if name in self._series:
+            return self._series[name]
+        if name not in self._keys:
+            hint = _R_CONSTANTS.get(name) or suggestion(name, self.names)
+            if name in self.index.names:
+                hint = "It is in the index: call reset_index() first."
+            raise DataError(f"There is no column {name!r} in {self.argument}. {hint}")
+        if len(self._keys[name]) > 1:
+            raise DataError(f"Several columns are called {name!r}. Rename or drop all but one.")
+        assert self._source is not None
+        return self._series.setdefault(name, self._source[self._keys[name][0]])
+
+    def copy(self) -> Table:
+        """One that shares the columns, but in which they can be replaced."""
+        other = copy.copy(self)
+        other._series, other._columns = dict(self._series), dict(self._columns)
+        return other
+
+    def put(self, name: str, series: pd.Series[Any]) -> None:
+        self._series[name] = series
+        self._columns.pop(name, None)
+
+    def require_for_formula(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self:
+                try:
+                    self.series(name)
+                except DataError as error:
+                    raise FormulaError(f"The formula cannot be evaluated. {error}") from None
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = read_column(self.series(name), name)
+        return self._columns[name]
+
+    def categories(self, name: str) -> Column:
+        """A column as categories. Integers stay integers, even past the precision of a double."""
+        series = self.series(name)
+        if series.dtype.kind not in "iu":
+            return self.column(name).as_categories()
+        codes, values = pd.factorize(series, sort=True)
+        return Column("factor", codes, tuple(values.tolist()), ordered=True)
+
+    def attach(self, role: str, given: Any) -> str | None:
+        """The column that holds an argument such as `weights`, given by name or as an array."""
+        if given is None:
+            return None
+        if isinstance(given, str):
+            self.series(given)
+            return given
+        if np.ndim(given) != 1 or len(given) != len(self):
+            raise DataError(
+                f"{role} must be a column's name, or one value for each of the "
+                f"{len(self):,} rows; got shape {np.shape(given)}."
+            )
+        if isinstance(given, pd.Series) and not given.index.equals(self.index):
+            if not (given.index.is_unique and self.index.isin(given.index).all()):
+                raise DataError(
+                    f"{role} is a Series whose index differs from the data's. "
+                    "Align them, or pass its .to_numpy() to match by position."
+                )
+            given = given.reindex(self.index)
+        self.put(f"({role})", pd.Series(given, index=self.index, copy=True))
+        return f"({role})"
+
+    def amounts(self, name: str, what: str, column: Column | None = None) -> Floats:
+        """Weights or counts: numbers that are not negative, with NaN for missing."""
+        column = (column or self.column(name)).as_numbers()
+        if not column.is_number or column.values.ndim > 1:
+            raise DataError(f"{what} must be numbers, but {name!r} is not a column of numbers.")
+        wrong = (column.values < 0) | np.isinf(column.values)
+        if wrong.any():
+            raise DataError(
+                f"{what} must be finite and not negative, but {name!r} is "
+                f"{column.values[wrong][0]:g} in {self.describe_rows(wrong)}."
+            )
+        return column.values
+
+    def describe_rows(self, which: Bools) -> str:
+        count = int(which.sum())
+        others = f" (and {count - 1:,} more)" if count > 1 else ""
+        return f"row {plain(self.index[int(which.argmax())])!r}{others}"
+
+    def snapshot(self, names: Iterable[str]) -> Snapshot:
+        # From pandas 3 on, copy-on-write protects a column without copying it.
+        deep = pd.__version__.startswith("2.")
+        columns = {name: self.series(name).copy() if deep else self.series(name) for name in names}
+        return Snapshot(
+            columns, self.index, None if self._source is None else self._source.copy(deep=False)
+        )
+
+
+def _frame_from_dict(data: Mapping[Any, Any], argument: str) -> pd.DataFrame:
+    one_row = all(np.ndim(value) == 0 for value in data.values())
+    try:
+        return pd.DataFrame(dict(data), index=[0] if one_row else None)
+    except ValueError as error:
+        raise DataError(f"{argument} cannot be made into a DataFrame: {error}.") from error

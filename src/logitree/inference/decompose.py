@@ -1,0 +1,95 @@
+"""Buis's decomposition: how much each stage adds to the slope of an expected score."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitree.arrays import Floats
+from logitree.data.table import Table
+from logitree.errors import DataError, SpecError, listing
+from logitree.inference.cells import with_values
+from logitree.inference.observed import Observed
+from logitree.inference.predictors import PredictorColumn, grid
+from logitree.inference.rows import NewRows
+from logitree.model.rules import TreeRule, binary_tree
+from logitree.spec.labels import spell
+
+
+def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.DataFrame:
+    record, mode = observed.new.record, observed.new.groups_mode
+    rule, column = (
+        binary_tree(record.rule, "The decomposition"),
+        PredictorColumn.of(observed, variable),
+    )
+    if not observed.new.table.column(variable).is_number:
+        raise SpecError(
+            f"{variable!r} is not a number, so it has no slope. Use effects() to compare its "
+            "levels."
+        )
+    table = Table(grid(observed, at or {}) if at is None or isinstance(at, Mapping) else at, "at")
+    values, steps = table.column(variable).values, column.steps(table)
+    here, above, below = (
+        NewRows.read(record, with_values(table, {variable: values + sign * steps}), mode)
+        for sign in (0, 1, -1)
+    )
+    if min(len(own.complete) for own in (here, above, below)) < len(table):
+        raise DataError(
+            "Some rows of at= have a missing value, or lie at the edge of what the formula accepts."
+        )
+    rows, higher, lower = (own.encode(own.complete) for own in (here, above, below))
+    context, etas = record.context(rows), [record.eta(own) for own in (higher, lower)]
+    branches = [np.exp(logs) for logs in rule.all_log_branches(record.eta(rows), context)]
+    moved = [
+        np.exp([logs[0] for logs in rule.all_log_branches(record.eta(rows) + h, context)])
+        for h in (1e-5, -1e-5)
+    ]
+    reach, gains = _walk(rule, branches, _scores(rule, scores))
+    factors = {
+        "at_risk": reach,
+        "variance": (moved[0] - moved[1]) / 2e-5,
+        "gain": gains,
+        "slope": (etas[0] - etas[1]) / (2 * steps),
+    }
+    factors["contribution"] = np.prod(list(factors.values()), axis=0)
+    keys = {
+        "row": table.index.to_flat_index().repeat(len(rule.stages)),
+        "stage": [s.name for s in rule.stages] * len(table),
+    }
+    return pd.DataFrame(keys | {name: own.T.ravel() for name, own in factors.items()})
+
+
+def _scores(rule: TreeRule, given: Any) -> Floats:
+    if given is None:
+        if all(isinstance(label, Real) for label in rule.categories):
+            return np.array(rule.categories, dtype=np.float64)
+        if rule.ordered:
+            return np.arange(1.0, len(rule.categories) + 1)
+    by_label = (
+        {spell(label): score for label, score in given.items()} if hasattr(given, "items") else {}
+    )
+    values: Any = [by_label.get(spell(label)) for label in rule.categories] if by_label else given
+    if np.shape(values) != (len(rule.categories),) or not all(isinstance(v, Real) for v in values):
+        raise SpecError(f"scores= must give a number for each of {listing(rule.categories)}.")
+    return np.array(values, dtype=np.float64)
+
+
+def _walk(rule: TreeRule, branches: list[Floats], scores: Floats) -> tuple[Floats, Floats]:
+    """Stages by rows: the chance of reaching each, and the expected gain from its first branch."""
+    reach = {sum(rule.stages[0].branches, ()): np.ones(branches[0].shape[1])}
+    for stage, p in zip(rule.stages, branches, strict=True):
+        reach |= dict(zip(stage.branches, reach[sum(stage.branches, ())] * p, strict=True))
+    expected: dict[tuple[int, ...], Any] = {(k,): score for k, score in enumerate(scores)}
+    for stage, p in zip(rule.stages[::-1], branches[::-1], strict=True):
+        expected[sum(stage.branches, ())] = (
+            p[0] * expected[stage.branches[0]] + p[1] * expected[stage.branches[1]]
+        )
+    ones = np.ones(branches[0].shape[1])
+    return (
+        np.stack([reach[sum(stage.branches, ())] for stage in rule.stages]),
+        np.stack([ones * (expected[s.branches[0]] - expected[s.branches[1]]) for s in rule.stages]),
+    )

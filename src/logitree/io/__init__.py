@@ -1,0 +1,1 @@
+"""Files: data to read, and saved fits."""

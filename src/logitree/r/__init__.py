@@ -1,0 +1,1 @@
+"""Everything that touches R: the bridge to it, exported scripts, and verification."""

@@ -1,0 +1,230 @@
+"""R code for a generalised linear model, or for one yes/no stage."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from logitree.arrays import Floats
+from logitree.model.account import CoefPrior, PseudoRows
+from logitree.model.rules import MeanRule
+from logitree.model.stages import BinaryStage
+from logitree.r.export import r_text as r
+from logitree.r.export.joint_code import has_pooled_twin, joint_stage_code
+from logitree.r.export.setting import Setting
+from logitree.r.export.stage_code import OPTIMISER, StageCode, compact, family_code
+from logitree.spec.family import Family
+from logitree.spec.labels import spell
+from logitree.spec.link import Robust
+
+_BALANCING = (
+    "arm scales its priors without the weights. A row of no weight, and scales adjusted "
+    "to match, give the fit to one row for each observation."
+)
+
+
+def binary_stage_code(code: StageCode, stage: BinaryStage) -> list[str]:
+    family, first = Family.binomial(stage.link), code.labels(stage.branches[0])
+    lines = [code.rows()]
+    if code.is_joint or _has_no_refit(code, family):
+        lines += joint_stage_code(
+            code, family, f".y %in% {first}", "d$.w" if code.has_weights else None
+        )
+        if has_pooled_twin(code.setting):
+            return lines
+    elif _needs_matrix(code, family):
+        weights = "d$.w[rows]" if code.has_weights else None
+        lines += [*code.design(), f"y <- as.numeric(d$.y[rows] %in% {first})"]
+        lines += _matrix_fit(code, family, "rows", weights)
+    else:
+        lines += _formula_fit(code, family, f".y %in% {first}", "d[rows, ]", None)
+    return [*lines, f"{code.results}$p <- cbind({code.results}$p, 1 - {code.results}$p)"]
+
+
+def bayesglm_code(setting: Setting, rule: MeanRule) -> str:
+    code, response = StageCode(setting, 0), setting.main.response_code
+    weights = r.column(setting.weights) if setting.weights else None
+    if code.is_joint or _has_no_refit(code, rule.family):
+        if rule.categories:
+            response = f"as_label({response}) == {r.string(spell(rule.categories[1]))}"
+        return "\n".join(
+            ["rows <- rep(TRUE, nrow(d))", *joint_stage_code(code, rule.family, response, weights)]
+        )
+    if not _needs_matrix(code, rule.family):
+        return "\n".join(_formula_fit(code, rule.family, response, "d", weights))
+    lines = [*code.design(), f"y <- with(d, {response})"]
+    if rule.categories:
+        lines.append(f"y <- as.numeric(as_label(y) == {r.string(spell(rule.categories[1]))})")
+    return "\n".join(lines + _matrix_fit(code, rule.family, None, weights))
+
+
+def _has_no_refit(code: StageCode, family: Family) -> bool:
+    return code.account.pseudo is not None and isinstance(family.link, Robust)
+
+
+def _needs_matrix(code: StageCode, family: Family) -> bool:
+    """Whether an ordinary call with a formula would fit some other model, or fail."""
+    account, nested = code.account, code.setting.account.has_stages
+    degrees = [len(term.variables) for term in code.formula.terms]
+    return bool(
+        account.notes
+        or account.centres is not None
+        or account.restarted
+        or account.pseudo is not None
+        or account.weight_boost != 1
+        or isinstance(family.link, Robust)
+        or code.has_offset
+        or (nested and code.has_weights)
+        or code.setting.learns(code.formula)
+        or code.has_polynomial_contrasts
+        # predict() scrambles the columns of a bayesglm that has an interaction out of turn.
+        or degrees != sorted(degrees)
+    )
+
+
+def _prior_arguments(code: StageCode, family: Family, scale: str | None = None) -> list[str]:
+    """Those that differ from arm's defaults. `scale` is code to multiply the slopes' scales by."""
+    prior, intercept = code.account.stated_prior, code.formula.intercept
+    if prior is None:
+        return r.named(prior_scale="Inf", prior_scale_for_intercept="Inf")
+    factor = 1.6 if family.link.name == "probit" else 1.0
+    own, slopes = slice(0, int(intercept)), slice(int(intercept), None)
+    scales = compact(prior.scale[slopes], None if scale else 2.5 * factor)
+    return r.named(
+        prior_mean=compact(prior.mean[slopes], 0),
+        prior_scale=scales and (f"{scales} * {scale}" if scale else scales),
+        prior_df=compact(prior.df[slopes], 1),
+        prior_mean_for_intercept=compact(prior.mean[own], 0),
+        prior_scale_for_intercept=compact(prior.scale[own], 10 * factor),
+        prior_df_for_intercept=compact(prior.df[own], 1),
+        scaled=None if code.account.scaled else "FALSE",
+    )
+
+
+def _formula_fit(
+    code: StageCode, family: Family, response: str, data: str, weights: str | None
+) -> list[str]:
+    arguments = [f"{response} ~ {code.formula.right_side()}"]
+    arguments += r.named(family=family_code(family), data=data, weights=weights)
+    function = (
+        "glm" if code.account.stated_prior is None and not family.has_dispersion else "bayesglm"
+    )
+    if function == "bayesglm":
+        arguments += _prior_arguments(code, family)
+    predicted = f'predict.glm({code.fit}, d, type = "response")'
+    return [
+        r.assign(code.fit, function, [*arguments, "maxit = 1000"]),
+        r.assign(code.results, "glm_results", [code.fit, predicted, *_tolerance(code)]),
+    ]
+
+
+def _matrix_fit(
+    code: StageCode, family: Family, rows: str | None, weights: str | None
+) -> list[str]:
+    account, lines = code.account, []
+    x, shift = (f"x[{rows}, , drop = FALSE]", f"shift[{rows}]") if rows else ("x", "shift")
+    offset, y = shift if code.has_offset else None, "y"
+    if account.centres is not None:
+        lines += [
+            r.comment(
+                "Measure the columns from where the intercept's prior applies, or arm is precise."
+            ),
+            f"centres <- {r.literal(account.centres)}",
+            "x <- sweep(x, 2, centres)",
+        ]
+    eta = f"x %*% coef({code.fit})" + " + shift" * code.has_offset
+    if isinstance(family.link, Robust):
+        return lines + _robust_check(code, family.link, x, offset, weights, eta)
+    if account.weight_boost != 1:
+        lines.append(
+            r.comment(
+                "Small weights derail arm's dispersion; their size does not affect the model."
+            )
+        )
+        weights = f"{r.literal(account.weight_boost)} * {weights or 'rep(1, nrow(x))'}"
+    start, scale = None, None
+    if account.pseudo is not None or (rows and weights):
+        arguments = [x, "y", *r.named(weights=weights, offset=offset)]
+        if account.pseudo is not None:
+            lines += _belief_rows(account.pseudo, account.centres)
+            arguments += ["beliefs = beliefs", *r.named(repeats=None if rows else "FALSE")]
+        lines += [r.comment(_BALANCING), r.assign("s", "balanced", arguments)]
+        x, y, weights, offset = "s$x", "s$y", "s$weights", offset and "s$offset"
+        start = "(s$y + 0.5) / 2" if rows or account.restarted else "s$start"
+        if account.scaled and account.stated_prior is not None:
+            scale = "s$adjustment[-1]" if code.formula.intercept else "s$adjustment"
+    elif account.restarted and family.is_binomial:
+        shares = "y" if code.setting.main.count_names is None else "y[, 1] / rowSums(y)"
+        start = f"({shares} + 0.5) / 2"
+    arguments = r.named(
+        family=family_code(family),
+        weights=weights,
+        offset=offset,
+        mustart=start,
+        intercept=None if code.formula.intercept else "FALSE",
+    )
+    arguments += [
+        *_prior_arguments(code, family, scale),
+        "min.prior.scale = 0",
+        "control = list(maxit = 1000)",
+    ]
+    extra = r.named(
+        centres=None if account.centres is None else "centres",
+        boost=None if account.weight_boost == 1 else r.literal(account.weight_boost),
+        trials="rowSums(y)" if not rows and code.setting.main.count_names else None,
+        frequencies="TRUE" if rows and weights else None,
+        observed=None if account.pseudo is None else "s$observed",
+    )
+    predicted = f"{code.fit}$family$linkinv({eta})"
+    return [
+        *lines,
+        r.assign(code.fit, "bayesglm.fit", [x, y, *arguments]),
+        r.assign(code.results, "glm_results", [code.fit, predicted, *extra, *_tolerance(code)]),
+    ]
+
+
+def _belief_rows(pseudo: PseudoRows, centres: Floats | None) -> list[str]:
+    x = ", ".join(map(r.literal, pseudo.x if centres is None else pseudo.x - centres))
+    parts = {name: r.literal(getattr(pseudo, name)) for name in ("y", "weights", "offset")}
+    return [
+        r.comment("The beliefs, as weighted rows of the design matrix."),
+        r.assign("beliefs", "list", r.named(x=f"rbind({x})", **parts)),
+    ]
+
+
+def _tolerance(code: StageCode) -> list[str]:
+    """Controlled steps are not R's, so they stop at a slightly different place."""
+    return r.named(tolerance=r.literal(50 * OPTIMISER) if code.account.controlled else None)
+
+
+def _robust_check(
+    code: StageCode, link: Robust, x: str, offset: str | None, weights: str | None, eta: str
+) -> list[str]:
+    width = len(code.setting.record.predictors[_first_predictor(code)].columns)
+    prior = code.account.prior or CoefPrior(np.zeros(width), np.full(width, np.inf), np.ones(width))
+    arguments = r.named(
+        eps=r.literal(link.eps),
+        weights=weights,
+        offset=offset,
+        mean=compact(prior.mean),
+        scale=compact(prior.scale),
+        df=compact(prior.df),
+    )
+    arguments += [
+        f"at_means = {r.literal(prior.at_means)}",
+        f"repeats = {r.literal(code.setting.account.has_stages)}",
+    ]
+    inverse = f"{r.literal(link.eps)} + {r.literal(1 - 2 * link.eps)} * plogis({eta})"
+    centres = r.named(centres=None if code.account.centres is None else "centres")
+    return [
+        r.comment(
+            "No R package fits the robust link with these priors, so this stage is refitted "
+            "by optim(), with the prior scales that Python worked out."
+        ),
+        r.assign(code.fit, "robust_logit", [x, "y", *arguments]),
+        r.assign(code.results, "own_results", [code.fit, inverse, *centres]),
+    ]
+
+
+def _first_predictor(code: StageCode) -> int:
+    rule = code.setting.record.rule
+    return 0 if isinstance(rule, MeanRule) else rule.spans[code.position].start

@@ -1,1 +1,0 @@
-"""Saved fits, and writing any file safely."""
