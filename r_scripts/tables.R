@@ -59,8 +59,30 @@ read_dataset <- function(name, file, package) {
 read_table <- function(path) describe_table(readRDS(path))
 
 write_table <- function(columns, path) {
-  table <- list2DF(restore_columns(columns))
-  saveRDS(table, path, version = 2)
+  write_object(list2DF(restore_columns(columns)), path)
+}
+
+# An .rds file that is whole, or an error. saveRDS() overlooks a write that fails as the file
+# is closed, which on a full disk is the only write of a small file.
+write_object <- function(object, path) {
+  bytes <- serialize(object, NULL, version = 2)
+  # R gives the reason, such as a read-only disk, in a warning.
+  file <- tryCatch(gzfile(path, "wb"), warning = function(w) stop(conditionMessage(w)))
+  tryCatch(suppressWarnings(writeBin(bytes, file)), finally = close(file))
+  if (!holds_compressed(path, bytes)) {
+    stop("only part of a file could be written, so the disk is probably full")
+  }
+}
+
+# Whether a gzip file holds these bytes. It ends with their count, which R does not check.
+holds_compressed <- function(path, bytes) {
+  ending <- as.numeric(utils::tail(readBin(path, "raw", file.size(path)), 4))
+  if (length(ending) < 4 || sum(ending * 256^(0:3)) != length(bytes) %% 2^32) {
+    return(FALSE)
+  }
+  file <- gzfile(path, "rb")
+  on.exit(close(file))
+  identical(suppressWarnings(readBin(file, "raw", length(bytes))), bytes)
 }
 
 restore_columns <- function(inputs) {

@@ -1,4 +1,4 @@
-"""R's data sets, as DataFrames."""
+"""Data sets, as DataFrames: R's own, and a simulated one that needs no R."""
 
 from __future__ import annotations
 
@@ -35,6 +35,23 @@ def r_dataset(name: str, package: str = "datasets") -> pd.DataFrame:
         )
     except RError as error:
         raise DataError(f"Cannot read {package}::{name}: {error}.") from None
+
+
+def simulated_work() -> pd.DataFrame:
+    """Whether 400 simulated people work, and if so whether full time, from a known tree."""
+    rows = 400
+    random = np.random.default_rng(1)
+    income = random.gamma(5.0, 3.0, rows).round()
+    children = random.random(rows) < 0.6
+    works = random.logistic(size=rows) < 1.5 - 0.05 * income - 1.5 * children
+    full_time = random.logistic(size=rows) < 3.0 - 0.1 * income - 2.0 * children
+    return pd.DataFrame(
+        {
+            "work": np.where(works, np.where(full_time, "fulltime", "parttime"), "not.work"),
+            "income": income,
+            "children": np.where(children, "present", "absent"),
+        }
+    )
 
 
 def frame_from_r(table: dict[str, Any]) -> pd.DataFrame:

@@ -6,12 +6,10 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
-
-from threadpoolctl import ThreadpoolController
 
 from logitree.errors import SpecError
 
@@ -19,6 +17,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SECONDS_BEFORE_PROGRESS = 2.0
+# Users and schedulers set these, and joblib sets them in its workers.
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+)
 
 
 class _Batch:
@@ -61,9 +67,31 @@ def stoppable(stop: Callable[[], None]) -> Iterator[None]:
         stoppers.discard(stop)
 
 
+def result_of(future: Future[Result]) -> Result:
+    """Wait for another thread in short spells: on Windows, Ctrl-C cannot end an endless wait."""
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()
+
+
 @cache
 def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController().select(user_api="blas")
+
+
+def _allowed_threads() -> int:
+    """BLAS's own limit or, as threadpoolctl cannot see Apple's Accelerate, the environment's."""
+    limits: list[int] = [library.num_threads for library in _blas().lib_controllers]
+    if limits:
+        return min(limits)
+    for name in _THREAD_VARIABLES:
+        # OpenMP allows a list, whose first entry is for the outermost level.
+        value = os.environ.get(name, "").partition(",")[0].strip()
+        if value.isdecimal() and int(value) > 0:
+            limits.append(int(value))
+    return min([*limits, os.cpu_count() or 1])
 
 
 class _BlasLimit:
@@ -83,8 +111,7 @@ class _BlasLimit:
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                counts = [library.num_threads for library in _blas().lib_controllers]
-                self.allowed: int = min(counts, default=os.cpu_count() or 1)
+                self.allowed = _allowed_threads()
                 self.limiter = _blas().limit(limits=1)
             self.users += 1
 
@@ -108,7 +135,9 @@ class Progress:
     """A bar that appears only when work is slow, and only on a terminal or in a notebook."""
 
     def __init__(self, label: str | None, total: int | None) -> None:
-        self.label, self.total, self.done = label, total, 0
+        self.label = label
+        self.total = total
+        self.done = 0
         self.finished = threading.Event()
         self.painter: threading.Thread | None = None
 
@@ -164,7 +193,7 @@ def thread_map(
             threads, initializer=setattr, initargs=(_state, "batch", batch)
         ) as pool:
             try:
-                return list(pool.map(run, items))
+                return [result_of(future) for future in [pool.submit(run, item) for item in items]]
             except BaseException:
                 batch.cancel()
                 raise

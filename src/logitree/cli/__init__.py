@@ -9,16 +9,27 @@ import click
 
 from logitree.cli.fit import fit_command
 from logitree.cli.runtime import demo, doctor, setup
+from logitree.cli.streams import dependable_output
 from logitree.cli.use import export_command, predict_command, report_command, verify_command
 from logitree.cli.workflows import compare_command, impute_command
-from logitree.errors import LogitreeError, RuntimeSetupError, WorkerError
+from logitree.errors import FileError, LogitreeError, RuntimeSetupError, WorkerError
 from logitree.version import __version__
 
-EXIT_REFUSED, EXIT_NO_R, EXIT_INTERRUPTED = 2, 3, 130
+EXIT_REFUSED = 2
+EXIT_NO_R = 3
+EXIT_INTERRUPTED = 130
 
 
 class _Commands(click.Group):
     """Turns refusals and warnings into plain lines on standard error."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        with dependable_output():
+            try:
+                return super().main(*arguments, **options)
+            except FileError as error:  # From --help or --version, which come before `invoke`.
+                click.echo(f"Error: {error}", err=True)
+                raise SystemExit(EXIT_REFUSED) from None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -35,7 +35,7 @@ def as_json(value: Any) -> str:
         if isinstance(item, pd.DataFrame):
             return ready(item.to_dict("records"))
         if isinstance(item, dict):
-            return {str(key): ready(own) for key, own in item.items()}
+            return {str(key): ready(entry) for key, entry in item.items()}
         if isinstance(item, list | tuple):
             return list(map(ready, item))
         item = plain(item)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 import pandas as pd
 
-from logitree.datasets import r_dataset
+from logitree.datasets import r_dataset, simulated_work
 from logitree.document import table_as_text
 from logitree.r.bridge.installer import RUNTIME
 from logitree.r.bridge.runtime import current_runtime, uses_system_r
@@ -48,11 +48,17 @@ def doctor() -> None:
 
 
 @click.command()
-def demo() -> None:
-    """Fit women's labour-force participation (Canada, 1977), and predict from it."""
-    women = r_dataset("Womenlf", "carData")
-    fit = nested("partic ~ hincome + children", women, tree=["not.work", ["parttime", "fulltime"]])
-    new = pd.DataFrame({"hincome": [10, 30, 10, 30], "children": ["absent"] * 2 + ["present"] * 2})
-    click.echo(f"{fit.summary()}\n")
-    click.echo("Predicted probabilities, by husband's income ($1,000s) and children at home:\n")
+@click.option(
+    "--engine",
+    type=click.Choice(["auto", "r", "numpy"]),
+    default="auto",
+    help="numpy needs no R and no network, and gives the same numbers.",
+)
+def demo(engine: str) -> None:
+    """Fit simulated choices between no work, part-time and full-time work, and predict them."""
+    tree = ["not.work", ["parttime", "fulltime"]]
+    fit = nested("work ~ income + children", simulated_work(), tree=tree, engine=engine)
+    new = pd.DataFrame({"income": [10, 30, 10, 30], "children": ["absent"] * 2 + ["present"] * 2})
+    click.echo(f"These data are simulated.\n\n{fit.summary()}\n")
+    click.echo("Predicted probabilities, by partner's income ($1,000s) and children at home:\n")
     click.echo(table_as_text(new.join(fit.predict(new))))

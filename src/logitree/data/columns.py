@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from numbers import Number
 from typing import Any, Literal, TypeAlias
 
@@ -83,20 +84,19 @@ class Column:
         self, labels: Sequence[Label], name: str | None = None, among: RowSelection = slice(None)
     ) -> Column:
         """Codes into `labels`. Others are missing or, given a `name`, refused `among` rows."""
-        own = self.as_categories()
+        column = self.as_categories()
         place = {spell(label): code for code, label in enumerate(labels)}
-        lookup = np.array([place.get(level, -1) for level in own.levels] + [-1])
+        lookup = np.array([place.get(level, -1) for level in column.levels] + [-1])
         if name is not None and (lookup[:-1] < 0).any():
-            unseen = [own.labels[i] for i in np.flatnonzero((lookup[:-1] < 0) & own.used(among))]
+            unseen = list(compress(column.labels, (lookup[:-1] < 0) & column.used(among)))
             if unseen:
                 raise DataError(
                     f"{name!r} has values that the model was not fitted on: {listing(unseen)}. "
                     f"{suggestion(unseen[0], labels)} Recode these rows, or leave them out."
                 )
         unchanged = np.array_equal(lookup[:-1], np.arange(len(lookup) - 1))
-        return replace(
-            own, values=own.values if unchanged else lookup[own.values], labels=tuple(labels)
-        )
+        codes = column.values if unchanged else lookup[column.values]
+        return replace(column, values=codes, labels=tuple(labels))
 
 
 def read_column(series: pd.Series[Any], name: str) -> Column:
@@ -112,6 +112,9 @@ def read_column(series: pd.Series[Any], name: str) -> Column:
     if isinstance(dtype, pd.SparseDtype):
         return read_column(pd.Series(np.asarray(series.array), index=series.index), name)
     if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
+        if dtype.pyarrow_dtype.ordered:
+            arrow: Any = series.array
+            return read_column(arrow.__arrow_array__().to_pandas(), name)
         return read_column(series.astype(object), name)
     content = _content(series)
     if content == "boolean":

@@ -19,6 +19,7 @@ from logitree.data.columns import Column, read_column
 from logitree.errors import DataError, FormulaError, suggestion
 from logitree.spec.labels import plain
 
+_NEVER_FOREIGN = (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray, Mapping)
 _R_CONSTANTS = {
     "T": "Write TRUE for the constant.",
     "F": "Write FALSE for the constant.",
@@ -68,22 +69,37 @@ def fingerprint(table: Table, names: Iterable[str]) -> str:
     return "sha256:" + digest.hexdigest()
 
 
+def as_pandas(given: Any, argument: str = "data") -> Any:
+    """A frame or series of polars, pyarrow or any library that narwhals takes, as pandas.
+
+    Enums and dictionaries become Categoricals in the same order. Anything else, pandas
+    objects included, comes back as it is. `argument` is what messages call it.
+    """
+    library = type(given).__module__.partition(".")[0]
+    if isinstance(given, _NEVER_FOREIGN) or library in ("builtins", "logitree", "numpy", "scipy"):
+        return given
+    from logitree.data.foreign import convert
+
+    return convert(given, argument)
+
+
 class Table:
-    """`argument` is what messages call the data."""
+    """A user's data, read by column name. `argument` is what messages call the data."""
 
     def __init__(self, data: Any, argument: str = "data") -> None:
         self.argument = argument
         self._keys: dict[str, list[Any]] = {}
         self._series: dict[str, pd.Series[Any]] = {}
         self._columns: dict[str, Column] = {}
+        data = as_pandas(data, argument)
         if isinstance(data, Table):
             data = data.snapshot(data._series)
         elif isinstance(data, Mapping):
             data = _frame_from_dict(data, argument)
         if not isinstance(data, pd.DataFrame | Snapshot):
             raise DataError(
-                f"{argument} must be a pandas DataFrame; got {type(data).__name__}. "
-                "(For one row of a DataFrame, write data.iloc[[i]].)"
+                f"{argument} must be a pandas DataFrame, or a frame of polars or pyarrow; got "
+                f"{type(data).__name__}. (For one row of a DataFrame, write data.iloc[[i]].)"
             )
         self._source = data.others if isinstance(data, Snapshot) else data
         self.index = data.index
@@ -119,7 +135,8 @@ class Table:
     def copy(self) -> Table:
         """One that shares the columns, but in which they can be replaced."""
         other = copy.copy(self)
-        other._series, other._columns = dict(self._series), dict(self._columns)
+        other._series = dict(self._series)
+        other._columns = dict(self._columns)
         return other
 
     def put(self, name: str, series: pd.Series[Any]) -> None:
@@ -154,6 +171,7 @@ class Table:
         if isinstance(given, str):
             self.series(given)
             return given
+        given = _by_position(given, role)
         if np.ndim(given) != 1 or len(given) != len(self):
             raise DataError(
                 f"{role} must be a column's name, or one value for each of the "
@@ -196,9 +214,17 @@ class Table:
         )
 
 
+def _by_position(given: Any, argument: str) -> Any:
+    """Another library's series as an array: it has no index by which to align it."""
+    converted = as_pandas(given, argument)
+    was_foreign = converted is not given and isinstance(converted, pd.Series)
+    return converted.array if was_foreign else converted
+
+
 def _frame_from_dict(data: Mapping[Any, Any], argument: str) -> pd.DataFrame:
+    data = {name: _by_position(values, argument) for name, values in data.items()}
     one_row = all(np.ndim(value) == 0 for value in data.values())
     try:
-        return pd.DataFrame(dict(data), index=[0] if one_row else None)
+        return pd.DataFrame(data, index=[0] if one_row else None)
     except ValueError as error:
         raise DataError(f"{argument} cannot be made into a DataFrame: {error}.") from error

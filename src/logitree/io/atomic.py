@@ -2,30 +2,46 @@
 
 from __future__ import annotations
 
-import secrets
+import errno
+import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
-from os import PathLike
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from logitree.errors import FileError
 
 
 @contextmanager
-def replacing(path: str | PathLike[str]) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` if the block succeeds."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise FileError(f"Cannot write {path}: it is not a file. Give a file's name.")
-    scratch = target.with_name(f".logitree-{secrets.token_hex(6)}.tmp")
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` if the block succeeds.
+
+    Whatever the system refuses, here or in the block, is raised as a `FileError`.
+    """
     try:
+        target = _target(path)
+        scratch = target.with_name(f".logitree-{os.urandom(6).hex()}.tmp")
         scratch.touch()
-        if target.exists():
-            shutil.copymode(target, scratch)
-        yield scratch
-        scratch.replace(target)
+        try:
+            if target.exists():
+                shutil.copymode(target, scratch)
+            yield scratch
+            scratch.replace(target)
+        finally:
+            # A failure to tidy up must not hide the failure that came first.
+            with suppress(OSError):
+                scratch.unlink()
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        scratch.unlink(missing_ok=True)
+
+
+def _target(path: str | os.PathLike[str]) -> Path:
+    try:
+        target = Path(path).expanduser().resolve()
+    except (RuntimeError, ValueError) as error:  # A loop of links, an unknown ~user, a NUL.
+        raise FileError(f"Cannot write {path}: {str(error).rstrip('.')}.") from error
+    if target.exists() and not target.is_file():
+        raise FileError(f"Cannot write {path}: it is not a file. Give a file's name.")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, "it is read-only")
+    return target
