@@ -1,50 +1,93 @@
 # ---- Comparing with Python ----
 
+# NA marks a value that R does not predict; NaN, a failure.
+left_out <- function(values) is.na(values) & !is.nan(values)
+
 # The largest difference, relative to `size` where that is above one.
 difference <- function(ours, theirs, size = 1) {
   if (length(ours) != length(theirs)) {
     return(Inf)
   }
-  # NA marks a row that R does not predict; NaN, a failure.
-  left_out <- is.na(ours) & !is.nan(ours)
-  max(0, (abs(ours - theirs) / pmax(1, abs(size)))[!left_out])
+  max(0, (abs(ours - theirs) / pmax(1, abs(size)))[!left_out(ours)])
+}
+
+checked <- function(stage, quantity, difference, tolerance, note = "") {
+  data.frame(stage, quantity, difference, tolerance, ok = isTRUE(difference <= tolerance), note)
+}
+
+not_checked <- function(stage, quantity, why) {
+  note <- paste("not checked:", why)
+  data.frame(stage, quantity, difference = NA, tolerance = NA, ok = NA, note)
+}
+
+compare_values <- function(stage, quantity, ours, theirs, size, tolerance, note = NULL) {
+  missing <- left_out(ours)
+  if (length(ours) && all(missing)) {
+    return(not_checked(stage, quantity, "R gave no value"))
+  }
+  if (any(missing)) note <- c(note, sprintf("%d of %d values", sum(!missing), length(missing)))
+  checked(stage, quantity, difference(ours, theirs, size), tolerance, toString(note))
+}
+
+compare_stage <- function(stage, refitted, recorded, recorded_p) {
+  unchecked <- refitted$unchecked
+  if (recorded$sandwich) unchecked["errors"] <- "they are sandwich errors"
+  note <- if (no_twin[["coefficients"]] %in% unchecked) "at the estimates from Python"
+  line <- function(quantity, ours, theirs, size) {
+    if (quantity %in% names(unchecked)) {
+      return(not_checked(stage, quantity, unchecked[[quantity]]))
+    }
+    compare_values(stage, quantity, ours, theirs, size, refitted$tolerance, note)
+  }
+  same_terms <- is.null(recorded$terms) || identical(refitted$terms, recorded$terms)
+  rbind(
+    line("coefficients", if (same_terms) refitted$coef else Inf, recorded$coef, recorded$se),
+    line("errors", refitted$se, recorded$se, recorded$se),
+    line("log-likelihood", refitted$loglik, recorded$loglik, recorded$loglik),
+    line("predictions", refitted$p, recorded_p, recorded_p),
+    if (length(recorded$groups)) {
+      not_checked(stage, "group scales", "except through the log-likelihood and predictions")
+    }
+  )
 }
 
 # `kept` picks out one row for each of the data file's, where rows have been repeated.
 compare <- function(stages, predictions, python, kept = seq_len(nrow(predictions))) {
-  decoding <- attr(predictions, "tolerance")
-  predictions <- predictions[kept, , drop = FALSE]
-  line <- function(stage, quantity, difference, tolerance, note = "") {
-    data.frame(stage, quantity, difference, tolerance, note)
-  }
   table <- NULL
   columns <- 0
   for (i in seq_along(stages)) {
-    own <- stages[[i]]
-    recorded <- python$stages[[i]]
-    columns <- max(columns) + seq_len(ncol(own$p))
-    p <- python$stage_predictions[, columns]
-    found <- c(
-      coefficients = difference(own$coef, recorded$coef, recorded$se),
-      errors = difference(own$se, recorded$se, recorded$se),
-      "log-likelihood" = difference(own$loglik, recorded$loglik, recorded$loglik),
-      predictions = difference(own$p[kept, ], p, p)
-    )
-    if (!is.null(recorded$terms) && !identical(own$terms, recorded$terms)) {
-      found["coefficients"] <- Inf
-    }
-    if (recorded$sandwich) own$unchecked["errors"] <- "they are sandwich errors"
-    notes <- setNames(character(4), names(found))
-    notes[names(own$unchecked)] <- paste("not checked:", own$unchecked)
-    found[nzchar(notes)] <- NA
-    table <- rbind(table, line(i, names(found), found, own$tolerance, notes))
+    refitted <- stages[[i]]
+    columns <- max(columns) + seq_len(ncol(refitted$p))
+    refitted$p <- refitted$p[kept, ]
+    recorded_p <- python$stage_predictions[, columns]
+    table <- rbind(table, compare_stage(i, refitted, python$stages[[i]], recorded_p))
   }
   if (length(stages) > 1) {
-    found <- difference(predictions, python$predictions)
-    table <- rbind(table, line(0, "predictions", found, max(table$tolerance, decoding)))
+    tolerance <- max(sapply(stages, `[[`, "tolerance"), attr(predictions, "tolerance"))
+    overall <- predictions[kept, ]
+    line <- compare_values(0, "predictions", overall, python$predictions, 1, tolerance)
+    table <- rbind(table, line)
   }
-  table$ok <- nzchar(table$note) | (table$difference <= table$tolerance) %in% TRUE
   report(table, python)
+}
+
+# The quantities in the `chosen` rows, with their stages where only some stages are chosen.
+name_quantities <- function(table, chosen) {
+  parts <- vapply(unique(table$quantity[chosen]), function(quantity) {
+    rows <- table$quantity == quantity
+    stages <- paste0("'", table$stage[rows & chosen], "'")
+    if (all(chosen[rows])) quantity else sprintf("%s (stage %s)", quantity, toString(stages))
+  }, "")
+  paste(c(if (length(parts) > 1) toString(head(parts, -1)), tail(parts, 1)), collapse = " and ")
+}
+
+verdict <- function(table) {
+  clause <- function(words, ok) {
+    if (ok %in% table$ok) paste(words, name_quantities(table, table$ok %in% ok))
+  }
+  clauses <- c(clause("differ in", FALSE), clause("agree on", TRUE))
+  if (!length(clauses)) clauses <- "were not compared"
+  paste0("R and Python ", paste(c(clauses, clause("not checked:", NA)), collapse = "; "), ".")
 }
 
 report <- function(table, python) {
@@ -59,9 +102,11 @@ report <- function(table, python) {
     writeLines(paste(names(versions), versions), file.path(folder, "versions.txt"))
   }
   table$stage <- c("all", vapply(python$stages, function(stage) stage$name, ""))[table$stage + 1]
-  print(table[names(table) != "note" | any(nzchar(table$note))], row.names = FALSE, digits = 2)
+  shown <- table[names(table) != "note" | any(nzchar(table$note))]
+  shown$ok <- ifelse(is.na(table$ok), "-", ifelse(table$ok, "yes", "NO"))
+  print(shown, row.names = FALSE, digits = 2)
   cat("\nHere:    ", toString(paste(names(versions), versions)), "\n")
   cat("Recorded:", toString(paste(names(python$versions), python$versions)), "\n")
-  if (!all(table$ok)) stop("R and Python differ.", call. = FALSE)
-  cat("R and Python agree.\n")
+  if (FALSE %in% table$ok || !TRUE %in% table$ok) stop(verdict(table), call. = FALSE)
+  cat(verdict(table), "\n", sep = "")
 }

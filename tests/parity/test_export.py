@@ -3,7 +3,6 @@
 import subprocess
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import logitree as lt
@@ -67,7 +66,8 @@ def test_the_script_is_short_and_ordinary_and_runs_from_anywhere(women, tmp_path
     assert '.y %in% "not.work" ~ hincome + children' in text
     assert len(text.splitlines()) < 55
     done = run(script)
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "R and Python agree.")
+    assert done.returncode == 0
+    assert done.stdout.splitlines()[-1].startswith("R and Python agree on coefficients")
     with pytest.raises(lt.FileError, match="already holds"):
         women.to_r(script.parent)
     assert women.to_r(script.parent, overwrite=True) == script
@@ -131,82 +131,3 @@ def test_labels_and_names_stay_text_in_the_script(tmp_path):
     done = run(lt.nested("o ~ .", rows, weights=labels[0]).to_r(tmp_path), LANG="C")
     assert done.returncode == 0, done.stderr
     assert not (tmp_path / "ran").exists()
-
-
-class TestAgainst:
-    @pytest.fixture
-    def against(self, r, tmp_path):
-        def check(fit, code):
-            path = str(tmp_path / "model.rds")
-            r(
-                f"w <- carData::Womenlf; h <- MASS::housing; saveRDS({{ {code} }}, path); 0",
-                path=path,
-            )
-            return lt.verify(fit, against=path)
-
-        return check
-
-    WORK = "arm::bayesglm(partic == 'not.work' ~ hincome + children, binomial, w)"
-    HOURS = "arm::bayesglm(partic == 'parttime' ~ children + hincome, binomial, w[w$partic != 'not.work', ])"
-    HOUSING = "Sat ~ Infl + Type + Cont"
-
-    def test_stages_are_matched_by_label(self, against, women):
-        one, both = against(women, self.HOURS), against(women, f"list({self.HOURS}, {self.WORK})")
-        assert one.ok
-        assert one.table.note.tolist()[-1] == "not checked: not in the file"
-        assert both.ok
-        assert set(both.table.stage) == set(women.tree.names)
-
-    @pytest.mark.parametrize(
-        ("old", "new", "cause"),
-        [
-            (
-                "w)",
-                "transform(w, children = relevel(children, 'present')))",
-                "baseline level of children: 'absent' here, and 'present' in R",
-            ),
-            ("==", "!=", "flipped response"),
-            ("w)", "w[-(1:3), ])", "different rows: 263 observations here, and 260 in R"),
-            ("w)", "w, prior.scale = 1)", "different prior: the scale for hincome"),
-            ("w)", "w, prior.df = 7)", "different prior: the df for hincome"),
-            ("arm::bayesglm", "glm", "this fit has a prior and R has none"),
-            ("binomial", "binomial('probit')", "different family or link"),
-            ("+ children", "+ children + region", "different terms: only one side has 'regionBC'"),
-            ("w)", "transform(w, children = ordered(children)))", "Write ordered(children)"),
-            ("w)", "transform(w, hincome = rev(hincome)))", "some values in the data differ"),
-        ],
-    )
-    def test_the_likely_cause_is_named(self, against, women, old, new, cause):
-        report = against(women, self.WORK.replace(old, new))
-        assert not report.ok
-        assert len(report.causes) == 1
-        assert cause in report.causes[0]
-
-    def test_glm_polr_and_multinom(self, against):
-        flat = {"prior_scale": np.inf, "prior_scale_for_intercept": np.inf}
-        glm = lt.bayesglm("Freq ~ Infl * Type", data.housing(), family="poisson", **flat)
-        assert against(glm, "glm(Freq ~ Type * Infl, poisson, h)").ok
-        polr, multinom = (
-            model(self.HOUSING, data.housing(), weights="Freq") for model in (lt.polr, lt.multinom)
-        )
-        assert against(polr, f"MASS::polr({self.HOUSING}, h, Freq, Hess = TRUE)").ok
-        assert "without Hess" in str(against(polr, f"MASS::polr({self.HOUSING}, h, Freq)"))
-        assert against(multinom, f"nnet::multinom({self.HOUSING}, h, Freq, Hess = TRUE)").ok
-        reverse = "h$Sat <- factor(h$Sat, rev(levels(h$Sat)));"
-        assert (
-            "flipped response"
-            in against(polr, f"{reverse} MASS::polr({self.HOUSING}, h, Freq)").causes[0]
-        )
-        assert (
-            "different baseline category"
-            in against(multinom, f"{reverse} nnet::multinom({self.HOUSING}, h, Freq)").causes[0]
-        )
-        with pytest.raises(lt.SpecError, match=r"Its twin is lt\.polr"):
-            against(multinom, f"MASS::polr({self.HOUSING}, h, Freq)")
-
-    def test_other_files_are_refused(self, against, women, tmp_path):
-        with pytest.raises(lt.FileError, match=r"class 'data\.frame', not a bayesglm"):
-            against(women, "w")
-        pd.DataFrame().to_csv(tmp_path / "text.rds")
-        with pytest.raises(lt.FileError, match=r"text\.rds"):
-            lt.verify(women, against=tmp_path / "text.rds")

@@ -100,11 +100,15 @@ def verify_command(
     output_format: str | None,
     reading: dict[str, Any],
 ) -> None:
-    """Check the saved fit MODEL against native R. Exits with 1 if they differ."""
+    """Check the saved fit MODEL against native R. Exits with 1 if they differ.
+
+    The heading says what was checked, and what was not.
+    """
     fit = load(model)
     rows = None if against and not data else training_rows(fit, model, data, reading)
     report = verify(fit, against=against, rscript=rscript, data=rows)
-    show(report.table, output_format, text=report, document={"ok": report.ok, **vars(report)})
+    verdict = {"ok": report.ok, "complete": report.complete, "heading": report.heading}
+    show(report.table, output_format, text=report, document=verdict | vars(report))
     if not report.ok:
         raise SystemExit(1)
 
