@@ -3,6 +3,7 @@ import pytest
 
 from tests.support.stock_r import StockR
 
+pytest_plugins = ["tests.support.without_r"]
 matplotlib.use("agg")
 
 

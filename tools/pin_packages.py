@@ -3,8 +3,9 @@
 import asyncio
 import os
 
+from logitree.r.bridge.channel import channel
 from logitree.r.bridge.install_child import pin_line, solve
-from logitree.r.bridge.installer import RUNTIME, home
+from logitree.r.bridge.packages import RUNTIME, downloads
 from tests.support.reference_packages import REFERENCE
 
 # As on RHEL 8, which many clusters run.
@@ -18,7 +19,7 @@ async def main():
     shared = []
     for packages in (RUNTIME, REFERENCE):
         # The reference gets the runtime's own builds, so that parity compares like with like.
-        records = await solve([*packages.specs, *shared], home() / "downloads", OLDEST_GLIBC)
+        records = await solve(channel(), [*packages.specs, *shared], downloads(), OLDEST_GLIBC)
         shared = [f"{r.name.normalized} =={r.version} {r.build}" for r in records]
         file = packages.pins_file
         file.write_text(HEADER + "".join(sorted(pin_line(r) + "\n" for r in records)))

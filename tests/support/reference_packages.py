@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from logitree.r.bridge.installer import RUNTIME, PackageSet
+from logitree.r.bridge.packages import RUNTIME, PackageSet
 
 PEERS = (
     "r-vgam", "r-ordinal", "r-mgcv", "r-blme", "r-glmmtmb", "r-mice", "r-sandwich",
     "r-lintr", "r-jsonlite", "pandas", "scipy", "click", "platformdirs", "threadpoolctl",
 )  # fmt: skip
-REFERENCE = PackageSet("reference", RUNTIME.specs + PEERS, Path(__file__).parent)
+REFERENCE = PackageSet("reference", RUNTIME.specs + PEERS, Path(__file__).parent, RUNTIME.wheels)

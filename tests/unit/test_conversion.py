@@ -190,6 +190,7 @@ def test_a_series_of_weights_is_aligned_or_refused():
         fit("x", ROWS, weights=w.set_axis(range(1, 61)))
 
 
+@pytest.mark.r
 def test_data_sets_come_back_with_their_types():
     survey = lt.r_dataset("survey", "MASS")
     assert survey.Smoke.cat.categories.tolist() == ["Heavy", "Never", "Occas", "Regul"]

@@ -1,76 +1,97 @@
-"""Installing R: clear failures, a next try that works, and the user's own R."""
+"""Installing the real R, and using the user's own."""
 
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
-from types import SimpleNamespace
+import zipfile
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import logitree as lt
 from logitree.r.bridge import installer, runtime
+from logitree.r.bridge.bundle import install_bundle, make_bundle
+from logitree.r.bridge.host import WINDOWS
+from logitree.r.bridge.packages import RUNTIME, PackageSet, downloads, python_of, sha256_of
+from tests.support.mirror import unanswered_address
 from tests.support.processes import start_python
 from tests.support.reference_packages import REFERENCE
 from tests.support.stock_r import reference_runtime
 
-
-@pytest.fixture
-def small(tmp_path, monkeypatch):
-    """A real, pinned set of one small package, in an empty cache."""
-    (pin,) = (line for line in installer.RUNTIME.pins if "/r-abind-" in line)
-    packages = installer.PackageSet("small", ("r-abind",), tmp_path)
-    packages.pins_file.write_text(pin)
-    monkeypatch.setenv("LOGITREE_HOME", str(tmp_path / "home"))
-    return packages
+unix_only = pytest.mark.skipif(WINDOWS, reason="It uses signals, links or a shell script.")
 
 
-def is_complete(packages):
-    return (installer.ensure_installed(packages) / "lib/R/library/abind/DESCRIPTION").exists()
+def command(*arguments, folder, **variables):
+    done = subprocess.run(
+        [sys.executable, "-m", "logitree", *arguments],
+        cwd=folder,
+        env=os.environ | variables,
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
-def test_with_no_network_the_message_says_so_and_the_next_try_works(small, monkeypatch):
-    with socket.socket() as unanswered, monkeypatch.context() as offline:
-        unanswered.bind(("127.0.0.1", 0))
-        for name in ("https_proxy", "HTTPS_PROXY"):
-            offline.setenv(name, f"http://127.0.0.1:{unanswered.getsockname()[1]}")
-        with pytest.raises(lt.RuntimeSetupError, match="could not be reached: check the network"):
-            installer.ensure_installed(small)
-    assert not small.installed
-    assert is_complete(small)
+@pytest.mark.r
+def test_r_installs_from_a_bundle_and_survives_a_move_with_no_network(tmp_path):
+    command("setup", "--make-bundle", "r.zip", folder=tmp_path)
+    with unanswered_address() as nowhere:
+        offline = {"folder": tmp_path, "LOGITREE_CONDA_MIRROR": nowhere, "PIP_INDEX_URL": nowhere}
+        assert "is ready" in command(
+            "setup", "--from-bundle", "r.zip", LOGITREE_HOME="first", **offline
+        )
+        (tmp_path / "r.zip").unlink()
+        moved = (tmp_path / "first").rename(tmp_path / "moved")
+        report = command("doctor", LOGITREE_HOME="moved", **offline)
+    assert "All is well" in report
+    assert str(moved) in report
+    shutil.rmtree(moved)
 
 
-def test_a_full_disk_is_named_and_the_next_try_works(small, monkeypatch):
-    with monkeypatch.context() as full:
-        full.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
-        with pytest.raises(lt.RuntimeSetupError, match=r"disk is full.*LOGITREE_HOME"):
-            installer.ensure_installed(small)
-    assert is_complete(small)
+@pytest.mark.r
+def test_a_wheel_is_checked_installed_and_bundled(tmp_path, monkeypatch):
+    """This is how rpy2 gets into the installation on Windows."""
+    wheel = tmp_path / "tiny-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("tiny.py", "")
+        archive.writestr(
+            "tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1"
+        )
+        archive.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        archive.writestr("tiny-1.dist-info/RECORD", "")
+    packages = PackageSet(
+        "wheels", ("python=3.12", "pip"), tmp_path, (("tiny==1", sha256_of(wheel)),)
+    )
+    settings = {"LOGITREE_HOME": tmp_path / "near", "PIP_FIND_LINKS": tmp_path, "PIP_NO_INDEX": 1,
+                "PIP_TARGET": tmp_path / "astray"}  # fmt: skip
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    with pytest.raises(
+        lt.RuntimeSetupError, match=r"(?s)pip could not add tiny==1.*DO NOT MATCH THE HASHES"
+    ):
+        installer.ensure_installed(replace(packages, wheels=(("tiny==1", "0" * 64),)))
+    make_bundle(tmp_path / "bundle.zip", packages)
+    wheel.unlink()
+    monkeypatch.setenv("LOGITREE_HOME", str(tmp_path / "far"))
+    install_bundle(tmp_path / "bundle.zip", packages)
+    assert subprocess.run([python_of(packages.prefix), "-I", "-c", "import tiny"]).returncode == 0
+    for folder in ("near", "far"):
+        shutil.rmtree(tmp_path / folder)
 
 
-def test_a_download_with_the_wrong_hash_is_not_installed(small):
-    name, _, size = small.pins_file.read_text().split()
-    small.pins_file.write_text(f"{name} {'0' * 64} {size}")
-    with pytest.raises(lt.RuntimeSetupError, match="Could not install R"):
-        installer.ensure_installed(small)
-    assert not small.installed
-
-
-def test_a_home_with_a_space_is_refused_by_name(small, monkeypatch, tmp_path):
-    monkeypatch.setenv("LOGITREE_HOME", str(tmp_path / "my home"))
-    with pytest.raises(lt.RuntimeSetupError, match=r"contains a space.*LOGITREE_HOME"):
-        installer.ensure_installed(small)
-
-
+@pytest.mark.r
+@unix_only
 def test_after_an_interrupted_install_three_first_runs_at_once_all_work(tmp_path):
     home = str(tmp_path)
-    code = "print(lt.nested('y ~ x', data.table_t()).nobs)"
+    code = "print(lt.nested('y ~ x', data.table_t(), engine='r').nobs)"
     # Sharing the downloads keeps this test off the network.
     installer.ensure_installed()
-    (tmp_path / "downloads").symlink_to(installer.home() / "downloads")
+    (tmp_path / "downloads").symlink_to(downloads())
     with start_python(code, LOGITREE_HOME=home) as first:
         assert "installing R" in first.stderr.readline()
         while not list(tmp_path.glob("runtime-*/*")):
@@ -86,23 +107,69 @@ def test_after_an_interrupted_install_three_first_runs_at_once_all_work(tmp_path
 
 def test_the_pins_name_no_address_and_the_reference_has_the_runtimes_builds():
     assert not any("://" in line for line in REFERENCE.pins)
-    assert set(installer.RUNTIME.pins) <= set(REFERENCE.pins)
+    assert set(RUNTIME.pins) <= set(REFERENCE.pins)
 
 
-def test_system_r_runs_on_the_users_own_python_and_r(tmp_path):
+def as_system_r(*arguments, folder, **variables):
     """The reference installation stands in for a user's: its own Python, rpy2 and R."""
     theirs = reference_runtime()
-    source = os.path.dirname(os.path.dirname(lt.__file__))  # noqa: PTH120
-    environment = {"LOGITREE_R": "system", "LOGITREE_HOME": str(tmp_path), "PYTHONPATH": source,
+    environment = {"LOGITREE_R": "system", "LOGITREE_HOME": str(folder / "unused"),
+                   "PYTHONPATH": str(Path(lt.__file__).parents[1]),
                    "PATH": theirs.environment["PATH"], "PYTHONDONTWRITEBYTECODE": "1"}  # fmt: skip
-    done = subprocess.run(
-        [theirs.python, "-m", "logitree", "doctor"], env=environment, capture_output=True, text=True
+    return subprocess.run(
+        [theirs.python, *arguments],
+        cwd=folder,
+        env=environment | variables,
+        capture_output=True,
+        text=True,
     )
+
+
+@pytest.mark.r
+@unix_only
+def test_system_r_runs_on_the_users_own_python_and_r(tmp_path):
+    done = as_system_r("-m", "logitree", "doctor", folder=tmp_path)
     assert "All is well" in done.stdout, done.stderr
-    assert str(theirs.rscript) in done.stdout
+    assert str(reference_runtime().rscript) in done.stdout
     assert not list(tmp_path.iterdir())
 
 
+@pytest.fixture
+def project(tmp_path):
+    """A working folder whose start-up files leave a trace, and stop R from working."""
+    (tmp_path / ".Rprofile").write_text("file.create('ran'); quit(status = 1)\n")
+    (tmp_path / ".Renviron").write_text("FROM_PROJECT=yes\nR_DEFAULT_PACKAGES=absent\n")
+    return tmp_path
+
+
+@pytest.mark.r
+def test_the_working_folders_start_up_files_are_ignored(project, monkeypatch):
+    assert "All is well" in command("doctor", folder=project)
+    monkeypatch.chdir(project)
+    script = project / "script.R"
+    script.write_text("cat('value:', Sys.getenv('FROM_PROJECT'))")
+    for rscript in (None, reference_runtime().rscript):
+        done = runtime.run_script(script, rscript)
+        assert (done.stdout, done.stderr) == ("value: ", "")
+    assert not (project / "ran").exists()
+
+
+@pytest.mark.r
+@unix_only
+def test_system_r_finds_libraries_through_the_homes_renviron_and_not_the_projects(project):
+    home = project / "home"
+    (home / "library").mkdir(parents=True)
+    (home / ".Renviron").write_text(f"R_LIBS_USER={home / 'library'}\n")
+    code = """if True:
+        from logitree.r.bridge.pool import call_r
+        print(call_r(".libPaths").value[0], call_r("Sys.getenv", x="FROM_PROJECT").value)
+    """
+    done = as_system_r("-c", code, folder=project, HOME=str(home))
+    assert done.stdout == f"{home / 'library'} ['']\n", done.stderr
+    assert not (project / "ran").exists()
+
+
+@unix_only
 def test_system_r_names_what_is_missing(tmp_path):
     def failure(path):
         environment = {"LOGITREE_R": "system", "PATH": path}

@@ -11,9 +11,12 @@ import psutil
 import pytest
 
 import logitree as lt
+from logitree.r.bridge.host import WINDOWS
 from logitree.r.bridge.pool import call_r, pool
 from tests.support import data
 from tests.support.processes import run_python, start_python
+
+unix_only = pytest.mark.skipif(WINDOWS, reason="Windows has no fork, and cannot send SIGINT.")
 
 # Deadlines only keep a broken run from hanging; speed is measured in benchmarks/.
 LONG_FIT = """
@@ -61,11 +64,14 @@ def test_importing_starts_and_writes_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.r
 def test_a_killed_worker_fails_that_call_alone():
     expected = coefficients()
     busy = pool.idle[-1].process
     threading.Timer(0.2, busy.kill).start()
-    with pytest.raises(lt.WorkerError, match=r"killed by signal 9.*next call starts a new one"):
+    with pytest.raises(
+        lt.WorkerError, match=r"(killed by signal 9|exited with code 1).*next call starts a new one"
+    ):
         call_r("Sys.sleep", time=60)
     np.testing.assert_array_equal(coefficients(), expected)
     idle = pool.idle[-1].process
@@ -74,6 +80,7 @@ def test_a_killed_worker_fails_that_call_alone():
     np.testing.assert_array_equal(coefficients(), expected)
 
 
+@unix_only
 def test_ctrl_c_ends_a_long_fit_and_the_next_one_works(engine):
     code = f"""
 try:
@@ -89,6 +96,7 @@ except KeyboardInterrupt:
         assert child.communicate(timeout=60)[0] == "interrupted 1 40\n"
 
 
+@pytest.mark.r
 def test_no_worker_outlives_a_killed_parent():
     with start_python(LONG_FIT + "lt.nested('y ~ .', big)") as child:
         assert child.stdout.readline() == "fitting\n"
@@ -99,6 +107,8 @@ def test_no_worker_outlives_a_killed_parent():
     wait_until(lambda: all(map(is_gone, workers)))
 
 
+@pytest.mark.r
+@unix_only
 def test_a_forked_child_gets_workers_of_its_own():
     code = """
     import multiprocessing, warnings
@@ -113,6 +123,7 @@ def test_a_forked_child_gets_workers_of_its_own():
     assert run_python(code) == ""
 
 
+@pytest.mark.r
 def test_the_users_r_settings_and_locale_do_not_leak_in_or_out(tmp_path):
     profile = tmp_path / ".Rprofile"
     profile.write_text(
@@ -134,6 +145,15 @@ def test_the_users_r_settings_and_locale_do_not_leak_in_or_out(tmp_path):
     assert run_python(code, **settings) == ascii(names) + "\n"
 
 
+@pytest.mark.r
+def test_r_starts_whatever_is_wrong_with_the_temporary_folder(tmp_path):
+    (tmp_path / "with space").mkdir()
+    for folder in ("with space", "absent"):
+        code = "print(len(lt.r_dataset('cars')))"
+        assert run_python(code, TMPDIR=str(tmp_path / folder)) == "50\n"
+
+
+@pytest.mark.r
 def test_arrays_cross_unchanged():
     matrix = np.arange(12.0).reshape(3, 4) / 7
     np.testing.assert_array_equal(call_r("t", x=matrix).value, matrix.T)

@@ -2,28 +2,53 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import click
 import pandas as pd
 
 from logitree.datasets import r_dataset, simulated_work
 from logitree.document import table_as_text
-from logitree.r.bridge.installer import RUNTIME
+from logitree.r.bridge.bundle import install_bundle, make_bundle
+from logitree.r.bridge.installer import reinstall
 from logitree.r.bridge.runtime import current_runtime, uses_system_r
 from logitree.r.bridge.versions import python_versions, r_versions
 from logitree.regression import nested
 
 
 @click.command()
-@click.option("--force", is_flag=True, help="Remove logitree's own R, and install it again.")
-def setup(force: bool) -> None:
+@click.option("--force", is_flag=True, help="Rebuild logitree's own R from its checked downloads.")
+@click.option(
+    "--make-bundle",
+    "new_bundle",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write R's packages into this file, for a machine with no network.",
+)
+@click.option(
+    "--from-bundle",
+    "bundle",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Install from such a file.",
+)
+def setup(force: bool, new_bundle: Path | None, bundle: Path | None) -> None:
     """Install R now, rather than on first use.
 
-    It goes into your cache folder, or into LOGITREE_HOME if that is set.
+    It goes into your cache folder, or into LOGITREE_HOME if that is set. It comes from
+    conda-forge, or from LOGITREE_CONDA_MIRROR if that is set.
     """
+    options = {"--force": force, "--make-bundle": new_bundle, "--from-bundle": bundle}
+    given = [name for name, value in options.items() if value]
+    if len(given) > 1:
+        raise click.UsageError(f"Choose one of {' and '.join(given)}.")
+    if given and uses_system_r():
+        raise click.UsageError(f"{given[0]} is for logitree's own R; unset LOGITREE_R first.")
     if force:
-        if uses_system_r():
-            raise click.UsageError("--force reinstalls logitree's own R; unset LOGITREE_R first.")
-        RUNTIME.remove()
+        reinstall()
+    if bundle:
+        install_bundle(bundle)
+    if new_bundle:
+        make_bundle(new_bundle)
+        click.echo(f"Wrote {new_bundle}.")
     click.echo(f"R {r_versions()['R']} is ready: {current_runtime().rscript}")
 
 

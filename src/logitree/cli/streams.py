@@ -10,6 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from logitree.errors import FileError
+from logitree.r.bridge.host import is_dead_pipe
 
 
 class _WholeWrites(io.RawIOBase):
@@ -32,8 +33,7 @@ class _WholeWrites(io.RawIOBase):
                 # A pipe that is not ready takes nothing, and says None.
                 remaining = remaining[self.destination.write(remaining) or 0 :]
         except OSError as error:
-            # Windows reports a pipe whose reader has gone as an invalid argument.
-            if error.errno in (errno.EPIPE, errno.EINVAL):
+            if is_dead_pipe(error):
                 raise BrokenPipeError(errno.EPIPE, "Broken pipe") from error
             raise FileError(f"Cannot write the output: {error.strerror or error}.") from error
         return len(content)

@@ -9,19 +9,17 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import runpy
+import shutil
 import sys
-import threading
 from pathlib import Path
 from typing import Any
 
 import rattler
+from rattler.package_streaming import download_to_path
 
-CHANNEL = "conda-forge"
-# r-base asks for these only so that it can build packages from source.
-BUILD_TOOLS = (
-    "gcc_", "gxx_", "gfortran_", "clang", "binutils", "sysroot_", "kernel-headers_",
-    "libgcc-devel_", "libstdcxx-devel_", "libsanitizer", "pandoc",
-)  # fmt: skip
+# r-base asks for these only so that it can build packages from source, and R Markdown for pandoc.
+BUILD_TOOLS = ("gcc_", "gxx_", "gfortran_", "clang", "pandoc")
 
 
 def report(**message: object) -> None:
@@ -29,26 +27,41 @@ def report(**message: object) -> None:
     sys.stdout.flush()
 
 
-async def solve(specs: list[str], cache: Path, glibc: str | None = None) -> list[Any]:
+async def solve(
+    channel: str, specs: list[str], downloads: Path, glibc: str | None = None
+) -> list[Any]:
     """The packages that meet `specs`, on this system or on one with an older `glibc`."""
     libc = rattler.Override.string(glibc) if glibc else rattler.Override.default_env_var()
     records = await rattler.solve(
-        [CHANNEL],
+        [channel],
         specs,
-        gateway=rattler.Gateway(cache_dir=cache / "repodata"),
+        gateway=rattler.Gateway(cache_dir=downloads / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(
             overrides=rattler.VirtualPackageOverrides(libc=libc)
         ),
     )
-    return [record for record in records if not record.name.normalized.startswith(BUILD_TOOLS)]
+    return needed_to_run(records, specs)
+
+
+def needed_to_run(records: list[Any], specs: list[str]) -> list[Any]:
+    """Leave out the build tools, and whatever only they need, such as LLVM on macOS."""
+    unvisited = {record.name.normalized: record for record in records}
+    needed = []
+    wanted = list(specs)
+    while wanted:
+        name = rattler.MatchSpec(wanted.pop()).name.normalized
+        if name in unvisited and not name.startswith(BUILD_TOOLS):
+            needed.append(unvisited.pop(name))
+            wanted += needed[-1].depends
+    return needed
 
 
 def pin_line(record: Any) -> str:
     return f"{record.subdir}/{record.file_name} {record.sha256.hex()} {record.size}"
 
 
-def pinned_record(line: str) -> Any:
-    """The package that a `pin_line` names. The download is checked against its hash."""
+def pinned_record(line: str, channel: str, downloads: Path) -> Any:
+    """The package that a `pin_line` names. Its archive is taken from a bundle, if one gave it."""
     path, sha256, size = line.split()
     subdir, file_name = path.split("/")
     name, version, build = file_name.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
@@ -61,38 +74,70 @@ def pinned_record(line: str) -> Any:
         sha256=bytes.fromhex(sha256),
         size=int(size),
     )
-    channel = rattler.Channel(CHANNEL).base_url
-    return rattler.RepoDataRecord(package, file_name, channel + path, channel)
+    base_url = rattler.Channel(channel).base_url
+    archive = downloads / "archives" / path
+    url = archive.as_uri() if archive.exists() else base_url + path
+    return rattler.RepoDataRecord(package, file_name, url, base_url)
 
 
 class Reporter(rattler.InstallerReporter):
     def on_link_complete(self, index: int) -> None:
-        report(linked=1)
+        report(done=1)
 
 
-async def install(request: dict[str, Any]) -> None:
-    cache = Path(request["cache"])
-    records = [pinned_record(line) for line in request["pins"]]
-    records = records or await solve(request["specs"], cache)
-    report(packages=len(records), size=sum(record.size for record in records))
-    reporter = Reporter()  # type: ignore[abstract]  # The other hooks do nothing.
-    await rattler.install(
-        records, request["prefix"], cache_dir=cache / "packages", reporter=reporter
+async def install(records: list[Any], prefix: str, downloads: Path) -> None:
+    # Installed files are hard links to the cached ones, so damage to one is in both.
+    cache = rattler.PackageCache.new_layered(
+        [downloads / "packages"], validation_mode=rattler.ValidationMode.full()
     )
+    reporter = Reporter()  # type: ignore[abstract]  # The other hooks do nothing.
+    await rattler.install(records, prefix, package_cache=cache, reporter=reporter)
 
 
-def exit_with_parent() -> None:
-    sys.stdin.read()
-    os._exit(1)
+async def fetch(records: list[Any], folder: Path) -> None:
+    """Put the packages' archives, still packed, into `folder`."""
+    client = rattler.Client.default_client()
+    turns = asyncio.Semaphore(8)
+
+    async def fetch_one(record: Any) -> None:
+        target = folder / record.subdir / record.file_name
+        target.parent.mkdir(exist_ok=True)
+        if record.url.startswith("file:"):
+            from urllib.request import url2pathname
+
+            shutil.copyfile(url2pathname(record.url.removeprefix("file:")), target)
+        else:
+            async with turns:
+                await download_to_path(client, record.url, target)
+        report(done=1)
+
+    await asyncio.gather(*map(fetch_one, records))
+
+
+async def answer(request: dict[str, Any]) -> None:
+    channel = request["channel"]
+    downloads = Path(request["downloads"])
+    if request["task"] == "solve":
+        report(pins=sorted(map(pin_line, await solve(channel, request["specs"], downloads))))
+        return
+    records = [pinned_record(line, channel, downloads) for line in request["pins"]]
+    if request["task"] == "fetch":
+        await fetch(records, Path(request["folder"]))
+    else:
+        await install(records, request["folder"], downloads)
 
 
 def main() -> None:
     request = json.loads(sys.stdin.readline())
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    runpy.run_path(str(Path(__file__).with_name("lifetime.py")))["exit_with_parent"](
+        request["parent"]
+    )
     try:
-        asyncio.run(install(request))
+        asyncio.run(answer(request))
+    except KeyboardInterrupt:  # On Windows Ctrl-C reaches this process too.
+        os._exit(1)
     except Exception as error:
-        report(error=str(error))
+        report(error=str(error), kind=type(error).__name__)
         os._exit(1)
     os._exit(0)
 

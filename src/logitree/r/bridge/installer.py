@@ -2,91 +2,54 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-import os
-import platform
 import shutil
-import subprocess
 import sys
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import platformdirs
-
-from logitree.errors import RuntimeSetupError
-
-_MARKER = "logitree-complete"
-# Unpacked size, plus room for the archives while they are being unpacked.
-_FREE_BYTES_NEEDED = 900_000_000
-
-
-@dataclass(frozen=True)
-class PackageSet:
-    """Version constraints, and a folder of exact pins for the platforms that have them."""
-
-    name: str
-    specs: tuple[str, ...]
-    pins_folder: Path
-
-    @property
-    def pins_file(self) -> Path:
-        return self.pins_folder / f"{self.name}-{sys.platform}-{platform.machine()}.txt"
-
-    @cached_property
-    def pins(self) -> list[str]:
-        file = self.pins_file
-        lines = file.read_text(encoding="utf-8").splitlines() if file.exists() else []
-        return [line for line in lines if not line.startswith("#")]
-
-    @property
-    def prefix(self) -> Path:
-        """Named after its contents, so that two versions of logitree can share a cache."""
-        digest = hashlib.sha256("\n".join(self.pins or self.specs).encode()).hexdigest()
-        return home() / f"{self.name}-{digest[:10]}"
-
-    @property
-    def installed(self) -> bool:
-        return (self.prefix / _MARKER).exists()
-
-    def remove(self) -> None:
-        """Installed files are hard links to the downloads, so damage to one is in both."""
-        (self.prefix / _MARKER).unlink(missing_ok=True)
-        for folder in (self.prefix, home() / "downloads"):
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-RUNTIME = PackageSet(
-    "runtime",
-    (
-        "python=3.12",
-        "r-base=4.5",
-        "rpy2=3.6",
-        "r-arm=1.14",
-        "r-mass",
-        "r-nnet",
-        "r-lme4",
-        "r-cardata",
-    ),
-    Path(__file__).parent / "pins",
+from logitree.errors import FileError
+from logitree.io.atomic import replacing
+from logitree.r.bridge.channel import (
+    FREE_BYTES_NEEDED,
+    exact_packages,
+    install_failure,
+    source_name,
+    transfer,
 )
-
-
-def home() -> Path:
-    chosen = os.environ.get("LOGITREE_HOME") or platformdirs.user_cache_dir("logitree")
-    return Path(chosen).expanduser().absolute()
+from logitree.r.bridge.host import WINDOWS, has_space, short_path
+from logitree.r.bridge.packages import RUNTIME, PackageSet, downloads, home
+from logitree.r.bridge.unavailable import r_unavailable
+from logitree.r.bridge.wheels import install_wheels
 
 
 def ensure_installed(packages: PackageSet = RUNTIME) -> Path:
     """The folder that holds `packages`, installing them first if need be."""
-    if packages.installed:
-        return packages.prefix
+    try:
+        ready = packages.installed
+    except OSError as error:
+        raise install_failure(str(error)) from error
+    if not ready:
+        with installing(packages):
+            if not packages.installed:
+                install(packages)
+    return packages.prefix
+
+
+def reinstall(packages: PackageSet = RUNTIME) -> None:
+    """Install afresh. Downloads are checked, and only damaged ones are fetched again."""
+    with installing(packages):
+        install(packages)
+
+
+@contextmanager
+def installing(packages: PackageSet) -> Iterator[None]:
+    """The sole right to change the cache. What the system refuses is a failure to install."""
     import filelock
 
-    if any(character.isspace() for character in str(home())):
-        raise RuntimeSetupError(
+    # Elsewhere R starts through a shell script, which cannot take a space.
+    if has_space(home()) and not WINDOWS:
+        raise r_unavailable(
             f"R cannot start from a path that contains a space, as {str(home())!r} does. "
             "Set the environment variable LOGITREE_HOME to a folder without one."
         )
@@ -96,86 +59,74 @@ def ensure_installed(packages: PackageSet = RUNTIME) -> Path:
         try:
             lock.acquire(timeout=1)
         except filelock.Timeout:
-            print("logitree: waiting for another process to install R.", file=sys.stderr)
+            _say("waiting for another process to install R.")
             lock.acquire()
         try:
-            if not packages.installed:
-                _install(packages)
+            yield
         finally:
             lock.release()
-    except OSError as error:
-        raise _failure(str(error)) from error
-    return packages.prefix
+    except (OSError, FileError) as error:
+        if packages.moved_from:
+            raise r_unavailable(
+                f"R was installed in {packages.moved_from.parent}, and cannot run from {home()} "
+                "until it is rebuilt there. Run `logitree setup` once as a user who can write "
+                "to that folder, or put it back where it was.",
+                str(error),
+            ) from error
+        raise install_failure(str(error)) from error
 
 
-def _install(packages: PackageSet) -> None:
-    # Whatever an interrupted install left is unusable; its downloads are kept elsewhere.
-    shutil.rmtree(packages.prefix, ignore_errors=True)
-    free = shutil.disk_usage(home()).free
-    if free < _FREE_BYTES_NEEDED:
-        raise _failure(f"No space left: only {free / 1e6:,.0f} MB are free")
-    request = {
-        "specs": packages.specs,
-        "pins": packages.pins,
-        "prefix": str(packages.prefix),
-        "cache": str(home() / "downloads"),
-    }
-    with subprocess.Popen(
-        [sys.executable, "-P", str(Path(__file__).with_name("install_child.py"))],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as child:
-        try:
-            problem = _follow(child, request)
-            if child.wait():
-                raise _failure(problem or "the installer was interrupted")
-        except KeyboardInterrupt:
-            print("logitree: install interrupted; the next use resumes it.", file=sys.stderr)
-            raise
-        finally:
-            child.kill()
-    (packages.prefix / _MARKER).touch()
+def install(packages: PackageSet) -> None:
+    """Build the installation, in place of any that is there. Call it inside `installing`."""
+    # With its downloads at hand, an installation is little more than links to them.
+    if not (downloads() / "packages").exists():
+        free = shutil.disk_usage(home()).free
+        if free < FREE_BYTES_NEEDED:
+            raise install_failure(f"No space left: only {free / 1e6:,.0f} MB are free")
+    pins = exact_packages(packages)
+    try:
+        _say(_announcement(packages, pins))
+        with _keeping_the_old_until_done(packages):
+            transfer("install", pins, short_path(home()) / packages.identity)
+            install_wheels(packages)
+            with replacing(packages.marker) as scratch:
+                scratch.write_text(str(packages.prefix), encoding="utf-8")
+    except KeyboardInterrupt:
+        _say("install interrupted; the next use resumes it.")
+        raise
 
 
-def _follow(child: subprocess.Popen[str], request: object) -> str | None:
-    """Send the request and show progress. Returns the child's error, if it reports one."""
-    from tqdm.auto import tqdm
-
-    assert child.stdin
-    assert child.stdout
-    print(json.dumps(request), file=child.stdin, flush=True)
-    messages = map(json.loads, child.stdout)
-    plan: dict[str, Any] = next(messages, {})
-    if "packages" not in plan:
-        return plan.get("error")
-    print(
-        f"logitree: installing R 4.5 and its packages from conda-forge into {home()} "
-        f"(once; {plan['size'] / 1e6:.0f} MB to download).",
-        file=sys.stderr,
+def _announcement(packages: PackageSet, pins: list[str]) -> str:
+    if packages.moved_from:
+        return f"R was moved from {packages.moved_from.parent}; rebuilding it in {home()}."
+    if packages.installed or (downloads() / "archives").exists():
+        return f"installing R 4.5 and its packages into {home()} from the downloads there."
+    size = sum(int(pin.split()[2]) for pin in pins)
+    return (
+        f"installing R 4.5 and its packages from {source_name()} into {home()} "
+        f"(once; {size / 1e6:.0f} MB to download)."
     )
-    with tqdm(total=plan["packages"], unit="package", leave=False, disable=None) as bar:
-        for message in messages:
-            if "error" in message:
-                return str(message["error"])
-            bar.update()
-    return None
 
 
-def _failure(reason: str) -> RuntimeSetupError:
-    lowered = reason.lower()
-    if "no space left" in lowered or "quota" in lowered:
-        advice = (
-            f"The disk is full: make {_FREE_BYTES_NEEDED / 1e6:.0f} MB of room, "
-            "or set LOGITREE_HOME to a folder on another disk."
-        )
-    elif any(sign in lowered for sign in ("fetch", "request", "connect", "download")):
-        advice = (
-            "conda-forge could not be reached: check the network or proxy and try again. "
-            "For a machine with no network, run `logitree setup` where there is one, "
-            "or set LOGITREE_R=system to use an R that is already installed."
-        )
-    else:
-        advice = "Try again, or set LOGITREE_HOME to a folder that you can write to."
-    return RuntimeSetupError(f"Could not install R into {home()}. {advice}\nThe cause: {reason}")
+@contextmanager
+def _keeping_the_old_until_done(packages: PackageSet) -> Iterator[None]:
+    """Clears the prefix, but puts a complete installation back if the block fails."""
+    prefix = packages.prefix
+    old = prefix.with_name(f"old-{prefix.name}")
+    if packages.marker.exists():
+        shutil.rmtree(old, ignore_errors=True)
+        prefix.rename(old)
+    # Whatever an interrupted install left is unusable; its downloads are kept elsewhere.
+    shutil.rmtree(prefix, ignore_errors=True)
+    try:
+        yield
+    except BaseException:
+        if old.exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            old.rename(prefix)
+        raise
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def _say(news: str) -> None:
+    print(f"logitree: {news}", file=sys.stderr)

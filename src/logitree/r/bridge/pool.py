@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from pathlib import Path
@@ -17,10 +18,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.errors import RError, RuntimeSetupError, WorkerError
-from logitree.parallel import check_cancelled, stoppable
+from logitree.errors import RError, WorkerError
+from logitree.parallel import check_cancelled, result_of, stoppable
 from logitree.r.bridge import wire
-from logitree.r.bridge.runtime import current_runtime
+from logitree.r.bridge.host import NEW_PROCESS_GROUP, WINDOWS, is_dead_pipe
+from logitree.r.bridge.runtime import current_runtime, start_failure
 
 # Each worker holds about 250 MB once arm is loaded.
 _MOST_WORKERS = min(os.cpu_count() or 1, 8)
@@ -65,25 +67,30 @@ def _allocate(shape: list[int]) -> tuple[Floats, memoryview]:
 
 
 class Worker:
+    """One process that runs R, and the pipes to it."""
+
     def __init__(self) -> None:
         runtime = current_runtime()
         script = Path(__file__).with_name("worker.py")
-        self.log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the worker)
+        arguments = [str(os.getpid()), str(scripts_folder()), *map(str, runtime.dll_folders)]
+        self.log = tempfile.TemporaryFile(dir=runtime.environment["TMPDIR"])  # noqa: SIM115 (closed with the worker)
         self.ready = False
         try:
             self.process = subprocess.Popen(
-                [runtime.python, "-P", script, str(os.getpid()), scripts_folder()],
+                [runtime.python, "-P", script, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self.log,
                 env=runtime.environment | _WORKER_SETTINGS,
+                # Windows could not remove or rename the user's folder with a worker in it.
+                cwd=runtime.rscript.parent,
                 # Ctrl-C at a prompt must not reach an idle worker.
                 start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                creationflags=NEW_PROCESS_GROUP,
             )
         except OSError as error:
             self.log.close()
-            raise _start_failure(str(error)) from error
+            raise start_failure(str(error)) from error
         self.requests = cast(BufferedIOBase, self.process.stdin)
         self.replies = cast(BufferedIOBase, self.process.stdout)
         if sys.platform == "linux":
@@ -93,21 +100,34 @@ class Worker:
                 fcntl.fcntl(self.requests, fcntl.F_SETPIPE_SZ, 2**20)
 
     def ask(self, request: dict[str, Any]) -> Any:
+        with stoppable(self.process.kill):
+            if not WINDOWS:
+                return self._exchange(request)
+            # There Ctrl-C cannot end a read from a pipe, so another thread does the reading.
+            with ThreadPoolExecutor(1) as reader:
+                try:
+                    return result_of(reader.submit(self._exchange, request))
+                except BaseException:
+                    self.process.kill()
+                    raise
+
+    def _exchange(self, request: dict[str, Any]) -> Any:
         try:
-            with stoppable(self.process.kill):
-                self.ready = self.ready or wire.receive(self.replies, _allocate) == "ready"
-                wire.send(self.requests, request, _export)
-                return wire.receive(self.replies, _allocate)
-        except (EOFError, BrokenPipeError):
+            self.ready = self.ready or wire.receive(self.replies, _allocate) == "ready"
+            wire.send(self.requests, request, _export)
+            return wire.receive(self.replies, _allocate)
+        except (EOFError, OSError) as error:
+            if isinstance(error, OSError) and not is_dead_pipe(error):
+                raise
             raise self._death() from None
 
     def _death(self) -> Exception:
         code = self.process.wait()
         self.log.seek(0)
         said = self.log.read()[-1500:].decode(errors="replace").strip()
-        if not self.ready and code >= 0:
-            return _start_failure(said)
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+        if not self.ready:
+            return start_failure(f"its process {how}.\n{said}".strip())
         return WorkerError(
             f"The R worker {how} during this call, perhaps for lack of memory. "
             f"Nothing was changed, and the next call starts a new one.\n{said}".strip()
@@ -117,18 +137,13 @@ class Worker:
         self.process.kill()
         self.process.wait()
         for stream in (self.requests, self.replies, self.log):
-            with suppress(BrokenPipeError):
+            with suppress(OSError):  # Closing sends what is left of a request, to a dead pipe.
                 stream.close()
 
 
-def _start_failure(reason: str) -> RuntimeSetupError:
-    return RuntimeSetupError(
-        "R did not start. `logitree doctor` shows which R is used, and "
-        f"`logitree setup --force` reinstalls logitree's own.\nThe cause: {reason}"
-    )
-
-
 class _Pool:
+    """The idle workers, and the limit on how many may be busy."""
+
     def __init__(self) -> None:
         self.idle: list[Worker] = []
         self.inherited: list[Worker] = []

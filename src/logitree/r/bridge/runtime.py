@@ -1,58 +1,52 @@
-"""Which Python and R a worker runs on, and the clean environment that they get."""
+"""Which Python and R a worker runs on: logitree's own, or the user's."""
 
 from __future__ import annotations
 
-import importlib.metadata
 import os
 import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from logitree.errors import RuntimeSetupError
+from logitree.r.bridge.environment import foreign_environment, managed_environment
+from logitree.r.bridge.host import WINDOWS, short_path
 from logitree.r.bridge.installer import ensure_installed
+from logitree.r.bridge.packages import program_folders, python_of
+from logitree.r.bridge.unavailable import r_unavailable
 
-_WINDOWS = sys.platform == "win32"
-_ALWAYS_KEPT = ("SYSTEMROOT", "TEMP", "TMP", "TMPDIR", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-# The user's own R is found, and finds its packages, through these.
-_KEPT_FOR_SYSTEM_R = (
-    "HOME", "USERPROFILE", "LOCALAPPDATA", "PATH", "PYTHONPATH", "LD_LIBRARY_PATH",
-    "DYLD_LIBRARY_PATH", "R_HOME", "R_LIBS", "R_LIBS_USER", "R_LIBS_SITE", "RPY2_CFFI_MODE",
-)  # fmt: skip
-_SETTINGS = {
-    "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
-    # R then sorts text as Python does.
-    "LC_COLLATE": "C",
-    "LANGUAGE": "en",
-    "TZ": "UTC",
-    "PYTHONUTF8": "1",
-    # Cores go to separate workers, and one thread keeps results reproducible.
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-}
-_SYSTEM_R_CHECK = """
-cat(R.home(), as.character(getRversion()), paste(.libPaths(), collapse = .Platform$path.sep),
-    Sys.getenv("LD_LIBRARY_PATH"),
-    paste(Filter(function(p) !nzchar(system.file(package = p)), c("arm", "MASS", "nnet", "lme4")),
-          collapse = " "),
-    "end", sep = "\\n")
-"""
+__all__ = [
+    "Runtime",
+    "current_runtime",
+    "foreign_environment",
+    "managed_runtime",
+    "run_script",
+    "start_failure",
+    "uses_system_r",
+]
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """An R, the Python that embeds it, and their environment variables.
+
+    On Windows, Python must be told the `dll_folders`: it does not search the PATH for DLLs.
+    """
+
     python: Path
     rscript: Path
     environment: dict[str, str]
+    dll_folders: tuple[Path, ...] = ()
 
 
 def uses_system_r() -> bool:
     choice = os.environ.get("LOGITREE_R") or "managed"
     if choice not in ("managed", "system"):
-        raise RuntimeSetupError(
+        raise r_unavailable(
             f"LOGITREE_R must be 'system' or 'managed' (the default); got {choice!r}."
         )
     return choice == "system"
@@ -64,49 +58,77 @@ def current_runtime() -> Runtime:
 
 
 def managed_runtime(prefix: Path) -> Runtime:
-    r_home = prefix / "lib" / "R"
-    if _WINDOWS:
-        python, rscript = prefix / "python.exe", r_home / "bin" / "Rscript.exe"
-        path = [prefix, prefix / "Library" / "bin", r_home / "bin" / "x64"]
+    prefix = short_path(prefix)
+    environment = managed_environment(prefix)
+    if not WINDOWS:
+        return Runtime(python_of(prefix), prefix / "bin" / "Rscript", environment)
+    rscript = prefix / "lib" / "R" / "bin" / "Rscript.exe"
+    return Runtime(python_of(prefix), rscript, environment, tuple(program_folders(prefix)))
+
+
+def run_script(
+    script: Path,
+    rscript: str | os.PathLike[str] | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Run an R file in a new process, with no start-up file of the working folder.
+
+    `rscript` is the program to use in place of the current runtime's, and `variables` are
+    added to its environment. The result's `args[0]` is the program that ran.
+    """
+    if rscript is None:
+        runtime = current_runtime()
+        program = str(runtime.rscript)
+        environment = runtime.environment
+    elif found := shutil.which(Path(rscript).expanduser()):
+        program = found
+        environment = foreign_environment()
     else:
-        python, rscript = prefix / "bin" / "python", prefix / "bin" / "Rscript"
-        path = [prefix / "bin", Path("/usr/bin"), Path("/bin")]
-    own = {
-        "PATH": os.pathsep.join(map(str, path)),
-        "HOME": str(prefix),
-        "R_HOME": str(r_home),
-        "R_LIBS_USER": str(r_home / "library"),
-        "PYTHONNOUSERSITE": "1",
-    }
-    return Runtime(python, rscript, _clean_environment(_ALWAYS_KEPT) | own)
+        raise r_unavailable(f"There is no program {str(rscript)!r}. Give the path of an Rscript.")
+    try:
+        return subprocess.run(
+            [program, "--no-init-file", short_path(script.parent) / script.name],
+            env=environment | dict(variables or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except OSError as error:
+        raise start_failure(f"{program}: {error.strerror or error}") from error
 
 
-def foreign_environment() -> dict[str, str]:
-    """The environment for an R that is not ours: clean, but able to find its own packages."""
-    return _clean_environment(_ALWAYS_KEPT + _KEPT_FOR_SYSTEM_R)
+def start_failure(cause: str) -> RuntimeSetupError:
+    return r_unavailable(
+        "R did not start. `logitree doctor` shows which R is used, and `logitree setup --force` "
+        "rebuilds logitree's own from its downloads.",
+        cause,
+    )
 
 
-def _clean_environment(kept: tuple[str, ...]) -> dict[str, str]:
-    return {name: os.environ[name] for name in kept if name in os.environ} | _SETTINGS
+def _system_runtime() -> Runtime:
+    rscript, found = _find_system_r()
+    environment = foreign_environment() | found
+    if WINDOWS:
+        # R's packages find R.dll through the PATH.
+        dlls = Path(found["R_HOME"], "bin", "x64")
+        environment["PATH"] = os.pathsep.join([str(dlls), environment.get("PATH", "")])
+    return Runtime(Path(sys.executable), rscript, environment)
 
 
 @cache
-def _system_runtime() -> Runtime:
-    environment = foreign_environment()
-    r_home = environment.get("R_HOME")
+def _find_system_r() -> tuple[Path, dict[str, str]]:
+    """The user's Rscript, and the variables with which an embedded R finds the same packages."""
+    r_home = os.environ.get("R_HOME")
     rscript = shutil.which("Rscript", path=str(Path(r_home, "bin")) if r_home else None)
     if rscript is None:
-        place = f"under R_HOME ({r_home})" if r_home else "on the PATH"
+        place = f"under R_HOME ({r_home})" if r_home else "on the PATH, and R_HOME is not set"
         raise _unusable([f"there is no Rscript {place}"])
-    check = subprocess.run(
-        [rscript, "--no-init-file", "-e", " ".join(_SYSTEM_R_CHECK.split())],
-        env=environment,
-        capture_output=True,
-        encoding="utf-8",
-    )
-    if check.returncode:
+    check = run_script(Path(__file__).with_name("describe.R"), rscript)
+    lines = check.stdout.splitlines()
+    if check.returncode or len(lines) < 6:
         raise _unusable([f"{rscript} did not run ({check.stderr.strip()})"])
-    r_home, r_version, libraries, shared_libraries, missing, _ = check.stdout.splitlines()[-6:]
+    r_home, r_version, libraries, shared_libraries, missing, _ = lines[-6:]
     problems = _version_problems(r_version)
     if missing:
         wanted = ", ".join(f'"{package}"' for package in missing.split())
@@ -114,10 +136,12 @@ def _system_runtime() -> Runtime:
     if problems:
         raise _unusable(problems)
     found = {"R_HOME": r_home, "R_LIBS": libraries, "LD_LIBRARY_PATH": shared_libraries}
-    return Runtime(Path(sys.executable), Path(rscript), environment | found)
+    return Path(rscript).absolute(), found
 
 
 def _version_problems(r_version: str) -> list[str]:
+    import importlib.metadata
+
     if _release(r_version) < (4, 2):
         return [f"R {r_version} is too old (4.2 or later is needed)"]
     try:
@@ -137,7 +161,7 @@ def _release(version: str) -> tuple[int, ...]:
 
 
 def _unusable(problems: list[str]) -> RuntimeSetupError:
-    return RuntimeSetupError(
+    return r_unavailable(
         f"LOGITREE_R=system, but {'; and '.join(problems)}. "
         "Or unset LOGITREE_R, and logitree will install an R of its own."
     )

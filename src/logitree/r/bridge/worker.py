@@ -9,28 +9,16 @@ import math
 import os
 import runpy
 import sys
-import threading
-import time
 from pathlib import Path
 from typing import Any
 
 wire = runpy.run_path(str(Path(__file__).with_name("wire.py")))
-
-
-def exit_with_parent(parent: int) -> None:
-    """rpy2 releases the interpreter lock while R computes, so this runs even in a long fit."""
-    if sys.platform == "win32":
-        import _winapi
-
-        handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
-        _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
-    else:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-    os._exit(1)
+lifetime = runpy.run_path(str(Path(__file__).with_name("lifetime.py")))
 
 
 class Session:
+    """An embedded R with the scripts loaded, and the conversions to and from it."""
+
     def __init__(self, scripts: Path) -> None:
         from rpy2 import rinterface
         from rpy2.rinterface_lib import embedded
@@ -39,7 +27,8 @@ class Session:
         rinterface.initr()
         self.r = rinterface
         base = rinterface.baseenv
-        self.new_vector, self.new_list = base["double"], base["list"]
+        self.new_vector = base["double"]
+        self.new_list = base["list"]
         self.functions = base["new.env"](parent=base["asNamespace"]("stats"))
         for script in sorted(scripts.glob("*.R")):
             base["sys.source"](str(script), envir=self.functions)
@@ -84,13 +73,17 @@ class Session:
 
 
 def main() -> None:
-    parent, scripts = int(sys.argv[1]), Path(sys.argv[2])
-    threading.Thread(target=exit_with_parent, args=(parent,), daemon=True).start()
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    parent, scripts, *dll_folders = sys.argv[1:]
+    lifetime["exit_with_parent"](int(parent))
+    if sys.platform == "win32":
+        for folder in dll_folders:
+            os.add_dll_directory(folder)
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     # Whatever R prints or asks must stay off the wire.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    session = Session(scripts)
+    session = Session(Path(scripts))
     wire["send"](replies, "ready", session.export)
     try:
         while True:
