@@ -9,7 +9,10 @@ as_label <- function(x) {
 }
 
 # R's own refuses text and ordered factors.
-relevel <- function(x, ref) stats::relevel(factor(x, ordered = FALSE), ref)
+relevel <- function(x, ref) stats::relevel(factor(x, levels(as.factor(x)), ordered = FALSE), ref)
+
+# A formula may use it in a script that does not attach arm.
+rescale <- function(...) arm::rescale(...)
 
 # What arm divides each prior scale by, with weights taken as repeats.
 spread <- function(x, weights = rep(1, nrow(x))) {

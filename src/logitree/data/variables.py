@@ -1,9 +1,10 @@
-"""The values of a formula's variables on some rows. Only transformations need R."""
+"""The values of a formula's variables on some rows."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,21 @@ import numpy as np
 from logitree.arrays import Bools, Floats
 from logitree.data.columns import Column, Kind
 from logitree.data.table import Table
-from logitree.errors import DataError, RError, RWarning, warn
-from logitree.formula.terms import R_LIMITS, Expression, refusal
-from logitree.r.bridge.pool import call_r
+from logitree.errors import DataError, FormulaError, RWarning, warn
+from logitree.formula.deparse import deparse, number_text
+from logitree.formula.evaluation import ColumnReader, Evaluator
+from logitree.formula.freezing import Freezer
+from logitree.formula.functions.polynomials import polynomial_contrasts as polynomial_contrasts
+from logitree.formula.terms import Expression, refusals_about, tree_of
+from logitree.formula.vectors import Vector, as_factor
+
+# From here on, doubles skip some integers.
+_LONG_INTEGER = 2**53
 
 
 @dataclass(frozen=True)
 class Input:
-    """How a column that R transforms looked in training. New data are made to look the same."""
+    """How a transformed column looked in training. New data are made to look the same."""
 
     name: str
     kind: Kind
@@ -77,38 +85,74 @@ def evaluate(
     With `times`, whatever a variable learns from the data (a mean, the knots of a
     spline) is learned from rows repeated that often, and frozen into its code.
     """
-    codes = [expression.code for expression in expressions if expression.code]
-    results = iter(_evaluate_in_r(codes, inputs, table, times) if codes else ())
-    evaluated = []
-    for expression in expressions:
-        if expression.code is None:
-            evaluated.append((expression, table.column(expression.inputs[0])))
-            continue
-        result = next(results)
-        for message in result["warnings"]:
-            warn(f"R, evaluating {expression.label}: {message}", RWarning)
-        if result["error"]:
-            for name in expression.inputs:
-                complete_rows([(name, table.column(name))], table)
-            if "not in the training data" in result["error"][0]:
-                raise DataError(f"In {expression.label}, {result['error'][0]}.")
-            raise refusal(expression.label, result["error"][0])
-        frozen = replace(expression, code=result["value"]["code"][0])
-        evaluated.append((frozen, column_from_r(result["value"])))
-    return evaluated
+    read = cache(partial(_read_input, {each.name: each for each in inputs}, table))
+    return [
+        (expression, table.column(expression.inputs[0]))
+        if expression.code is None
+        else _evaluate_code(expression, read, table, times)
+        for expression in expressions
+    ]
 
 
-def _evaluate_in_r(
-    codes: list[str], inputs: Sequence[Input], table: Table, times: Floats | None
-) -> Any:
-    columns = [column_for_r(each.name, each.conform(table.column(each.name))) for each in inputs]
+def _evaluate_code(
+    expression: Expression, read: ColumnReader, table: Table, times: Floats | None
+) -> tuple[Expression, Column]:
+    tree = tree_of(expression)
+    # A column that cannot be read is refused in its own words, and not as part of the variable.
+    for name in expression.inputs:
+        read(name, False)
+    evaluator = Evaluator(read)
     try:
-        reply = call_r(
-            "evaluate_variables", codes=codes, inputs=columns, times=times, limits=R_LIMITS
-        )
-    except RError as error:
-        raise refusal("the formula", str(error)) from None
-    return reply.value
+        with refusals_about(expression.label), np.errstate(all="ignore"):
+            frozen = tree if times is None else Freezer(evaluator, times).freeze(tree)
+            column = _as_column(evaluator.value(frozen))
+    except FormulaError:
+        # An infinite value is the likelier cause, and the more useful one to hear of.
+        for name in expression.inputs:
+            complete_rows([(name, table.column(name))], table)
+        raise
+    for message in evaluator.warnings:
+        warn(f"Evaluating {expression.label}: {message}", RWarning)
+    if frozen != tree:
+        expression = replace(expression, code=deparse(frozen, exact=True))
+        # Code that could not be read back must fail now, and not at the first prediction.
+        tree_of(expression)
+    return expression, column
+
+
+def _read_input(inputs: dict[str, Input], table: Table, name: str, as_labels: bool) -> Vector:
+    column = table.column(name)
+    if name in inputs:
+        column = inputs[name].conform(column)
+    if column.kind == "logical":
+        return Vector("logical", column.as_numbers().values, per_row=True)
+    if column.kind != "number":
+        return Vector(column.kind, column.values, True, column.levels, column.ordered)
+    if as_labels and _has_long_integers(table, name):
+        categories = table.categories(name)
+        return Vector("factor", categories.values, True, tuple(map(number_text, categories.labels)))
+    return Vector("number", column.values, per_row=True)
+
+
+def _has_long_integers(table: Table, name: str) -> bool:
+    is_integer = table.series(name).dtype.kind in "iu"
+    return is_integer and bool((np.abs(table.column(name).values) >= _LONG_INTEGER).any())
+
+
+def _as_column(vector: Vector) -> Column:
+    if not vector.per_row or vector.kind == "list":
+        raise FormulaError("it does not give one value for each row.")
+    if vector.is_coded:
+        kind: Kind = "text" if vector.kind == "text" else "factor"
+        factor = as_factor(vector)
+        return Column(kind, factor.values, factor.labels, factor.ordered)
+    if vector.is_matrix and vector.values.shape[1] > 1:
+        numbered = tuple(str(place + 1) for place in range(vector.values.shape[1]))
+        return Column("number", vector.values, suffixes=vector.column_names or numbered)
+    values = vector.values.ravel()
+    if vector.kind == "logical":
+        return Column("logical", np.fmax(values, -1).astype(np.intp), (False, True))
+    return Column("number", values)
 
 
 def column_from_r(described: dict[str, Any]) -> Column:
@@ -146,9 +190,3 @@ def complete_rows(
                     "Correct those values, or set them to NaN to leave the rows out."
                 )
     return complete
-
-
-def polynomial_contrasts(levels: int) -> tuple[tuple[str, ...], Floats]:
-    """The suffixes and the matrix of R's `contr.poly`."""
-    coding = call_r("polynomial_contrasts", levels=levels).value
-    return tuple(coding["names"]), coding["values"]
