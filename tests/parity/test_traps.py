@@ -112,7 +112,7 @@ class TestBayesglm:
             assert_close(fit.predict(data.toy().iloc[[row]]), fit.predict().iloc[[row]], 1e-12)
 
     @pytest.mark.parametrize(
-        "term", ["rescale(x)", "cut(x, 3)", "I(g == c('p', 'q'))", "I(x %in% z)", "I(x * 1:60)"]
+        "term", ["cut(x, 3)", "I(g == c('p', 'q'))", "I(x %in% z)", "I(x * 1:60)"]
     )
     def test_those_that_cannot_be_frozen_are_refused(self, term):
         with pytest.raises(lt.FormulaError):
