@@ -68,7 +68,9 @@ write_object <- function(object, path) {
   bytes <- serialize(object, NULL, version = 2)
   # R gives the reason, such as a read-only disk, in a warning.
   file <- tryCatch(gzfile(path, "wb"), warning = function(w) stop(conditionMessage(w)))
-  tryCatch(suppressWarnings(writeBin(bytes, file)), finally = close(file))
+  # However the write fails, loudly or not, the check below finds it.
+  try(suppressWarnings(writeBin(bytes, file)), silent = TRUE)
+  close(file)
   if (!holds_compressed(path, bytes)) {
     stop("only part of a file could be written, so the disk is probably full")
   }

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 import zipfile
 from dataclasses import replace
@@ -113,8 +114,13 @@ def test_the_pins_name_no_address_and_the_reference_has_the_runtimes_builds():
 def as_system_r(*arguments, folder, **variables):
     """The reference installation stands in for a user's: its own Python, rpy2 and R."""
     theirs = reference_runtime()
+    (their_packages,) = {
+        path.resolve() for path in theirs.python.parents[1].glob("lib/python3*/site-packages")
+    }
+    # Whatever else logitree imports is pure Python, and is borrowed from this environment.
+    search = [Path(lt.__file__).parents[1], their_packages, sysconfig.get_path("purelib")]
     environment = {"LOGITREE_R": "system", "LOGITREE_HOME": str(folder / "unused"),
-                   "PYTHONPATH": str(Path(lt.__file__).parents[1]),
+                   "PYTHONPATH": os.pathsep.join(map(str, search)),
                    "PATH": theirs.environment["PATH"], "PYTHONDONTWRITEBYTECODE": "1"}  # fmt: skip
     return subprocess.run(
         [theirs.python, *arguments],

@@ -13,7 +13,7 @@ import pytest
 import logitree as lt
 from logitree.r.bridge.bundle import install_bundle, make_bundle
 from logitree.r.bridge.installer import ensure_installed, reinstall
-from logitree.r.bridge.packages import PackageSet, downloads, home
+from logitree.r.bridge.packages import UNIX_RUNTIME, WINDOWS_RUNTIME, PackageSet, downloads, home
 from tests.support.mirror import serving, unanswered_address, write_channel
 
 pytestmark = pytest.mark.installer
@@ -75,6 +75,12 @@ def assert_works(packages):
 def test_a_mirror_is_used_and_what_only_compilers_need_is_left_out(packages, capsys):
     assert_works(packages)
     assert f"from the mirror {os.environ['LOGITREE_CONDA_MIRROR']}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("runtime", [UNIX_RUNTIME, WINDOWS_RUNTIME], ids=["unix", "windows"])
+def test_the_solver_can_read_every_systems_constraints(packages, runtime):
+    with pytest.raises(lt.RuntimeSetupError, match="has no set of the packages"):
+        ensure_installed(replace(packages, specs=runtime.specs))
 
 
 def test_a_mirror_may_be_a_folder(packages, channel, monkeypatch):

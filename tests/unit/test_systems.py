@@ -96,7 +96,7 @@ def test_the_clean_environment_can_run_the_shell_and_the_systems_programs(manage
     variables = (
         environment.managed_environment(tmp_path) if managed else environment.foreign_environment()
     )
-    code = "import os, shutil; assert shutil.which('sort'); raise SystemExit(os.system('echo ran'))"
+    code = "import os, shutil; assert shutil.which('find'); raise SystemExit(os.system('echo ran'))"
     done = subprocess.run(
         [sys.executable, "-c", code], env=variables, capture_output=True, text=True
     )

@@ -149,8 +149,8 @@ def test_the_users_r_settings_and_locale_do_not_leak_in_or_out(tmp_path):
 def test_r_starts_whatever_is_wrong_with_the_temporary_folder(tmp_path):
     (tmp_path / "with space").mkdir()
     for folder in ("with space", "absent"):
-        code = "print(len(lt.r_dataset('cars')))"
-        assert run_python(code, TMPDIR=str(tmp_path / folder)) == "50\n"
+        code = "print(lt.verify(lt.nested('o ~ x', data.toy(), engine='r')).ok)"
+        assert run_python(code, TMPDIR=str(tmp_path / folder)) == "True\n"
 
 
 @pytest.mark.r

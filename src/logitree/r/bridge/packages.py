@@ -112,7 +112,7 @@ UNIX_RUNTIME = PackageSet("runtime", ("python=3.12", "rpy2=3.6", *_R), _PINS)
 # wheel is used. The BLAS is the one that Linux gets, in place of the much larger MKL.
 WINDOWS_RUNTIME = PackageSet(
     "runtime",
-    ("python=3.12", "pip", "cffi", "packaging", "libblas=*=*openblas", *_R),
+    ("python=3.12", "pip", "cffi", "packaging", "libblas * *openblas", *_R),
     _PINS,
     wheels=(
         (
