@@ -17,6 +17,7 @@ nav:
   - installing.md
   - tutorial.md
   - model.md
+  - formulas.md
   - from-r.md
   - reproducing.md
   - pooling.md

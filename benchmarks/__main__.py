@@ -20,6 +20,7 @@ SUITES = (
     "imputation_bias",
     "ensembles",
     "interfaces",
+    "formulas",
 )
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from logitree.arrays import Bools, Floats
 from logitree.data.columns import Column, Kind
@@ -18,7 +20,7 @@ from logitree.formula.evaluation import ColumnReader, Evaluator
 from logitree.formula.freezing import Freezer
 from logitree.formula.functions.polynomials import polynomial_contrasts as polynomial_contrasts
 from logitree.formula.terms import Expression, refusals_about, tree_of
-from logitree.formula.vectors import Vector, as_factor
+from logitree.formula.vectors import Vector, as_factor, relabelled
 
 # From here on, doubles skip some integers.
 _LONG_INTEGER = 2**53
@@ -129,14 +131,23 @@ def _read_input(inputs: dict[str, Input], table: Table, name: str, as_labels: bo
     if column.kind != "number":
         return Vector(column.kind, column.values, True, column.levels, column.ordered)
     if as_labels and _has_long_integers(table, name):
-        categories = table.categories(name)
-        return Vector("factor", categories.values, True, tuple(map(number_text, categories.labels)))
+        return _exact_levels(table.series(name))
     return Vector("number", column.values, per_row=True)
 
 
 def _has_long_integers(table: Table, name: str) -> bool:
-    is_integer = table.series(name).dtype.kind in "iu"
-    return is_integer and bool((np.abs(table.column(name).values) >= _LONG_INTEGER).any())
+    may_be_integers = table.series(name).dtype.kind in "iuO"
+    return may_be_integers and bool((np.abs(table.column(name).values) >= _LONG_INTEGER).any())
+
+
+def _exact_levels(series: pd.Series[Any]) -> Vector:
+    """Numbers as a factor, read from the series itself, where long integers are still distinct."""
+    codes, distinct = pd.factorize(series, sort=True)
+    labels = [
+        number_text(int(value) if math.isfinite(value) and value == int(value) else float(value))
+        for value in distinct.tolist()
+    ]
+    return relabelled(Vector("factor", codes, per_row=True), labels)
 
 
 def _as_column(vector: Vector) -> Column:

@@ -23,6 +23,7 @@ Terms: TypeAlias = dict[Term, None]
 
 _FORMULA_OPERATORS = ("+", "-", "*", "/", ":", "%in%", "^")
 _HIGHEST_POWER = 100
+_MOST_VARIABLES_IN_A_TERM = 100
 # Terms that are made only to be merged or removed take time too.
 _MOST_TERMS_MADE = 200 * MAX_DESIGN_COLUMNS
 
@@ -82,7 +83,9 @@ class _Expander:
 
     def __init__(self, dot: Sequence[str]) -> None:
         self.dot = dot
-        self.variables: dict[Node, int] = {}
+        self.dot_terms: list[Term] = []
+        self.variables: list[Node] = []
+        self.places: dict[str, int] = {}
         self.intercept = True
         self.terms_made = 0
 
@@ -118,17 +121,22 @@ class _Expander:
             raise FormulaError("there are no other columns for the dot to stand for.")
         if not all(self.dot):
             raise FormulaError("the dot would include a column that has no name.")
+        _require_few(len(self.dot))
         self._count(len(self.dot))
-        return {self._variable(Name(name)): None for name in self.dot}
+        self.dot_terms = self.dot_terms or [self._variable(Name(name)) for name in self.dot]
+        return dict.fromkeys(self.dot_terms)
 
     def _variable(self, node: Node) -> Term:
-        if node not in self.variables:
+        label = deparse(node)
+        if label not in self.places:
             if is_bar(node):
                 raise FormulaError(
-                    f"a group term goes in parentheses of its own, as in + ({deparse(node)})."
+                    f"a group term goes in parentheses of its own, as in + ({label})."
                 )
             check_variable(node)
-        return frozenset([self.variables.setdefault(node, len(self.variables))])
+            self.places[label] = len(self.variables)
+            self.variables.append(node)
+        return frozenset([self.places[label]])
 
     def _chain(self, chain: Chain, adding: bool) -> Terms:
         # In x %% 2 %in% g, all that comes before %in% is one variable.
@@ -166,10 +174,13 @@ class _Expander:
 
     def _products(self, left: Terms | list[Term], right: Terms | list[Term]) -> Terms:
         _require_few(len(left) * len(right))
-        # Copying a product of many variables costs as much as making many terms.
-        longest = max(map(len, [*left, *right]))
-        self._count(len(left) + len(left) * len(right) * (1 + longest // 100))
-        return {first | second: None for first in left for second in right}
+        return self._pairs(left, right)
+
+    def _pairs(self, left: Terms | list[Term], right: Terms | list[Term]) -> Terms:
+        self._count(len(left) * max(len(right), 1))
+        products = {first | second: None for first in left for second in right}
+        check_interaction(max(map(len, products), default=0))
+        return products
 
     def _power(self, node: Chain, adding: bool) -> Terms:
         base, exponent = node.operands
@@ -187,9 +198,8 @@ class _Expander:
         _require_few(sum(math.comb(len(terms), size + 1) for size in range(int(power))))
         result = terms
         for _ in range(int(power) - 1):
-            self._count(len(terms) * len(result))
             previous = result
-            result = {first | second: None for first in terms for second in previous}
+            result = self._pairs(terms, previous)
             if list(result) == list(previous):
                 break
         return result
@@ -207,6 +217,13 @@ def _require_few(terms: int) -> None:
 
 def _too_many_terms() -> LimitError:
     return LimitError(f"it expands to more than {MAX_DESIGN_COLUMNS} terms. Simplify it.")
+
+
+def check_interaction(variables: int) -> None:
+    if variables > _MOST_VARIABLES_IN_A_TERM:
+        raise LimitError(
+            f"one of its terms has more than {_MOST_VARIABLES_IN_A_TERM} variables. Simplify it."
+        )
 
 
 def check_variable(node: Node) -> None:

@@ -30,7 +30,7 @@ _DIRECTION_MARKS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 
 def deparse(node: Node, *, exact: bool = False, backticks: bool = True) -> str:
-    """The text of a node. Numbers have 15 digits or, if `exact`, every bit."""
+    """The text of a node as in a term's name or, if `exact`, with each constant's type and bits."""
     if isinstance(node, Name):
         return quoted(node.text) if backticks else node.text
     if isinstance(node, Constant):
@@ -64,10 +64,12 @@ def _constant(constant: Constant, exact: bool) -> str:
     value = constant.value
     if isinstance(value, str):
         return _string(value)
+    if value is None and not exact:
+        return "NULL" if constant.kind == "null" else "NA"
     if value is None or constant.kind == "logical":
         return _KEYWORD_TEXT[constant]
     if constant.kind == "integer":
-        return f"{value:.0f}L"
+        return f"{value:.0f}L" if exact else f"{value:.0f}"
     if exact and isinstance(value, float) and math.isfinite(value) and not _is_small_whole(value):
         # R can misread the last bit of a decimal, but not of a hexadecimal.
         mantissa, exponent = value.hex().split("p")
@@ -86,25 +88,27 @@ def number_text(value: float) -> str:
     mantissa, exponent = f"{value + 0.0:.14e}".split("e")
     mantissa = mantissa.rstrip("0").rstrip(".")
     scientific = f"{mantissa}e{exponent}"
-    if value == int(value) and abs(value) < 2**64 and float(scientific) != value:
+    is_whole = isinstance(value, int) or (value.is_integer() and abs(value) < 2**64)
+    if is_whole and float(scientific) != value:
         return str(int(value))
     decimals = max(len(mantissa.partition(".")[2]) - int(exponent), 0)
     fixed = f"{value + 0.0:.{decimals}f}"
     return fixed if len(fixed) <= len(scientific) else scientific
 
 
-def is_name_character(character: str) -> bool:
+def _is_name_character(character: str) -> bool:
     if character.isalpha() or character.isdecimal() or character in "._":
         return True
-    # The vowel signs of Indic and later scripts are letters to R; Latin accents are not.
-    return character >= "\u0900" and unicodedata.category(character) in ("Mc", "Mn")
+    # R takes the vowel signs of South Asian scripts for letters, but not their other marks.
+    is_mark = "\u0900" <= character < "\u0f00" and unicodedata.category(character)[0] == "M"
+    return is_mark and not unicodedata.combining(character)
 
 
 def quoted(name: str) -> str:
     """A column's name as it stands in a formula."""
     starts_well = name[:1].isalpha() or (name[:1] == "." and not name[1:2].isdecimal())
     is_word = name in KEYWORDS or name in RESERVED
-    if starts_well and not is_word and all(map(is_name_character, name)):
+    if starts_well and not is_word and all(map(_is_name_character, name)):
         return name
     return "`" + "".join(_escaped(character, "`") for character in name) + "`"
 

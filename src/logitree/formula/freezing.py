@@ -5,7 +5,6 @@ A frozen tree gives a row the same value in any company, so it can be saved and 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,7 +27,6 @@ from logitree.formula.vectors import (
     flag,
     make_list,
     one_column,
-    single_number,
     single_text,
     text_constant,
 )
@@ -166,14 +164,13 @@ class Freezer:
         learned: dict[str, Vector | None] = {"df": None, "Boundary.knots": ends}
         if not needs_knots:
             return learned
-        df = single_number(arguments["df"], "df")
-        polynomials.check_basis_size(df)
+        df = polynomials.basis_size(arguments["df"], "df", 1)
         fewest = splines.spline_degree(arguments.get("degree")) if name == "bs" else 1
         fewest += flag(arguments.get("intercept"), "intercept")
         if df < fewest:
             self.evaluator.warnings[f"'df' was too small; have used {fewest}"] = None
         if df > fewest:
-            count = math.ceil(df - fewest)
+            count = df - fewest
             knots, was_moved = splines.knots_at_quantiles(x, splines.boundary_of(ends), count)
             learned["knots"] = constant(knots)
             if was_moved:

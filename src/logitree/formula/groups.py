@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from logitree.errors import FormulaError
-from logitree.formula.algebra import check_variable, is_bar
+from logitree.formula.algebra import check_interaction, check_variable, is_bar
 from logitree.formula.deparse import deparse
-from logitree.formula.tree import NULL, Call, Chain, Name, Node
+from logitree.formula.tree import NULL, Call, Chain, Name, Node, walk
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def grouping_factors(node: Node) -> list[tuple[str, ...]]:
     if isinstance(node, Call) and is_wrapper and len(node.operands) == 1:
         return grouping_factors(node.operands[0])
     if isinstance(node, Chain) and {*node.operators} in ({":"}, {"/"}):
+        check_interaction(sum(isinstance(part, Name) for part in walk(node)))
         factors, *others = map(grouping_factors, node.operands)
         if node.operators[0] == "/":
             for inner in others:

@@ -11,7 +11,7 @@ from itertools import takewhile
 from funcparserlib.lexer import Token, TokenSpec, make_tokenizer
 
 from logitree.errors import FormulaError
-from logitree.formula.deparse import ESCAPES, KEYWORDS, RESERVED, is_name_character
+from logitree.formula.deparse import ESCAPES, KEYWORDS, RESERVED
 from logitree.formula.tree import Constant
 
 _PATTERNS = {
@@ -65,7 +65,7 @@ def _classified(text: str, token: Token) -> Token:
     """The token, with keywords told from names and with escapes resolved."""
     kind, value = token.type, token.value
     if kind == "name":
-        letters = len(list(takewhile(is_name_character, value)))
+        letters = len(list(takewhile(_continues_name, value)))
         if letters < len(value):
             assert token.start is not None
             line, column = token.start
@@ -81,6 +81,10 @@ def _classified(text: str, token: Token) -> Token:
     elif value == "**":
         value = "^"
     return Token(kind, value, token.start, token.end)
+
+
+def _continues_name(character: str) -> bool:
+    return character == "." or f"a{character}".isidentifier()
 
 
 def _unescaped(escape: re.Match[str]) -> str:

@@ -55,7 +55,9 @@ def as_logical(x: Vector) -> Vector:
 
 def concatenate(parts: Sequence[Vector] = ()) -> Vector:
     if any(part.per_row for part in parts):
-        raise FormulaError("c() is for constants. Write cbind() to put columns side by side.")
+        raise FormulaError(
+            "c() is for constants. Write cbind(x, z) for two columns, or max(x, z) for a summary."
+        )
     if sum(len(part.values) - 1 for part in parts) > MAX_DESIGN_COLUMNS:
         raise LimitError(f"the range is too long; the limit is {MAX_DESIGN_COLUMNS:,} numbers.")
     if not parts:

@@ -38,8 +38,11 @@ def _power(base: Floats, exponent: Floats) -> Floats:
 
 def _arithmetic(function: Callable[..., Floats], left: Vector, right: Vector) -> Vector:
     result = calculate(function, left, right)
-    stays_whole = function not in (np.divide, _power) and "number" not in (left.kind, right.kind)
-    return replace(result, kind="integer") if stays_whole else result
+    if function in (np.divide, _power) or "number" in (left.kind, right.kind):
+        return result
+    # R's integers have no infinity.
+    whole = np.where(np.isinf(result.values), np.nan, result.values)
+    return replace(result, kind="integer", values=whole)
 
 
 def _compare(function: np.ufunc, left: Vector, right: Vector) -> Vector:

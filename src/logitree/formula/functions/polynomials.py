@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import accumulate, product
 
 import numpy as np
 
@@ -30,6 +30,14 @@ MAX_ORDERED_LEVELS = 95
 def check_basis_size(columns: float) -> None:
     if columns > MAX_BASIS_COLUMNS:
         raise LimitError(f"a basis is limited to {MAX_BASIS_COLUMNS} columns. Simplify it.")
+
+
+def basis_size(given: Vector | None, name: str, default: int) -> int:
+    size = single_number(given, name, default)
+    check_basis_size(size)
+    if size < 1 or size != int(size):
+        raise FormulaError(f"{name} must be a whole number, at least 1.")
+    return int(size)
 
 
 def columns_of(x: Vector) -> list[Floats]:
@@ -101,13 +109,10 @@ def poly_inputs(
         degree, parts = parts[0], ()
     if not all(part.per_row for part in parts):
         raise FormulaError("with several columns, name the degree, as in poly(x, z, degree = 2).")
-    power = single_number(degree, "the degree", 1)
-    if power < 1 or not float(power).is_integer():
-        raise FormulaError("the degree must be a whole number, at least 1.")
-    check_basis_size(power)
+    power = basis_size(degree, "the degree", 1)
     variables = [x, *parts]
-    check_basis_size((int(power) + 1) ** sum(len(columns_of(part)) for part in variables) - 1)
-    return variables, int(power)
+    check_basis_size((power + 1) ** sum(len(columns_of(part)) for part in variables) - 1)
+    return variables, power
 
 
 def poly(
@@ -123,7 +128,7 @@ def poly(
     variables, power = poly_inputs(x, parts, degree)
     columns = [column for variable in variables for column in columns_of(variable)]
     if flag(raw, "raw"):
-        bases = [np.array([column ** (j + 1) for j in range(power)]) for column in columns]
+        bases = [np.array([*accumulate([column] * power, np.multiply)]) for column in columns]
     elif coefs is None:
         raise not_frozen()
     else:

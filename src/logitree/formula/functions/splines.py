@@ -9,7 +9,7 @@ import numpy as np
 
 from logitree.arrays import Floats
 from logitree.errors import FormulaError
-from logitree.formula.functions.polynomials import check_basis_size, columns_of
+from logitree.formula.functions.polynomials import basis_size, check_basis_size, columns_of
 from logitree.formula.functions.summaries import interpolated_quantiles
 from logitree.formula.vectors import (
     Vector,
@@ -18,7 +18,6 @@ from logitree.formula.vectors import (
     numbers,
     one_column,
     setting,
-    single_number,
 )
 
 if TYPE_CHECKING:
@@ -30,11 +29,7 @@ _SHARE_MOVED_INSIDE = 1 / 8
 
 
 def spline_degree(degree: Vector | None) -> int:
-    value = int(single_number(degree, "degree", _CUBIC))
-    if value < 1:
-        raise FormulaError("the degree must be at least 1.")
-    check_basis_size(value)
-    return value
+    return basis_size(degree, "the degree", _CUBIC)
 
 
 def boundary_of(boundary_knots: Vector) -> Floats:
@@ -76,13 +71,14 @@ def _all_knots(
     return boundary, np.sort(np.concatenate([np.repeat(boundary, degree + 1), interior]))
 
 
-def _spline(knots: Floats, coefficients: Floats, degree: int) -> BSpline:
+def _spline(knots: Floats, boundary: Floats, coefficients: Floats, degree: int) -> BSpline:
     """The splines that the columns of `coefficients` make, continued past the boundary."""
     from scipy.interpolate import BSpline
 
-    # A knot on the boundary makes a B-spline of no width, on which SciPy would extrapolate.
-    has_width = knots[degree + 1 :] > knots[: -degree - 1]
-    first, last = np.flatnonzero(has_width)[[0, -1]]
+    # A knot on or past the boundary adds a B-spline that is zero inside it, and SciPy would
+    # extrapolate from that one.
+    reaches_inside = (knots[degree + 1 :] > boundary[0]) & (knots[: -degree - 1] < boundary[1])
+    first, last = np.flatnonzero(reaches_inside)[[0, -1]]
     return BSpline(knots[first : last + degree + 2], coefficients[first : last + 1], degree)
 
 
@@ -102,10 +98,11 @@ def bs(
 ) -> Vector:
     (values,) = columns_of(one_column(x))
     power = spline_degree(degree)
-    (low, high), sequence = _all_knots(df, knots, boundary_knots, power)
+    boundary, sequence = _all_knots(df, knots, boundary_knots, power)
     each_spline = np.eye(len(sequence) - power - 1)[:, 0 if flag(intercept, "intercept") else 1 :]
-    basis = _basis(_spline(sequence, each_spline, power)(values))
-    if flag(warn_outside, "warn.outside", True) and ((values < low) | (values > high)).any():
+    basis = _basis(_spline(sequence, boundary, each_spline, power)(values))
+    is_beyond = (values < boundary[0]) | (values > boundary[1])
+    if flag(warn_outside, "warn.outside", True) and is_beyond.any():
         warning = "some 'x' values beyond boundary knots may cause ill-conditioned bases"
         return replace(basis, warning=warning)
     return basis
@@ -122,9 +119,9 @@ def ns(
     boundary, sequence = _all_knots(df, knots, boundary_knots, _CUBIC)
     each_spline = np.eye(len(sequence) - _CUBIC - 1)[:, 0 if flag(intercept, "intercept") else 1 :]
     # The natural splines are the combinations that have no curvature at either end.
-    curvature = _spline(sequence, each_spline, _CUBIC)(boundary, nu=2)
+    curvature = _spline(sequence, boundary, each_spline, _CUBIC)(boundary, nu=2)
     rotation = np.linalg.qr(curvature.T + 0.0, mode="complete").Q
-    natural = _spline(sequence, each_spline @ rotation[:, 2:], _CUBIC)
+    natural = _spline(sequence, boundary, each_spline @ rotation[:, 2:], _CUBIC)
     nearest = np.clip(values, *boundary)
     basis = natural(nearest)
     beyond = np.flatnonzero(np.abs(values - nearest) > 0)
