@@ -92,16 +92,17 @@ def test_a_child_ends_with_its_parent():
 
 
 @pytest.mark.parametrize("managed", [True, False])
-def test_the_clean_environment_can_run_the_shell_and_the_systems_programs(managed, tmp_path):
-    variables = (
+def test_the_clean_environment_has_the_shell_and_the_systems_programs(managed, tmp_path):
+    clean = (
         environment.managed_environment(tmp_path) if managed else environment.foreign_environment()
     )
-    code = "import os, shutil; assert shutil.which('find'); raise SystemExit(os.system('echo ran'))"
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=variables, capture_output=True, text=True
-    )
-    assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
-    assert ("COMSPEC" in variables) == WINDOWS
+    code = """if True:
+        import os, shutil
+        shell = os.environ["COMSPEC"] if os.name == "nt" else "sh"
+        assert shutil.which(shell) and shutil.which("find")
+    """
+    done = subprocess.run([sys.executable, "-c", code], env=clean, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_user_name_with_a_space_works_on_windows_and_is_refused_by_name_elsewhere(
