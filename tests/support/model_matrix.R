@@ -62,6 +62,6 @@ reference <- function(formula, d, new, keep_order) {
   list(
     training = matrix_of(terms, frame),
     new = if (any(known)) matrix_of(terms, later[known, , drop = FALSE]),
-    known = I(as.double(known))
+    known = as.double(known)
   )
 }

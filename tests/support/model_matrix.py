@@ -79,7 +79,7 @@ def distance_from_r(r, formula, training_rows, new_rows, keep_order=False):
         names = expected["training"].columns.tolist()[:-1]
         assert design.names == names, f"names {design.names} and {names}"
         distances = [distance(design.training, expected["training"])]
-        known = new_rows[expected["known"] == 1]
+        known = new_rows[np.atleast_1d(expected["known"]) == 1]
         if len(known):
             distances.append(distance(design.on(known), expected["new"]))
             alone = np.vstack([design.on(known.iloc[:1]), expected["new"].to_numpy()[1:]])

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import pytest
 import logitree as lt
 from logitree.data.table import Table
 from logitree.data.variables import evaluate, inputs_of
+from logitree.formula.functions.catalogue import FUNCTIONS
 from logitree.formula.terms import (
     Expression,
     frozen_r_code,
@@ -336,3 +338,10 @@ for term in ("poly(log(x), 2)", "ns(x, 2)"):
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert printed.stdout.split() == ["False", "True"]
+
+
+def test_the_manual_lists_every_function():
+    page = (Path(__file__).parents[2] / "docs/formulas.md").read_text("utf-8")
+    table = page[page.index("## Functions") : page.index("## Differences")]
+    listed = {word for code in re.findall(r"`(.*?)`", table) for word in code.split()}
+    assert set(FUNCTIONS) - listed == {"known_levels"}

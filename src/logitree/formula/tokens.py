@@ -123,6 +123,7 @@ def unexpected(text: str, token: Token) -> FormulaError:
         "[": "Name the column by itself.",
         "~": "A formula has one ~, outside any parentheses.",
         ")": "",
+        ",": "A comma goes between two arguments of a function.",
     }
     problem = f"it has an unexpected {token.value[:_CONTEXT_CHARACTERS]!r}"
     return syntax_error(text, token, problem, advice.get(token.value, _BACKTICKS))

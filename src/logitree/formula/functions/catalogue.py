@@ -120,6 +120,8 @@ _OTHER_DIALECTS = {
     "Q": "Put an unusual column name between backticks.",
     "center": "Write scale(x, scale = FALSE).",
     "standardize": "Write scale(x).",
+    "unclass": "Write as.numeric(x).",
+    "Error": "Write a group term, such as (1 | block).",
     "s": "Write ns(x, df = 4) for a spline.",
 }
 
