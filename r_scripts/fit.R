@@ -20,22 +20,29 @@ robit_link <- function(df) {
   structure(link, class = "link-glm")
 }
 
-# x: n-by-p, any intercept first. prior: mean, scale and df, each of length p.
+# x: n-by-p, any intercept first. prior: mean, scale and df, each of length p, with the scales
+# that the fit is to have. divisors: what arm is expected to divide the scales it is given by.
 fit_bayesglm <- function(x, y, weights, offset, start_means, family, intercept, prior, scaled,
-                         max_steps) {
+                         divisors, max_steps) {
   slopes <- if (intercept && ncol(x) > 1) -1 else TRUE
-  fit <- arm::bayesglm.fit(
-    x, y,
-    weights = weights, mustart = start_means,
-    offset = if (is.null(offset)) double(length(y)) else offset,
-    family = do.call(make_family, family), intercept = intercept, scaled = scaled,
-    prior.mean = prior$mean[slopes], prior.mean.for.intercept = prior$mean[1],
-    prior.scale = prior$scale[slopes], prior.scale.for.intercept = prior$scale[1],
-    prior.df = prior$df[slopes], prior.df.for.intercept = prior$df[1],
-    # The default floor would override the prior of a predictor in very small units.
-    min.prior.scale = 0,
-    control = list(maxit = max_steps)
-  )
+  with_scales <- function(scale) {
+    arm::bayesglm.fit(
+      x, y,
+      weights = weights, mustart = start_means,
+      offset = if (is.null(offset)) double(length(y)) else offset,
+      family = do.call(make_family, family), intercept = intercept, scaled = scaled,
+      prior.mean = prior$mean[slopes], prior.mean.for.intercept = prior$mean[1],
+      prior.scale = scale[slopes], prior.scale.for.intercept = scale[1],
+      prior.df = prior$df[slopes], prior.df.for.intercept = prior$df[1],
+      # The default floor would override the prior of a predictor in very small units.
+      min.prior.scale = 0,
+      control = list(maxit = max_steps)
+    )
+  }
+  fit <- with_scales(prior$scale * divisors)
+  # Versions of arm scale differently, but each reports the scales that it ended with.
+  correction <- ifelse(is.finite(prior$scale), prior$scale / fit$prior.scale, 1)
+  if (any(abs(correction - 1) > 1e-9)) fit <- with_scales(prior$scale * divisors * correction)
   list(
     coef = fit$coefficients,
     root = qr.R(fit$qr),
@@ -46,55 +53,47 @@ fit_bayesglm <- function(x, y, weights, offset, start_means, family, intercept, 
   )
 }
 
-# y: category numbers from 1. start, coef and hessian: slopes, the first cutpoint,
-# then the logs of the gaps between cutpoints. A NULL prior selects MASS::polr.
+# y: category numbers from 1. start, and the result: slopes, and then cutpoints.
+# A NULL prior selects MASS::polr.
 fit_ordered <- function(x, y, weights, offset, method, prior, start, max_steps) {
-  slopes <- seq_len(ncol(x))
   cuts <- seq(ncol(x) + 1, length(start))
   frame <- list(y = factor(y), x = x, shift = offset)
   formula <- if (ncol(x)) y ~ x + offset(shift) else y ~ offset(shift)
-  control <- list(
-    maxit = max_steps, reltol = 1e-15, fnscale = sum(weights), ndeps = rep(1e-4, length(start))
-  )
+  control <- list(maxit = max_steps, reltol = 1e-15, fnscale = sum(weights))
   if (is.null(prior)) {
-    start[cuts] <- cumsum(c(start[cuts[1]], exp(start[cuts[-1]])))
     fit <- MASS::polr(
       formula, frame,
-      weights = weights, start = start, method = method, Hess = TRUE, control = control
+      weights = weights, start = start, method = method, control = control
     )
   } else {
+    # Unlike polr, it takes the first cutpoint and then the logs of the gaps.
+    start[cuts[-1]] <- log(diff(start[cuts]))
     fit <- arm::bayespolr(
       formula, frame,
-      weights = weights, start = start, method = method, Hess = TRUE, control = control,
+      weights = weights, start = start, method = method, Hess = FALSE, control = control,
       prior.mean = prior$mean, prior.scale = prior$scale, prior.df = prior$df,
       # The caller has scaled the priors and added the cutpoints' prior as rows.
       scaled = FALSE, prior.counts.for.bins = 0, min.prior.scale = 0
     )
   }
-  list(
-    coef = c(fit$coefficients[slopes], fit$zeta[1], log(diff(fit$zeta))),
-    hessian = fit$Hessian,
-    steps = fit$niter[2],
-    converged = fit$convergence == 0
-  )
+  c(fit$coefficients[seq_len(ncol(x))], fit$zeta)
 }
 
-# counts: n-by-k. coef: a column for each category after the first.
-fit_multinom <- function(x, counts, max_steps) {
+# counts: n-by-k. start, and the result: a column for each category after the first.
+fit_multinom <- function(x, counts, start, max_steps) {
   fit <- nnet::multinom(
     counts ~ 0 + x,
+    # The network has a unit for every category, each with a bias that multinom holds at zero.
+    Wts = c(rbind(0, cbind(0, start))),
     maxit = max_steps, reltol = 1e-15, abstol = 0, trace = FALSE,
     MaxNWts = (ncol(x) + 1) * ncol(counts)
   )
-  list(
-    coef = t(matrix(stats::coef(fit), ncol = ncol(x))),
-    converged = fit$convergence == 0
-  )
+  t(matrix(stats::coef(fit), ncol = ncol(x)))
 }
 
 # groups: for each term, its `level` numbers and the matrix `z` of what varies. The
 # result's `roots` are the Cholesky factors of the terms' covariances, in that order.
-fit_multilevel <- function(x, y, weights, offset, family, groups) {
+fit_multilevel <- function(x, y, weights, offset, family, groups, reml) {
   frame <- list(y = y, x = x, shift = offset)
   formula <- quote(0 + x + offset(shift))
   names <- paste0("g", seq_along(groups))
@@ -112,7 +111,7 @@ fit_multilevel <- function(x, y, weights, offset, family, groups) {
   )
   fit <- if (family$family == "gaussian") {
     control <- do.call(lme4::lmerControl, control)
-    lme4::lmer(formula, frame, REML = FALSE, weights = weights, control = control)
+    lme4::lmer(formula, frame, REML = reml, weights = weights, control = control)
   } else {
     control <- do.call(lme4::glmerControl, c(control, tolPwrss = 1e-12))
     lme4::glmer(formula, frame, do.call(make_family, family), weights = weights, control = control)

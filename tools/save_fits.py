@@ -14,15 +14,16 @@ if __name__ == "__main__":
     folder = Path(f"tests/contract/saved/format-{FORMAT_VERSION}")
     folder.mkdir(parents=True, exist_ok=True)
     new = fits.rows().head(3)
-    for kind in fits.KINDS:
+    for kind in fits.KINDS | fits.POOLS:
         path = folder / f"{kind.replace(' ', '-')}.fit"
         if not path.exists():
             fit = fits.fitted(kind)
-            fit.save(path, data=kind == "nested")
+            fit.save(path, data=kind in ("nested", "imputed", "restricted"))
             expected = {
                 "new": new.to_dict("list"),
                 "coef": fit.coef.tolist(),
                 "interval": fit.predict_interval(new).iloc[:, 2:].to_numpy().tolist(),
+                "se": fit.se.tolist(),
                 "call": lt.load(path).provenance["call"],
             }
             path.with_suffix(".json").write_text(json.dumps(expected) + "\n")

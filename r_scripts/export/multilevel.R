@@ -75,22 +75,26 @@ on_rows <- function(values, rows) replace(rep(NA, length(rows)), rows, values)
 
 multilevel_results <- function(fit, rotation, rows) {
   factor <- rotation %*% t(chol(as.matrix(vcov(fit))))
-  # lmer's errors take the variances as known, while logitree's allow for their estimation.
-  unchecked <- if (lme4::isLMM(fit)) c(errors = "lmer's leave out the variances' uncertainty")
+  # lmer's errors take the variances as known, which logitree's do only under REML.
+  is_by_ml <- lme4::isLMM(fit) && !lme4::isREML(fit)
+  unchecked <- if (is_by_ml) c(errors = "lmer's leave out the variances' uncertainty")
   coef <- drop(rotation %*% lme4::fixef(fit))
-  results(coef, factor, c(logLik(fit)), on_rows(fitted(fit), rows), 1e-3, unchecked = unchecked)
+  # The restricted likelihood depends on the columns' units.
+  loglik <- c(logLik(fit)) + lme4::isREML(fit) * sum(log(abs(diag(rotation))))
+  results(coef, factor, loglik, on_rows(fitted(fit), rows), 1e-3, unchecked = unchecked)
 }
 
 no_twin <- c(coefficients = "R has no such model", errors = "R has no such model")
 
-held_results <- function(fit, recorded, rows) {
+# Beliefs about particular groups have `moved` their effects from where lme4 would put them.
+held_results <- function(fit, recorded, rows, moved = FALSE) {
   unchecked <- no_twin
   if (lme4::isLMM(fit)) unchecked["log-likelihood"] <- "lmer cannot hold the residual variance"
   if (lme4::isGLMM(fit) && any(weights(fit) %% 1 > 0)) {
     unchecked["log-likelihood"] <- "glmer rounds fractional weights"
   }
   coef <- setNames(recorded$coef, recorded$terms)
-  p <- on_rows(fitted(fit), rows)
+  p <- on_rows(if (moved) NA else fitted(fit), rows)
   results(coef, diag(length(coef)), c(logLik(fit)), p, 1e-5, unchecked = unchecked)
 }
 

@@ -81,6 +81,12 @@ whitened <- function(x, y, weights = rep(1, nrow(x)), offset = 0 * weights, coun
   rescaled(x, y, weights, offset, counts, function(v) backsolve(chol(v), diag(nrow(v))))
 }
 
+# The errors come from differences of the gradient, whose usual steps are too coarse.
+tight_control <- function(s) {
+  steps <- rep(1e-4, ncol(s$data$z) + nlevels(s$data$y) - 1)
+  list(maxit = 10000, reltol = 1e-16, fnscale = sum(s$data$w), ndeps = steps)
+}
+
 # polr takes cutpoints; bayespolr takes the first, and then the logs of the gaps.
 starting_values <- function(s, log_gaps = FALSE) {
   below <- cumsum(tapply(s$data$w, s$data$y, sum)) / sum(s$data$w)

@@ -1,8 +1,9 @@
 # ---- Collecting a stage's results ----
 
-results <- function(coef, factor, loglik, p, tolerance, centres = 0 * coef, unchecked = NULL) {
-  back <- diag(length(coef))
-  back[1, ] <- back[1, ] - centres
+results <- function(coef, factor, loglik, p, tolerance, centres = 0 * coef, units = 1,
+                    unchecked = NULL) {
+  back <- diag(1 / units, length(coef))
+  if (any(centres != 0)) back[1, ] <- back[1, ] - centres / units
   list(
     terms = names(coef), coef = drop(back %*% coef),
     se = sqrt(rowSums((back %*% factor)^2)), loglik = loglik,
@@ -40,8 +41,33 @@ glm_results <- function(fit, p, boost = 1, trials = NULL, frequencies = FALSE, t
   results(coef(fit), factor, loglik, p, tolerance, ..., unchecked = unchecked)
 }
 
+# `coef` holds the slopes and then the cutpoints.
+ordered_probabilities <- function(x, coef, link, offset = 0) {
+  cdf <- switch(link,
+    logit = plogis, probit = pnorm, cauchit = pcauchy,
+    cloglog = function(q) -expm1(-exp(q)), loglog = function(q) exp(-exp(-q))
+  )
+  is_slope <- seq_along(coef) < ncol(x)
+  score <- drop(x[, -1, drop = FALSE] %*% coef[is_slope]) + offset
+  below <- cdf(outer(-score, coef[!is_slope], "+"))
+  cbind(below, 1) - cbind(0, below)
+}
+
+softmax_probabilities <- function(x, coef, offered = TRUE) {
+  scores <- cbind(0, x %*% matrix(coef, ncol(x))) + log(offered)
+  odds <- exp(scores - apply(scores, 1, max))
+  odds / rowSums(odds)
+}
+
+# For a stage that R cannot fit, given its probabilities and the branch that each row took.
+recorded_choices <- function(recorded, p, taken, rows, weights = 1) {
+  loglik <- sum((weights * log(p[cbind(seq_along(taken), taken)]))[rows])
+  coef <- setNames(recorded$coef, recorded$terms)
+  results(coef, diag(length(coef)), loglik, p, 1e-8, unchecked = no_twin)
+}
+
 # Probabilities and the log-likelihood are recomputed: R's leave out offsets and include the prior.
-ordered_results <- function(fit, s, x, rows, link, offset = 0, tolerance = 2e-5) {
+ordered_results <- function(fit, s, x, rows, link, offset = 0) {
   slopes <- seq_len(ncol(s$data$z))
   cuts <- ncol(s$data$z) + seq_along(fit$zeta)
   back <- diag(max(cuts))
@@ -52,27 +78,19 @@ ordered_results <- function(fit, s, x, rows, link, offset = 0, tolerance = 2e-5)
   labels <- if (s$reverse) rev(levels(s$data$y)) else levels(s$data$y)
   coef <- drop(back %*% estimate)
   names(coef) <- c(colnames(x)[-1], paste0(head(labels, -1), "|", labels[-1]))
-  cdf <- switch(link,
-    logit = plogis, probit = pnorm, cauchit = pcauchy,
-    cloglog = function(q) -expm1(-exp(q)), loglog = function(q) exp(-exp(-q))
-  )
-  score <- drop(x[, -1, drop = FALSE] %*% coef[slopes]) + offset
-  below <- cdf(outer(-score, coef[cuts], "+"))
-  p <- cbind(below, 1) - cbind(0, below)
+  p <- ordered_probabilities(x, coef, link, offset)
   y <- as.integer(s$data$y)[s$observed]
   if (s$reverse) y <- nlevels(s$data$y) + 1 - y
   loglik <- sum(s$data$w[s$observed] * log(p[cbind(which(rows), y)]))
   covariance <- getS3method("vcov", "polr")(fit)
-  results(coef, back %*% t(chol(covariance)), loglik, p, tolerance)
+  results(coef, back %*% t(chol(covariance)), loglik, p, 2e-5)
 }
 
 multinom_results <- function(fit, s, x, separated = FALSE) {
   back <- s$rotation
   if (s$intercept) back <- rbind(c(1, -s$centre %*% back), cbind(double(nrow(back)), back))
   coef <- back %*% t(matrix(coef(fit), ncol = ncol(x)))
-  scores <- cbind(0, x %*% coef)
-  odds <- exp(scores - apply(scores, 1, max))
-  p <- odds / rowSums(odds)
+  p <- softmax_probabilities(x, coef)
   loglik <- sum(s$data$w * log(p[cbind(s$observed, s$data$y)]))
   estimate <- setNames(c(coef), rep(colnames(x), ncol(coef)))
   if (separated) {

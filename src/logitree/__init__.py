@@ -3,6 +3,17 @@
 Importing logitree starts and downloads nothing; R is installed on first use.
 """
 
+from logitree.api import (
+    bayesglm,
+    bayespolr,
+    ensemble,
+    multinom,
+    nested,
+    one_vs_rest,
+    output_codes,
+    pairwise,
+    polr,
+)
 from logitree.datasets import r_dataset
 from logitree.errors import (
     BeliefWarning,
@@ -23,20 +34,17 @@ from logitree.errors import (
     SpecError,
     WorkerError,
 )
+from logitree.imputation.imputations import Imputations, impute
 from logitree.r.verify.verify import verify
-from logitree.reductions import ensemble, one_vs_rest, output_codes, pairwise
+from logitree.refitting.comparison import compare
 from logitree.refitting.elicit import elicit
 from logitree.refitting.prior_model import prior_predict
-from logitree.regression import bayesglm, bayespolr, multinom, nested, polr
-from logitree.results.fit import Fit, load
-from logitree.results.pooled import pool
+from logitree.results.fit import Fit, load, pool
 from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
 from logitree.spec.prior import Prior
 from logitree.spec.tree import Ordered, Split, Tree
 from logitree.version import __version__
-from logitree.workflows.comparison import compare
-from logitree.workflows.imputations import Imputations, impute
 
 __all__ = [
     "Belief",

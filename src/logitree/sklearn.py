@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -24,15 +25,16 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from logitree.api import FITTING_FUNCTIONS
 from logitree.data.table import Table
 from logitree.errors import DataError, IdentificationWarning, SpecError
-from logitree.fitting.jobs import make_job
-from logitree.fitting.run import run
 from logitree.formula.terms import Formula
+from logitree.frames import as_pandas
 from logitree.imputation.transfer import FittedImputer
-from logitree.model.account import FitKind
 from logitree.results.fit import Fit
+from logitree.spec.labels import spell
 from logitree.spec.prior import Prior
+from logitree.spec.tree import leaves_of
 
 _OUTCOME = "(y)"
 
@@ -41,6 +43,7 @@ def _frame(
     estimator: Any, X: Any, *, reset: bool, allow_nan: bool = False, least: int = 1
 ) -> pd.DataFrame:
     """Columns are matched by position, once scikit-learn has checked their names and number."""
+    X = as_pandas(X, "X")
     typed = isinstance(X, pd.DataFrame) and any(dtype.kind not in "fiub" for dtype in X.dtypes)
     if typed:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
@@ -82,7 +85,7 @@ def _predict(estimator: Any, X: Any) -> Any:
     return estimator.fit_.predict(frame)
 
 
-def _fit(kind: FitKind, frame: pd.DataFrame, y: Any, arguments: dict[str, Any]) -> Fit:
+def _fit(model: str, frame: pd.DataFrame, y: Any, arguments: dict[str, Any]) -> Fit:
     check_consistent_length(frame, y)
     # Text with one value says nothing, and a fold of cross-validation can easily leave it so.
     names = [
@@ -90,13 +93,8 @@ def _fit(kind: FitKind, frame: pd.DataFrame, y: Any, arguments: dict[str, Any]) 
     ]
     given = {name: value for name, value in arguments.items() if value is not None}
     with warnings.catch_warnings(action="ignore", category=IdentificationWarning):
-        return Fit(
-            *run(
-                make_job(
-                    kind, Formula.additive(_OUTCOME, names), frame.assign(**{_OUTCOME: y}), given
-                )
-            )
-        )
+        formula = Formula.additive(_OUTCOME, names)
+        return FITTING_FUNCTIONS[model](formula, frame.assign(**{_OUTCOME: y}), **given)
 
 
 def _target(y: Any) -> Any:
@@ -105,9 +103,26 @@ def _target(y: Any) -> Any:
     return check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
 
 
+def _labels(classes: list[Any], tree: Any) -> list[Any]:
+    """What `tree` calls the classes. Classes 0, 1, 2 and so on may be its labels' ranks."""
+    leaves = [] if tree is None or isinstance(tree, str) else list(leaves_of(tree))
+    are_ranks = classes == list(range(len(leaves))) and len(set(map(type, leaves))) == 1
+    return (
+        sorted(leaves)
+        if are_ranks and set(map(spell, leaves)) != set(map(spell, classes))
+        else classes
+    )
+
+
 class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Any, Any]:
+    """Tools such as `cross_val_predict` replace the labels by their ranks when sorted. So that
+    this changes no model, nothing but pooling looks at a Categorical's own order."""
+
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, tree: Any = None, *, in_order: bool = False
+    ) -> tuple[pd.DataFrame, Any, Any]:
         """The columns, a Categorical of the classes that have weight, and the weights."""
+        y = as_pandas(y, "y")
         frame, dtype = _training_frame(self, X), getattr(y, "dtype", None)
         y = _target(y)
         check_classification_targets(y)
@@ -121,24 +136,19 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise DataError(
                 "sample_weight needs one weight for each sample, and they cannot all be zero."
             )
-        present = self.classes_[np.bincount(codes, weights) > 0].tolist()
+        self.labels_ = _labels(self.classes_.tolist(), tree)
+        present = list(compress(self.labels_, np.bincount(codes, weights) > 0))
         if len(present) < 2:
             raise DataError("There is only one class to fit; at least two are needed.")
-        ordered = isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
-        labels = (
-            [label for label in dtype.categories if label in present]
-            if isinstance(dtype, pd.CategoricalDtype)
-            else present
-        )
-        return (
-            frame,
-            pd.Categorical.from_codes(pd.Index(labels).get_indexer(y), pd.Index(labels), ordered),
-            weights,
-        )
+        ordered = in_order and isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
+        if ordered and dtype is not None and self.labels_ == self.classes_.tolist():
+            present = [label for label in dtype.categories if label in present]
+        places = pd.Index(present).get_indexer(pd.Index(self.labels_))[codes]
+        return frame, pd.Categorical.from_codes(places, pd.Index(present), ordered), weights
 
     def predict_proba(self, X: Any) -> Any:
         predicted = _predict(self, X)
-        return predicted.reindex(columns=self.classes_, fill_value=0.0).to_numpy(copy=True)
+        return predicted.reindex(columns=self.labels_, fill_value=0.0).to_numpy(copy=True)
 
     def predict(self, X: Any) -> Any:
         best = self.predict_proba(X).argmax(axis=1)
@@ -170,7 +180,9 @@ class NestedLogitClassifier(_Classifier):
         self.random_state, self.n_jobs = random_state, n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        frame, outcome, weights = self._read(X, y, sample_weight)
+        tree = self.trees[0] if isinstance(self.trees, list | tuple) and self.trees else self.tree
+        is_pooled = self.pooling not in (None, "none")
+        frame, outcome, weights = self._read(X, y, sample_weight, tree, in_order=is_pooled)
         arguments = {
             "prior": self.prior,
             "link": self.link,

@@ -10,8 +10,9 @@ from scipy import stats
 
 import logitree as lt
 from logitree.data.table import Table
-from logitree.inference.rows import NewRows
-from logitree.model.rules import Context
+from logitree.inference.uncertainty import Uncertainty
+from logitree.model.rows import NewRows
+from logitree.model.rules.base import Context
 from tests.support import fits
 from tests.support.compare import assert_close
 
@@ -20,9 +21,13 @@ def table(predicted):
     return pd.DataFrame(predicted).to_numpy()
 
 
-def record_rows(fit, new, groups="fitted"):
-    read = NewRows.read(fit.record, Table(new), groups)
+def encoded_rows(fit, new, groups="fitted"):
+    read = NewRows.read(fit.structure, Table(new), groups)
     return read.encode(read.complete)
+
+
+def degrees_of_freedom(fit):
+    return np.minimum(fit.uncertainty.summarise(fit.coefficients).df, 1e9)
 
 
 def test_tables_agree(fit):
@@ -32,7 +37,7 @@ def test_tables_agree(fit):
     assert_close(tidy.estimate.to_numpy(), fit.coef.to_numpy(), 0)
     assert_close(
         (tidy.conf_high - tidy.estimate) / tidy.std_error,
-        stats.t.ppf(0.95, min(fit.record.df, 1e9)),
+        stats.t.ppf(0.95, degrees_of_freedom(fit)),
         1e-6,
     )
     glance = fit.glance().iloc[0]
@@ -67,29 +72,34 @@ def test_a_missing_value_gives_a_missing_row_in_place(fit, new, gaps):
 
 
 def test_errors_are_the_delta_method(fit, new):
-    for groups in ("fitted", "zero", "average") if fit.record.encoding.groupings else ("fitted",):
+    for groups in (
+        ("fitted", "zero", "average") if fit.structure.encoding.groupings else ("fitted",)
+    ):
         check_delta_method(fit, known_rows(fit, new), groups)
 
 
 def known_rows(fit, new):
     """Rows whose groups reached every stage."""
-    if not fit.record.encoding.groupings:
+    if not fit.structure.encoding.groupings:
         return new
     everyone = fits.rows()
-    rows = record_rows(fit, everyone)
+    rows = encoded_rows(fit, everyone)
     return everyone[
-        np.all([own.slots_of(rows) >= 0 for _, own in fit.record.varying()], axis=0)
+        np.all([term.slots_of(rows) >= 0 for term in fit.structure.groups], axis=0)
     ].head(5)
 
 
 def check_delta_method(fit, new, groups):
-    record, rows = fit.record, record_rows(fit, new, groups)
+    rows = encoded_rows(fit, new, groups)
     variance = 0
-    for source in record.sources:
-        step = np.zeros((len(record.params), source.factor.shape[1]))
-        step[source.params] = 1e-5 * source.factor @ np.eye(source.factor.shape[1])
-        centre = record.params[:, None]
-        moved = [np.stack([record.predict(rows, p) for p in (centre + s).T]) for s in (step, -step)]
+    for source in fit.uncertainty.all_factors:
+        step = np.zeros((len(fit.params), source.matrix.shape[1]))
+        step[source.params] = 1e-5 * source.matrix @ np.eye(source.matrix.shape[1])
+        centre = fit.params[:, None]
+        moved = [
+            np.stack([fit.structure.predict(rows, p) for p in (centre + s).T])
+            for s in (step, -step)
+        ]
         variance += (((moved[0] - moved[1]) / 2e-5) ** 2).sum(axis=0)
     interval = fit.predict_interval(new, groups=groups)
     assert interval.columns.tolist() == [
@@ -115,16 +125,18 @@ def test_limits_hold_the_estimate_even_far_from_the_data(fit, new):
     )
     assert (interval.estimate <= interval.conf_high + 1e-12).all()
     assert interval.notna().all(axis=None)
-    if fit.record.rule.categories:
+    if fit.rule.categories:
         assert interval[["conf_low", "conf_high"]].stack().between(0, 1).all()
 
 
 def test_the_average_is_the_mean_over_draws(fit, new):
     new = known_rows(fit, new)
-    rows = record_rows(fit, new)
-    params = replace(fit.record, df=np.inf).draw(30_000, np.random.default_rng(0))
+    rows = encoded_rows(fit, new)
+    params = replace(fit, uncertainty=Uncertainty(factors=fit.uncertainty.all_factors)).draw_params(
+        30_000, np.random.default_rng(0)
+    )
     context = Context(None if rows.available is None else rows.available[:, None])
-    drawn = fit.record.rule.predict(fit.record.eta(rows, params), context)
+    drawn = fit.rule.predict(fit.structure.eta(rows, params), context)
     error = drawn.std(axis=1).T / np.sqrt(30_000)
     assert (
         np.abs(table(fit.predict(new, average=True)) - drawn.mean(axis=1).T) <= 4 * error + 1e-12
@@ -135,9 +147,14 @@ def test_draws_have_the_covariance(fit):
     draws = fit.draws(40_000, seed=1)
     assert draws.columns.equals(fit.coef.index)
     assert_close((draws.median() - fit.coef) / fit.se, 0, 0.1)  # Cutpoints are a little skewed.
-    assert_close(
-        (draws.cov() * (1 - 2 / fit.record.df) - fit.vcov) / np.outer(fit.se, fit.se), 0, 0.06
-    )
+    if not fit.uncertainty.estimated_variances:
+        deflation = np.sqrt(1 - 2 / degrees_of_freedom(fit))
+        assert_close(((draws * deflation).cov() - fit.vcov) / np.outer(fit.se, fit.se), 0, 0.06)
+        return
+    # With few groups, each coefficient is a t with degrees of freedom of its own.
+    table = fit.tidy(0.9)
+    inside = (draws > table.conf_low.to_numpy()) & (draws < table.conf_high.to_numpy())
+    assert_close(inside.mean(), 0.9, 0.03)
 
 
 def test_simulated_outcomes_have_the_predicted_means(fit, new):
@@ -163,12 +180,12 @@ def test_a_seed_decides_everything_and_touches_no_global_generator(fit, new):
 
 def test_the_summary_shows_every_term_and_no_stars(fit):
     summary = fit.summary()
-    text = str(summary).replace(fit.account.formula, "").replace(fit.account.outcome, "")
+    text = str(summary).replace(fit.spec.formula, "").replace(fit.account.outcome, "")
     assert "*" not in text
-    if fit.account.kind == "ensemble":
+    if fit.spec.model == "ensemble":
         assert all(str(tree) in str(summary) for tree in fit.trees.tree)
         return
-    for _, term in fit.record.labels:
+    for _, term in fit.structure.labels:
         assert term in str(summary)
     assert summary._repr_html_().count("<table") >= len(fit.account.stages)
 

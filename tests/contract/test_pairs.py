@@ -22,12 +22,21 @@ FEATURES = {
     "flat": {"prior": lt.Prior.flat()},
     "belief": {"beliefs": [lt.Belief(fits.rows().query("offered").head(1), {"low": 0.06}, n=10)]},
     "baseline": {"baseline": {"low": "p", "high": "q"}},
-    "by stage": {"stage_formulas": {"mid vs high": "~ . + g"}},
+    "contrasts": {"terms": " + g", "contrasts": {"g": "helmert"}},
+    "by stage": {"stage_formulas": {"mid vs high": "~ . + y"}},
     "ordered": {"tree": lt.Ordered("low", "mid", "high")},
 }
 
 
-REFUSED = [{"groups", "sampling"}, {"groups", "cluster"}]
+REFUSED = {
+    ("groups", "sampling"): (lt.SpecError, "cannot be combined with group terms"),
+    ("groups", "cluster"): (lt.SpecError, "cannot be combined with group terms"),
+    ("groups", "ordered"): (lt.FormulaError, "Group terms are for yes/no stages"),
+    ("available", "ordered"): (lt.DataError, "Only some categories of the ordered stage"),
+    ("pooling", "ordered"): (lt.SpecError, "an lt.Ordered stage has one slope"),
+    ("baseline", "ordered"): (lt.SpecError, "A baseline is an offset for yes/no stages"),
+    ("by stage", "ordered"): (lt.SpecError, "'mid vs high', which is not in the tree"),
+}
 
 
 def fit_with(*names):
@@ -38,11 +47,12 @@ def fit_with(*names):
 
 @pytest.mark.parametrize("pair", [*combinations(FEATURES, 2)], ids=" & ".join)
 def test_every_pair(pair, tmp_path):
-    try:
-        fit = fit_with(*pair)
-    except (lt.SpecError, lt.FormulaError, lt.DataError):
-        assert "ordered" in pair or set(pair) in REFUSED
+    if pair in REFUSED:
+        error, message = REFUSED[pair]
+        with pytest.raises(error, match=message):
+            fit_with(*pair)
         return
+    fit = fit_with(*pair)
     new = fits.rows().head(8)
     assert_close(fit.predict(new).sum(axis=1), 1)
     fit.save(tmp_path / "m.fit")

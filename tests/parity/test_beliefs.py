@@ -148,7 +148,7 @@ def test_the_rows_of_a_belief_are_saved_only_with_the_data(tmp_path):
     fit.save(tmp_path / "with", data=True)
     fit.save(tmp_path / "without")
     assert b"hush" not in (tmp_path / "with").read_bytes()
-    assert lt.load(tmp_path / "without").account.call.arguments["beliefs"][0].at is None
+    assert lt.load(tmp_path / "without").spec.beliefs[0].at is None
     assert_close(
         lt.load(tmp_path / "with").prior_influence(HER).estimate,
         fit.prior_influence(HER).estimate,

@@ -130,7 +130,7 @@ def test_an_ill_conditioned_design(prior):
 def test_a_factor_of_many_levels_is_sparse_and_changes_nothing():
     rng = np.random.default_rng(0)
     frame = data.toy(1500).assign(many=rng.integers(0, 110, 1500).astype(str))
-    assert lt.nested("o ~ x + many", frame, engine="numpy").record.encoding.dense_width == 2
+    assert lt.nested("o ~ x + many", frame, engine="numpy").structure.encoding.dense_width == 2
     assert_engines_agree(lt.nested, "o ~ x + many + g", frame)
     assert_engines_agree(lt.bayesglm, "x ~ many:z + g", frame, weights=frame.y + 1)
 
@@ -235,7 +235,7 @@ def test_auto_mixes_engines_by_stage():
 def test_a_warm_start_reaches_the_same_estimate_in_fewer_steps(monkeypatch):
     problems, steps = [], []
     monkeypatch.setattr(
-        "logitree.estimate.dispatch.fit_glm", lambda *a: problems.append(a[0]) or fit_glm(*a)
+        "logitree.estimate.engines.fit_glm", lambda *a: problems.append(a[0]) or fit_glm(*a)
     )
     monkeypatch.setattr("logitree.estimate.solver.check_cancelled", lambda: steps.append(1))
     rows = data.toy(5000).assign(x=lambda d: d.x + 50)

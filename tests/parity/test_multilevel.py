@@ -75,17 +75,18 @@ def test_a_flat_prior_is_glmer(r, case):
         assert_close(fit.predict().to_numpy(), expected["p"], 1e-4)
 
 
-def test_a_gaussian_is_lmer_by_maximum_likelihood(r, engine):
+@pytest.mark.parametrize("reml", [True, False])
+def test_a_gaussian_is_lmer(r, engine, reml):
     rows, formula = (
         data.dataset("sleepstudy", "lme4").assign(w=[1, 2] * 90),
         "Reaction ~ Days + (Days | Subject)",
     )
     expected = r(
-        f"fit <- lme4::lmer({formula}, d, REML = FALSE, weights = w, control = lme4::lmerControl('bobyqa'))"
+        f"fit <- lme4::lmer({formula}, d, REML = {str(reml).upper()}, weights = w, control = lme4::lmerControl('bobyqa'))"
         + FACTS,
         d=rows,
     )
-    fit = lt.bayesglm(formula, rows, weights="w", engine=engine, **FLAT)
+    fit = lt.bayesglm(formula, rows, weights="w", reml=reml, engine=engine, **FLAT)
     assert_close(fit.coef, expected["coef"], 1e-4)
     assert_close(np.sort(fit.scales.estimate), expected["scales"], 1e-3)
     assert_close([fit.loglik, fit.aic], [expected["loglik"], expected["aic"]], 1e-6)
@@ -175,9 +176,7 @@ def test_a_group_that_never_reached_a_stage_is_averaged_over():
 def test_simulated_rows_of_one_new_group_share_its_effect():
     fit = lt.bayesglm("score ~ 1 + (1 | family)", simulated())
     drawn = fit.simulate({"family": ["new", "new", "other"]}, 4000, seed=0).T.corr().to_numpy()
-    share = fit.scales.estimate.item() ** 2 / (
-        fit.scales.estimate.item() ** 2 + fit.record.rule.dispersion
-    )
+    share = fit.scales.estimate.item() ** 2 / (fit.scales.estimate.item() ** 2 + fit.dispersion)
     assert_close(drawn[0, 1:], [share, 0], 0.05)
 
 

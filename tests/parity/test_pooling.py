@@ -75,7 +75,7 @@ def test_a_fixed_scale_is_a_penalised_fit_in_mgcv(r, scale):
 
 
 def test_learned_scales_maximise_the_laplace_marginal_likelihood(r):
-    fit = values(prior=lt.Prior(intercept_scale=np.inf), pooling="partial")
+    fit = values(prior=lt.Prior(intercept_scale=np.inf), pooling="common")
     expected = r(
         STACKED
         + """X <- cbind(s$stage == 1, s$stage == 2, x, x * (3 - 2 * s$stage) / sqrt(2))
@@ -94,8 +94,27 @@ def test_learned_scales_maximise_the_laplace_marginal_likelihood(r):
     assert_close(fit.scales.estimate.to_numpy(), expected, rtol=0.01)
 
 
+def test_a_scale_for_each_term_maximises_it_too(r):
+    fit = values(prior=lt.Prior(intercept_scale=np.inf), pooling="partial")
+    expected = r(
+        STACKED
+        + """X <- cbind(s$stage == 1, s$stage == 2, x, x * (3 - 2 * s$stage) / sqrt(2))
+        marginal <- function(log_scales) {
+          scales <- exp(log_scales); each <- scales[c(4, 4, 4, 1:3)]; precision <- diag(c(0, 0, 1 / each^2)); b <- double(8)
+          for (i in 1:25) {
+            p <- plogis(drop(X %*% b)); H <- crossprod(X * sqrt(p * (1 - p))) + precision
+            b <- b + drop(solve(H, crossprod(X, s$y - p) - precision %*% b))
+          }
+          sum(dbinom(s$y, 1, p, log = TRUE)) - drop(b %*% precision %*% b) / 2 - sum(log(each)) -
+            c(determinant(H)$modulus) / 2 + sum(dgamma(scales, 2, scale = c(0.5, 0.5, 0.5, 2.5), log = TRUE))
+        }
+        exp(optim(rep(-1, 4), marginal, method = "BFGS", control = list(fnscale = -1, reltol = 1e-13))$par)"""
+    )
+    assert_close(fit.scales.estimate.to_numpy(), expected, rtol=0.01)
+
+
 def test_intervals_carry_the_doubt_about_the_scales():
-    learned = housing(prior=FLAT, pooling="partial")
+    learned = housing(prior=FLAT, pooling="common")
     fixed = housing(prior=FLAT, pooling=learned.scales.estimate.item())
     assert_close(learned.coef, fixed.coef, OPTIMISER)
     assert (learned.se > fixed.se).all()
@@ -106,7 +125,7 @@ def test_pooling_by_term():
     fit = housing(pooling={"Cont": "complete", "InflHigh": 0.1, "Type": "partial"})
     first, second = (fit.coef[stage] for stage in fit.tree.names)
     assert first.ContHigh == pytest.approx(second.ContHigh)
-    assert fit.scales.term.tolist() == ["InflHigh", "slopes", "shared slopes"]
+    assert fit.scales.term.tolist() == ["InflHigh", "Type", "shared slopes"]
     assert abs(first.InflMedium - second.InflMedium) > abs(first.InflHigh - second.InflHigh)
 
 
@@ -177,7 +196,7 @@ def test_partial_pooling_estimates_similar_slopes_better():
         (
             "four ~ x",
             {"tree": ["a", lt.Ordered("b", "c", "d")]},
-            "stage 'b < c < d'.*lacks ordered stages",
+            "an lt.Ordered stage has one slope",
         ),
     ],
 )

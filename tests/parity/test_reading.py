@@ -92,8 +92,7 @@ def test_slopes_through_logs_weights_and_steps():
         fit.coef.iloc[1] * np.average(1 / rows.income, weights=rows.n), rel=1e-6
     )
     assert_close(fit.effects("n").estimate.to_numpy(), fit.coef.iloc[2:4].to_numpy())
-    with pytest.raises(lt.SpecError, match="cuts 'x' into steps"):
-        fit.effects("x")
+    assert fit.effects("x").estimate.item() == pytest.approx(fit.coef.iloc[4])
 
 
 def test_the_decomposition_sums_to_the_numerical_derivative():
@@ -132,9 +131,10 @@ def test_type_two_tests_respect_marginality(r):
     """)
     assert_close(fit.anova().statistic[:3].to_numpy(), expected["lr"], 1e-6)
     assert_close(fit.anova(test="wald").statistic[:3].to_numpy(), expected["wald"], 1e-6)
-    assert set(women(prior=None).anova().test) == {"Wald"}
-    with pytest.raises(lt.SpecError, match="since it has priors"):
-        women(prior=None).anova(test="lr")
+    assert set(women(prior=None).anova().test) == {"likelihood ratio"}
+    assert set(women(prior=lt.Prior(scale=0.5)).anova().test) == {"Wald"}
+    with pytest.raises(lt.SpecError, match="since it has informative priors"):
+        women(prior=lt.Prior(scale=0.5)).anova(test="lr")
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,8 @@ def test_anova_of_rs_own_models(r, model, in_r):
 def test_two_nested_fits_and_hypotheses_across_stages():
     small, large = women("partic ~ children"), women()
     assert small.anova(large).statistic.item() == pytest.approx(13.8, abs=0.05)
-    assert women("partic ~ children", prior=None).anova(women(prior=None)).test.item() == "Wald"
+    tight = {"prior": lt.Prior(scale=0.5)}
+    assert women("partic ~ children", **tight).anova(women(**tight)).test.item() == "Wald"
     chain = {"tree": ["not.work", "parttime", "fulltime"]}
     assert women(**chain).anova(women(pooling="complete", **chain)).df.item() == 2
     first, second = ((stage, "hincome") for stage in large.tree.names)

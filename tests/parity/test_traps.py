@@ -255,7 +255,7 @@ class TestOrdered:
             assert_close(fit.predict()["low"], lowest)
 
     def test_non_convergence_is_an_error(self, model, monkeypatch):
-        monkeypatch.setattr("logitree.estimate.ordered._MAX_OPTIM_STEPS", 2)
+        monkeypatch.setattr("logitree.model.posterior.MAX_STEPS", 2)
         with pytest.raises(lt.ConvergenceError, match="did not converge"):
             model("o ~ x + z", data.toy())
 
@@ -286,7 +286,9 @@ def test_unscaled_bayespolr_finds_the_mode_that_arm_finds(r):
     expected = r(
         "coef(arm::bayespolr(o ~ x, d, control = list(reltol = 1e-15, maxit = 5000)))", d=rows
     )
-    assert lt.bayespolr("o ~ x", rows).coef.x == pytest.approx(expected["x"], rel=1e-4)
+    assert lt.bayespolr("o ~ x", rows, scaled=False).coef.x == pytest.approx(
+        expected["x"], rel=1e-4
+    )
 
 
 def test_bayespolr_refuses_the_name_that_arm_gets_wrong():

@@ -23,7 +23,7 @@ HOUSING = "Sat ~ Infl + Type + Cont"
 PAIRS = "Sat ~ (Infl + Type + Cont)^2"
 TREE = ["not.work", ["parttime", "fulltime"]]
 # The fit that lmer makes with REML = FALSE.
-ML = FLAT
+ML = FLAT | {"reml": False}
 
 
 @pytest.fixture
@@ -297,7 +297,8 @@ def test_the_advice_to_write_ordered_works(against):
     assert against(advised, code).ok
     report = against(advised, "MASS::polr(Sat ~ Infl * Cont, h, Freq)")
     assert report.causes == (
-        "different contrasts for Infl: contr.poly here, and contr.treatment in R.",
+        "different contrasts for Infl: contr.poly here, and contr.treatment in R. "
+        "Use contrasts={'Infl': 'contr.treatment'}.",
     )
 
 

@@ -8,8 +8,8 @@ from tests.support import data
 from tests.support.compare import OPTIMISER, assert_close
 
 CALLS = [
-    ("Prestige", "carData", "prestige ~ education * type + log(income)", "gaussian", {}, ""),
-    ("Prestige", "carData", "prestige ~ education", "gaussian('log')", {"weights": "women"}, ", weights = women"),
+    ("Prestige", "carData", "prestige ~ education * type + log(income)", "gaussian", {"scaled": "outcome"}, ""),
+    ("Prestige", "carData", "prestige ~ education", "gaussian('log')", {"weights": "women", "scaled": "outcome"}, ", weights = women"),
     ("Mroz", "carData", "lfp ~ k5 + poly(age, 2) + wc + inc", "binomial", {}, ""),
     ("Mroz", "carData", "lfp ~ k5 + wc", "binomial('probit')", {}, ""),
     ("Mroz", "carData", "lfp ~ k5 + wc", "binomial('probit')", {"prior_scale": 2.5}, ", prior.scale = 2.5"),
@@ -96,7 +96,7 @@ list(coef = c(coef(fit), fit$zeta), vcov = vcov(fit), p = fitted(fit), aic = AIC
 """
 
 
-@pytest.mark.parametrize("method", ["logistic", "probit", "loglog", "cloglog", "cauchit"])
+@pytest.mark.parametrize("method", ["logistic", "probit", "loglog", "cloglog"])
 def test_polr(r, method):
     fit = lt.polr("Sat ~ Infl + Type + Cont", data.housing(), weights="Freq", method=method)
     expected = r(
@@ -106,13 +106,28 @@ def test_polr(r, method):
         + ORDERED,
         method=method,
     )
-    # polr cuts off the Cauchy's tails, so there its answer depends on its starting values.
-    tolerance = 1e-4 if method == "cauchit" else OPTIMISER
-    assert_close(fit.coef, expected["coef"], tolerance)
-    assert_close(fit.vcov, expected["vcov"], tolerance)
-    assert_close(fit.predict(), expected["p"], tolerance)
-    if method != "cauchit":
-        assert_close(fit.aic, expected["aic"], 1e-7)
+    assert_close(fit.coef, expected["coef"], OPTIMISER)
+    assert_close(fit.vcov, expected["vcov"], OPTIMISER)
+    assert_close(fit.predict(), expected["p"], OPTIMISER)
+    assert_close(fit.aic, expected["aic"], 1e-7)
+
+
+def test_the_cauchit_is_the_maximum_of_its_whole_likelihood(r):
+    """polr cuts off the Cauchy's tails, so its own answer depends on its starting values."""
+    fit = lt.polr("Sat ~ Infl + Type + Cont", data.housing(), weights="Freq", method="cauchit")
+    expected = r(
+        """h <- MASS::housing; x <- model.matrix(~ Infl + Type + Cont, h)[, -1]; y <- as.integer(h$Sat)
+        loss <- function(b) {
+          cuts <- c(-Inf, b[7:8], Inf); eta <- drop(x %*% b[1:6])
+          -sum(h$Freq * log(pcauchy(cuts[y + 1] - eta) - pcauchy(cuts[y] - eta)))
+        }
+        best <- optim(c(rep(0, 6), -1, 1), loss, method = "BFGS", hessian = TRUE,
+                      control = list(reltol = 1e-16, fnscale = 1681, ndeps = rep(1e-4, 8)))
+        list(coef = best$par, vcov = solve(best$hessian), loglik = -best$value)"""
+    )
+    assert_close(fit.coef.to_numpy(), expected["coef"], OPTIMISER)
+    assert_close(fit.vcov.to_numpy(), expected["vcov"], OPTIMISER)
+    assert_close(fit.loglik, expected["loglik"], 1e-7)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +142,7 @@ def test_polr(r, method):
     ],
 )  # fmt: skip
 def test_bayespolr(r, options, in_r):
-    fit = lt.bayespolr("o ~ x + g", data.toy(), **options)
+    fit = lt.bayespolr("o ~ x + g", data.toy(), **{"scaled": False} | options)
     call = f"fit <- arm::bayespolr(o ~ x + g, d, {in_r} control = list(reltol = 1e-15))"
     expected = r(call + ORDERED, d=data.toy())
     assert_close(fit.coef, expected["coef"], OPTIMISER)

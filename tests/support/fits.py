@@ -64,12 +64,29 @@ KINDS = {
     "polr": lambda d: lt.polr(f"o ~ {RIGHT}", d, method="probit"),
     "bayespolr": lambda d: lt.bayespolr("o ~ x + g", d, weights="m"),
     "multinom": lambda d: lt.multinom("rating ~ x + g", d),
+    "multinom offers": lambda d: lt.multinom("o ~ x + g", d, prior=lt.Prior(), available={"high": "offered"}, weights="m"),
+    "ordered beliefs": lambda d: lt.polr("o ~ x + g", d, method="cauchit", beliefs=[lt.Belief({"x": 0, "g": "q"}, {"mid": 0.35}, sd=0.04)]),
+    "contrasts": lambda d: lt.nested("o ~ x + g + factor(m)", d, contrasts={"g": "sum", "factor(m)": [[1, 0], [-1, 1], [0, -1]]}),
+    "group belief": lambda d: lt.nested("o ~ x + (1 | town)", d, beliefs=[lt.Belief({"x": 0, "town": 3}, {"low": 0.4}, n=10)]),
+    "restricted": lambda d: lt.bayesglm("I(amount + town / 5) ~ x + g + (1 | town)", d, prior=lt.Prior.flat()),
 }  # fmt: skip
+# Their rows are those of several data sets, so they join only the suites that can take that.
+POOLS = {
+    "imputed": lambda d: imputations(d).fit("o ~ x + g"),
+    "imputed multilevel": lambda d: imputations(d).fit("o ~ x + (1 | town)"),
+    "imputed polr": lambda d: imputations(d).fit("o ~ x + g", lt.polr),
+    "imputed gaussian": lambda d: imputations(d).fit("amount ~ x + g", lt.bayesglm),
+}
+
+
+def imputations(frame):
+    gaps = frame[["o", "x", "z", "g", "amount", "town"]].assign(x=frame.x.mask(frame.z > 1))
+    return lt.impute(gaps, m=3, iterations=2, seed=0)
 
 
 @cache
 def fitted(kind):
-    return KINDS[kind](rows())
+    return (KINDS | POOLS)[kind](rows())
 
 
 def is_one_model(kind):

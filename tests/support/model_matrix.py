@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import logitree as lt
+from logitree.data.design import prepare
 from logitree.data.table import Table
-from logitree.data.training import prepare
 from logitree.data.variables import evaluate
 from logitree.formula.terms import frozen_r_code, parse_formula
 from tests.support.stock_r import StockRError

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 
 import logitree as lt
-from logitree.data.table import Table, as_pandas
+from logitree.data.table import Table
+from logitree.frames import as_pandas
 from tests.support import data
 from tests.support.compare import assert_close, assert_same_fit
 from tests.support.processes import run_python

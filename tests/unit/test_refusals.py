@@ -131,7 +131,6 @@ def test_data(frame, options, message):
         ({"stage_formulas": {"second": "~ z"}}, "stage 'second', which is not in the tree"),
         ({"available": {"top": "y"}}, "'top' is not a category"),
         ({"link": lt.Robust(), "engine": "r"}, "engine='r' cannot fit stage"),
-        ({"tree": [lt.Ordered("low", "mid", "high")], "engine": "numpy"}, "lacks ordered stages"),
         ({"tree": [lt.Ordered("low", "mid", "high")], "link": lt.Robit()}, "link of stage"),
         (
             {"tree": [lt.Ordered("low", "mid", "high")], "prior": lt.Prior(intercept_scale=1)},
@@ -168,7 +167,7 @@ def test_specs_check_themselves(make):
         ("y ~ z", {"family": "poisson", "link": "probit"}, "link of the poisson family"),
         ("y ~ z", {"variance": "mu"}, "for family='quasi'"),
         ("y ~ z", {"prior_scale": [1, 2]}, r"has 2 values, but the model's slopes are \['z'\]"),
-        ("y ~ 0 + z", {"prior_mean_for_intercept": 1}, "the formula has none"),
+        ("y ~ 0 + z", {"prior_mean_for_intercept": 1}, "the model has no intercept"),
     ],
 )
 def test_bayesglm(formula, options, message):
@@ -226,8 +225,7 @@ def test_a_poisson_group_of_zeros_is_separation(engine):
 
 
 def test_non_convergence_names_the_stage(engine, monkeypatch):
-    for module in ("r_glm", "solver"):
-        monkeypatch.setattr(f"logitree.estimate.{module}.MAX_STEPS", 2)
+    monkeypatch.setattr("logitree.model.posterior.MAX_STEPS", 2)
     with pytest.raises(lt.ConvergenceError, match=r"stage 'low vs mid\+high': it did not converge"):
         lt.nested("o ~ x", ROWS, engine=engine)
 

@@ -105,7 +105,7 @@ def test_a_truncated_file_is_refused_by_name(saved):
 
 def test_a_changed_byte_is_noticed(saved):
     content = bytearray(saved.read_bytes())
-    content[content.index(fits.fitted("nested").record.params.tobytes())] ^= 1
+    content[content.index(fits.fitted("nested").params.tobytes())] ^= 1
     saved.write_bytes(content)
     with pytest.raises(lt.FileError, match="truncated or damaged"):
         lt.load(saved)
@@ -120,7 +120,7 @@ def test_foreign_and_newer_files_are_refused_by_name(saved, tmp_path):
             lt.load(tmp_path / name)
     with pytest.raises(lt.FileError, match=r"Cannot read .*absent"):
         lt.load(tmp_path / "absent")
-    replace_text(saved, '"version": 1', '"version": 99')
+    replace_text(saved, '"version": 2', '"version": 99')
     with pytest.raises(lt.FileError, match=r"model\.fit was saved by a newer logitree"):
         lt.load(saved)
 
@@ -149,7 +149,7 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
     def full_disk(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(np.lib.format, "write_array", full_disk)
+    monkeypatch.setattr(zipfile.ZipFile, "writestr", full_disk)
     with pytest.raises(lt.FileError, match="No space left"):
         fits.fitted("polr").save(saved)
     assert saved.read_bytes() == before

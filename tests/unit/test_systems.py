@@ -177,6 +177,13 @@ def test_the_demo_gives_the_same_numbers_in_both_engines():
     assert numbers == re.findall(r"-?\d+\.\d\d+", in_numpy)
 
 
+def test_the_demo_needs_no_r_and_no_network_with_the_numpy_engine(tmp_path):
+    done = command("demo", "--engine", "numpy", LOGITREE_R="managed", LOGITREE_HOME=str(tmp_path))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "Stage 2: parttime vs fulltime" in done.stdout
+    assert not list(tmp_path.iterdir())
+
+
 def test_setup_refuses_options_that_it_would_ignore(tmp_path):
     both = command(
         "setup", "--force", "--make-bundle", tmp_path / "r.zip", LOGITREE_HOME=str(tmp_path)

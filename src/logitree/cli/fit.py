@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 import json
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import click
 import pandas as pd
 
+from logitree.api import FITTING_FUNCTIONS
 from logitree.cli.options import (
     EXISTING_FILE,
     NEW_FILE,
@@ -24,28 +23,12 @@ from logitree.cli.output import protect_inputs, show
 from logitree.formula.terms import columns_named
 from logitree.io.readers.files import read_data
 from logitree.io.readers.request import Request
-from logitree.reductions import ensemble, one_vs_rest, output_codes, pairwise
-from logitree.regression import bayesglm, bayespolr, multinom, nested, polr
-from logitree.results.fit import Fit
 from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
+from logitree.spec.models import MODELS
 from logitree.spec.prior import Prior
 
 _BELIEF = '{"at": {"x": 1}, "probability": {"a": 0.3}, "sd": 0.05}'
-MODELS: dict[str, Callable[..., Fit]] = {
-    f.__name__: f
-    for f in (
-        nested,
-        bayesglm,
-        polr,
-        bayespolr,
-        multinom,
-        ensemble,
-        one_vs_rest,
-        pairwise,
-        output_codes,
-    )
-}
 
 
 @click.command("fit")
@@ -65,7 +48,9 @@ MODELS: dict[str, Callable[..., Fit]] = {
     "--available", multiple=True, metavar="CATEGORY=COLUMN", help="Where a category was on offer."
 )
 @click.option(
-    "--pooling", multiple=True, help="none, complete, partial or a scale; or TERM=one of these."
+    "--pooling",
+    multiple=True,
+    help="none, complete, partial, common or a scale; or TERM=one of these.",
 )
 @click.option("--sampling-weights", metavar="COLUMN", help="Survey weights, with sandwich errors.")
 @click.option("--cluster", metavar="COLUMN", help="Sampling units, for sandwich errors.")
@@ -82,6 +67,7 @@ MODELS: dict[str, Callable[..., Fit]] = {
 @click.option("--flat", is_flag=True, help="No prior: maximum likelihood.")
 @click.option("--prior-scale", type=float, help="Of the slopes' prior.  [default: 2.5]")
 @click.option("--prior-df", type=float, help="1 is the Cauchy, and inf the normal.  [default: 1]")
+@click.option("--contrast", multiple=True, metavar="FACTOR=NAME", help="sum, helmert, poly or SAS.")
 @click.option("--engine", type=click.Choice(["auto", "r", "numpy"]))
 @click.option("--out", type=NEW_FILE, metavar="MODEL", help="Save the fit to this file.")
 @click.option("--keep-data", is_flag=True, help="Save the training rows with it.")
@@ -108,7 +94,9 @@ def fit_command(
     if keep_data and out is None:
         raise click.UsageError("--keep-data needs --out.")
     arguments = model_arguments(model, options)
-    fit = MODELS[model](formula, read_for_fit(data, formula, arguments, reading), **arguments)
+    fit = FITTING_FUNCTIONS[model](
+        formula, read_for_fit(data, formula, arguments, reading), **arguments
+    )
     if out is not None:
         fit.save(out, data=keep_data)
     table = fit.tidy()
@@ -145,14 +133,14 @@ def model_arguments(model: str, options: dict[str, Any]) -> dict[str, Any]:
         raise click.UsageError(
             "--flat leaves no prior for --prior-scale or --prior-df to describe."
         )
-    accepted, arguments = inspect.signature(MODELS[model]).parameters, dict[str, Any]()
+    accepted, arguments = set(MODELS[model].options), dict[str, Any]()
     for option, value in given.items():
-        own = _as_arguments(model, option, value, arguments)
-        if not own.keys() <= accepted.keys():
+        converted = _as_arguments(model, option, value, arguments)
+        if not converted.keys() <= accepted:
             raise click.UsageError(
                 f"--{option.replace('_', '-')} does not apply to --model {model}."
             )
-        arguments |= own
+        arguments |= converted
     return arguments
 
 
@@ -162,6 +150,8 @@ def _as_arguments(model: str, option: str, value: Any, so_far: dict[str, Any]) -
             return {"tree": parse_tree(value)}
         case "stage_formula":
             return {"stage_formulas": dict(split_pair(text, "'a vs b=~ x'") for text in value)}
+        case "contrast":
+            return {"contrasts": dict(split_pair(text, "region=sum") for text in value)}
         case "belief":
             return {"beliefs": list(map(_belief, value))}
         case "baseline" if model == "bayesglm" and len(value) == 1:
@@ -170,8 +160,8 @@ def _as_arguments(model: str, option: str, value: Any, so_far: dict[str, Any]) -
             return {option: dict(split_pair(text, "bus=has_bus") for text in value)}
         case "pooling":
             by_term = {
-                term: _word_or_number(own)
-                for term, _, own in (text.rpartition("=") for text in value)
+                term: _word_or_number(scale)
+                for term, _, scale in (text.rpartition("=") for text in value)
             }
             return {"pooling": by_term[""] if list(by_term) == [""] else by_term}
         case "link" if model.endswith("polr"):

@@ -103,7 +103,7 @@ def read_for_model(
     fit: Fit, path: Path, names: Sequence[str], reading: dict[str, Any], keep: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Read the columns `names`, typed as they were when `fit` was trained."""
-    encoding, rule = fit.record.encoding, fit.record.rule
+    encoding, rule = fit.structure.encoding, fit.rule
     bare = [variable for variable in encoding.variables if variable.expression.code is None]
     levels = {v.expression.inputs[0]: v.levels for v in bare if v.levels}
     levels |= {known.name: known.levels for known in encoding.inputs if known.levels}

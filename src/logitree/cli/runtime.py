@@ -7,13 +7,14 @@ from pathlib import Path
 import click
 import pandas as pd
 
+from logitree.api import nested
 from logitree.datasets import r_dataset, simulated_work
 from logitree.document import table_as_text
 from logitree.r.bridge.bundle import install_bundle, make_bundle
 from logitree.r.bridge.installer import reinstall
 from logitree.r.bridge.runtime import current_runtime, uses_system_r
 from logitree.r.bridge.versions import python_versions, r_versions
-from logitree.regression import nested
+from logitree.spec.aliases import Engine
 
 
 @click.command()
@@ -79,7 +80,7 @@ def doctor() -> None:
     default="auto",
     help="numpy needs no R and no network, and gives the same numbers.",
 )
-def demo(engine: str) -> None:
+def demo(engine: Engine) -> None:
     """Fit simulated choices between no work, part-time and full-time work, and predict them."""
     tree = ["not.work", ["parttime", "fulltime"]]
     fit = nested("work ~ income + children", simulated_work(), tree=tree, engine=engine)

@@ -19,6 +19,7 @@ from logitree.cli.options import (
 from logitree.cli.output import protect_inputs, show
 from logitree.r.verify.verify import verify
 from logitree.results.fit import Fit, load
+from logitree.spec.aliases import Groups
 
 data_option = click.option(
     "--data", type=EXISTING_FILE, help="The training rows, if MODEL lacks them."
@@ -32,7 +33,7 @@ data_option = click.option(
 @click.option("--level", type=float, help="Of the intervals.  [default: 0.95]")
 @click.option("--class", "likeliest", is_flag=True, help="The likeliest category.")
 @click.option("--stages", is_flag=True, help="Each stage's conditional probability.")
-@click.option("--average", is_flag=True, help="Posterior means, in place of plug-in estimates.")
+@click.option("--average", is_flag=True, help="Average over the estimates' uncertainty.")
 @click.option(
     "--groups",
     type=click.Choice(["fitted", "zero", "average"]),
@@ -47,7 +48,7 @@ def predict_command(
     model: Path,
     data: Path,
     level: float | None,
-    groups: str,
+    groups: Groups,
     keep: tuple[str, ...],
     out: Path | None,
     output_format: str | None,
@@ -64,7 +65,9 @@ def predict_command(
         raise click.UsageError("--level needs --interval.")
     protect_inputs(out, model, data)
     fit = load(model)
-    wanted = fit.record.source_columns + fit.record.encoding.group_columns * (groups == "fitted")
+    wanted = fit.structure.source_columns + fit.structure.encoding.group_columns * (
+        groups == "fitted"
+    )
     new = read_for_model(fit, data, wanted, reading, keep)
     if kinds["interval"]:
         result = fit.predict_interval(
@@ -151,7 +154,7 @@ def training_rows(
 ) -> pd.DataFrame | None:
     if data is not None:
         return read_for_model(fit, data, fit.account.columns, reading, keep)
-    if isinstance(fit.training, str):
+    if not fit.has_rows:
         raise click.UsageError(
             f"{model} holds no training rows. Pass --data, or fit with --keep-data."
         )

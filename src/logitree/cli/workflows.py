@@ -18,11 +18,11 @@ from logitree.cli.options import (
 )
 from logitree.cli.output import protect_inputs, show
 from logitree.cli.use import data_option, training_rows
+from logitree.imputation.imputations import impute
 from logitree.io.readers.files import read_data
 from logitree.io.readers.request import Request
+from logitree.refitting.comparison import compare
 from logitree.results.fit import load
-from logitree.workflows.comparison import compare
-from logitree.workflows.imputations import impute
 
 seed_option = click.option("--seed", type=click.IntRange(0), help="Makes the result repeatable.")
 jobs_option = click.option("--jobs", type=int, help="How many processes to use; -1 for all cores.")

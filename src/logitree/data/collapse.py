@@ -57,10 +57,10 @@ def _pattern_codes(
     codes, possible = np.zeros(count, dtype=np.int64), 1
     for key, rows in keys:
         for values in np.atleast_2d((key if rows is None else key.take(rows, axis=0)).T):
-            own = pd.factorize(values)[0] if values.dtype.kind == "f" else values
-            levels = int(own.max()) + 1
+            numbered = pd.factorize(values)[0] if values.dtype.kind == "f" else values
+            levels = int(numbered.max()) + 1
             codes *= levels
-            codes += own
+            codes += numbered
             possible *= levels
             if possible > most:
                 codes, distinct = pd.factorize(codes)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, product
 
@@ -41,6 +41,11 @@ class Variable:
     def label(self) -> str:
         return self.expression.label
 
+    @property
+    def name(self) -> str:
+        """The label, without backticks if it is just a column's."""
+        return self.label if self.expression.code else self.expression.inputs[0]
+
     def uses_dummies(self, every_level: bool) -> bool:
         return bool(self.levels) and (every_level or self.contrasts is None)
 
@@ -51,10 +56,9 @@ class Variable:
 
     def conform(self, column: Column, among: Bools) -> Column:
         """New values, coded as the training values were. Only rows `among` must be known."""
-        name = self.label if self.expression.code else self.expression.inputs[0]
         if not self.levels:
-            return require_numbers(column, name)
-        return column.recode(self.levels, name, among)
+            return require_numbers(column, self.name)
+        return column.recode(self.levels, self.name, among)
 
 
 @dataclass(frozen=True)
@@ -140,17 +144,40 @@ class Encoding:
     def group_columns(self) -> list[str]:
         return list({name: None for grouping in self.groupings for name in grouping.columns})
 
-    def read(self, table: Table, among: Bools | None = None) -> tuple[list[Column], Bools]:
-        """The variables on new rows, and which rows (of those `among`) have no missing value."""
+    def variables_of(self, columns: Ints) -> list[Variable]:
+        """The variables that some design columns are made from."""
+        terms = (self.terms[term] for term in np.unique(self.term_of_column[columns]))
+        return [self.variables[i] for i in dict.fromkeys(i for t in terms for i in t.variables)]
+
+    def read(
+        self,
+        table: Table,
+        among: Bools | None = None,
+        needed: Mapping[str, Bools] | None = None,
+        *,
+        refuse_new_levels: bool = True,
+    ) -> tuple[list[Column], Bools]:
+        """The variables on new rows, and which rows (of those `among`) have no missing value.
+
+        `needed` limits, by label, the rows in which a variable matters. A new level that is not
+        refused counts as missing.
+        """
         expressions = [variable.expression for variable in self.variables]
         if len(table):
-            values = [column for _, column in evaluate(expressions, self.inputs, table)]
+            columns = [column for _, column in evaluate(expressions, self.inputs, table)]
         else:
-            values = [Column("number", np.empty(0))] * len(expressions)
-        labelled = [(v.label, column) for v, column in zip(self.variables, values, strict=True)]
-        complete = complete_rows(labelled, table, among)
-        columns = [v.conform(own, complete) for v, own in zip(self.variables, values, strict=True)]
-        return columns, complete
+            columns = [Column("number", np.empty(0))] * len(expressions)
+        if not refuse_new_levels:
+            columns = [
+                column.recode(variable.levels) if variable.levels else column
+                for variable, column in zip(self.variables, columns, strict=True)
+            ]
+        pairs = list(zip(self.variables, columns, strict=True))
+        complete = rows_without_gaps([(v.label, c) for v, c in pairs], table, among, needed)
+        if needed is None:
+            return [variable.conform(column, complete) for variable, column in pairs], complete
+        conformed = (v.conform(column, complete & needed[v.label]) for v, column in pairs)
+        return list(map(without_gaps, conformed)), complete
 
     def matrix(self, columns: Sequence[Column], rows: Ints) -> Matrix:
         """The design matrix of `rows`, which have no missing value."""
@@ -184,13 +211,54 @@ class Encoding:
         for position, every in zip(term.variables, term.every_level, strict=True):
             variable, values = self.variables[position], columns[position].values
             values = values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
-            own: list[tuple[int | Ints, Floats]]
+            parts: list[tuple[int | Ints, Floats]]
             if variable.uses_dummies(every):
                 place = values if every else values - 1
-                own = [(np.maximum(place, 0) * stride, (place >= 0).astype(np.float64))]
+                parts = [(np.maximum(place, 0) * stride, (place >= 0).astype(np.float64))]
             else:
                 values = values if variable.contrasts is None else variable.contrasts[values]
-                own = [(j * stride, v) for j, v in enumerate(np.atleast_2d(values.T))]
-            cells = [(a + b, u * v) for a, u in cells for b, v in own] if cells else own
+                parts = [(j * stride, v) for j, v in enumerate(np.atleast_2d(values.T))]
+            cells = [(a + b, u * v) for a, u in cells for b, v in parts] if cells else parts
             stride *= len(variable.column_suffixes(every))
         return cells
+
+
+def needed_rows(
+    labels: Sequence[str], by_stage: Sequence[set[str]], offers: Sequence[Bools]
+) -> dict[str, Bools] | None:
+    """By label, the rows in which each variable matters; None if all matter everywhere.
+
+    A variable that only some stages use is not needed by a row that skips those stages.
+    `offers` are each stage's branches by rows.
+    """
+    if all(used == by_stage[0] for used in by_stage):
+        return None
+    decided = np.array([offered.sum(axis=0) > 1 for offered in offers])
+    needed = {}
+    for label in labels:
+        users = np.array([label in used for used in by_stage])
+        needed[label] = decided[users].any(axis=0) | users.all() | (not users.any())
+    return needed
+
+
+def rows_without_gaps(
+    columns: Sequence[tuple[str, Column]],
+    table: Table,
+    among: Bools | None,
+    needed: Mapping[str, Bools] | None,
+) -> Bools:
+    """The rows, of those `among`, that have a value of each labelled variable that they need."""
+    if needed is None:
+        return complete_rows(columns, table, among)
+    complete = np.ones(len(table), dtype=bool) if among is None else among.copy()
+    for label, column in columns:
+        rows = needed[label]
+        complete &= ~rows | complete_rows([(label, column)], table, complete & rows)
+    return complete
+
+
+def without_gaps(column: Column) -> Column:
+    """A column with stand-ins for the values that no stage will look at."""
+    if column.is_number:
+        return replace(column, values=np.nan_to_num(column.values, posinf=0.0, neginf=0.0))
+    return replace(column, values=np.maximum(column.values, 0))

@@ -15,6 +15,9 @@ from logitree.data.table import Table
 from logitree.errors import DataError
 from logitree.spec.labels import spell
 
+# A label for a row that is in none of the training groups.
+NEW_GROUP = "(new group)"
+
 
 @dataclass(frozen=True)
 class Grouping:
@@ -26,9 +29,9 @@ class Grouping:
     @classmethod
     def learn(cls, columns: tuple[str, ...], table: Table, rows: Ints) -> tuple[Grouping, Ints]:
         """The groups that occur in `rows`, and every row's group; -1 for the other rows."""
-        own, keys = _combinations([group_labels(table, name).take(rows) for name in columns])
+        found, keys = _combinations([group_labels(table, name).take(rows) for name in columns])
         codes = np.full(len(table), -1)
-        codes[rows] = own
+        codes[rows] = found
         return cls(columns, keys), codes
 
     @property
@@ -50,11 +53,11 @@ class Grouping:
         """Each row's group. New groups are numbered after the known ones; -1 is missing."""
         columns = [group_labels(table, name) for name in self.columns]
         rows = np.flatnonzero(np.logical_and.reduce([~column.missing() for column in columns]))
-        own, keys = _combinations([column.take(rows) for column in columns])
+        found, keys = _combinations([column.take(rows) for column in columns])
         places = np.array([self._places.get(key, -1) for key in zip(*keys, strict=True)], dtype=int)
         places[places < 0] = len(self) + np.arange((places < 0).sum())
         codes = np.full(len(table), -1)
-        codes[rows] = places[own]
+        codes[rows] = places[found]
         return codes
 
 
@@ -82,6 +85,7 @@ def _combinations(columns: Sequence[Column]) -> tuple[Ints, tuple[tuple[str, ...
     examples = np.empty(codes.max(initial=-1) + 1, dtype=np.intp)
     examples[codes] = np.arange(len(codes))
     keys = (
-        tuple(spell(own.labels[code]) for code in own.values[examples].tolist()) for own in columns
+        tuple(spell(column.labels[code]) for code in column.values[examples].tolist())
+        for column in columns
     )
     return codes, tuple(keys)

@@ -114,6 +114,34 @@ class Matrix:
         gram[np.ix_(self.sparse_at, self.sparse_at)] = (weighted.T @ self.sparse).toarray()
         return gram
 
+    def grams(self, weights: Floats) -> Floats:
+        """X.T @ diag(w) @ X for each row w of `weights`, which may have either sign."""
+        count, width = len(weights), self.width
+        if self.sparse is not None or count < width / 4:
+            return np.stack([self._signed_gram(row) for row in weights])
+        # With many weights, it pays to form the columns' products once.
+        down, across = np.triu_indices(width)
+        sums, by_column = np.zeros((count, len(down))), self.dense.T
+        step = max(2 * _BLOCK_VALUES // len(down), 64)
+        products = np.empty((len(down), min(step, len(self))))
+        for start in range(0, len(self), step):
+            check_cancelled()
+            block, filled = by_column[:, start : start + step], 0
+            for j in range(width):
+                rows = products[filled : filled + width - j, : block.shape[1]]
+                np.multiply(block[j:], block[j], out=rows)
+                filled += width - j
+            sums += weights[:, start : start + step] @ products[:, : block.shape[1]].T
+        grams = np.empty((count, width, width))
+        grams[:, down, across] = grams[:, across, down] = sums
+        return grams
+
+    def _signed_gram(self, weights: Floats) -> Floats:
+        if weights.min() >= 0:
+            return self.gram(weights)
+        below = self.gram(np.maximum(-weights, 0))
+        return -below if weights.max() <= 0 else self.gram(np.maximum(weights, 0)) - below
+
     def _dense_gram(self, weights: Floats) -> Floats:
         by_column, roots = self.dense.T, np.sqrt(weights)
         gram = np.zeros((len(by_column), len(by_column)))

@@ -17,9 +17,9 @@ import pandas as pd
 from logitree.arrays import Bools, Floats
 from logitree.data.columns import Column, read_column
 from logitree.errors import DataError, FormulaError, suggestion
+from logitree.frames import as_pandas
 from logitree.spec.labels import plain
 
-_NEVER_FOREIGN = (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray, Mapping)
 _R_CONSTANTS = {
     "T": "Write TRUE for the constant.",
     "F": "Write FALSE for the constant.",
@@ -67,20 +67,6 @@ def fingerprint(table: Table, names: Iterable[str]) -> str:
         digest.update(json.dumps([name, levels]).encode())
         digest.update(values.astype("<f8").data)
     return "sha256:" + digest.hexdigest()
-
-
-def as_pandas(given: Any, argument: str = "data") -> Any:
-    """A frame or series of polars, pyarrow or any library that narwhals takes, as pandas.
-
-    Enums and dictionaries become Categoricals in the same order. Anything else, pandas
-    objects included, comes back as it is. `argument` is what messages call it.
-    """
-    library = type(given).__module__.partition(".")[0]
-    if isinstance(given, _NEVER_FOREIGN) or library in ("builtins", "logitree", "numpy", "scipy"):
-        return given
-    from logitree.data.foreign import convert
-
-    return convert(given, argument)
 
 
 class Table:
@@ -186,6 +172,12 @@ class Table:
             given = given.reindex(self.index)
         self.put(f"({role})", pd.Series(given, index=self.index, copy=True))
         return f"({role})"
+
+    def adopt_attached(self, other: Table, names: Iterable[str]) -> None:
+        """Take over those of `names` that `other` was given as arrays, if the rows are the same."""
+        for name in names:
+            if name.startswith("(") and name not in self and self.index.equals(other.index):
+                self.put(name, other.series(name))
 
     def amounts(self, name: str, what: str, column: Column | None = None) -> Floats:
         """Weights or counts: numbers that are not negative, with NaN for missing."""

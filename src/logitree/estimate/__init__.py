@@ -1,1 +1,1 @@
-"""Problems in, estimates out, by R or by NumPy. Engines never predict."""
+"""From a posterior to estimates, by R or by NumPy."""

@@ -1,28 +1,43 @@
-"""Fit one generalised linear model on either engine, and refuse an answer that is not one."""
+"""Fit one generalised linear model by arm's steps, on either engine, and check the answer."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitree.arrays import Floats
+from logitree.data.conditioning import condition
+from logitree.data.matrix import Matrix
 from logitree.errors import ConvergenceError, RError
-from logitree.estimate.conditioning import condition
-from logitree.estimate.glm_separation import refuse_separation
-from logitree.estimate.glm_setup import GlmResult, GlmSetup
-from logitree.estimate.numpy_glm import fit_in_numpy, refit_in_numpy
-from logitree.estimate.problem import MAX_STEPS, Estimate, GlmProblem
-from logitree.estimate.r_glm import fit_in_r
-from logitree.model.account import StageAccount
-from logitree.spec.link import Robust
+from logitree.estimate import separation
+from logitree.estimate.glm_likelihood import GlmLikelihood
+from logitree.estimate.penalties import StudentByEM
+from logitree.estimate.r_glm import GlmResult, fit_in_r
+from logitree.estimate.result import Estimate
+from logitree.estimate.setup import BY_NUMPY, Setup
+from logitree.estimate.solver import PROMISE_TOLERANCE, Point, Solution, solve
+from logitree.model.problem import Problem
+
+# A plain fit that further steps improve by this much log-likelihood had not converged.
+_FALSE_CONVERGENCE = 1e-3
+
+
+class _Start(NamedTuple):
+    """Where an attempt begins: at some `means`, or else at an earlier estimate."""
+
+    means: Floats | None = None
+    warm: Estimate | None = None
+    controlled: bool = False
+    tolerance: float = PROMISE_TOLERANCE
 
 
 def fit_glm(
-    problem: GlmProblem, engine: str, warm: Estimate | None = None, tolerance: float = 1e-8
+    problem: Problem, engine: str, warm: Estimate | None = None, tolerance: float = 1e-8
 ) -> Estimate:
     """A binomial log-likelihood comes without its binomial coefficients.
 
@@ -30,28 +45,123 @@ def fit_glm(
     agrees with a cold start to within `tolerance` of the deviance rather than to rounding.
     """
     boost = _weight_boost(problem)
-    setup = GlmSetup.of(
-        problem if boost == 1 else replace(problem, weights=problem.weights * boost)
-    )
-    failure = f"it did not converge in {MAX_STEPS:,} steps"
-    for number, attempt in enumerate(_attempts(setup, engine, warm, tolerance)):
-        try:
-            result = attempt()
-        except RError as error:
-            failure = f"R failed ({error})"
+    setup = Setup.of(problem if boost == 1 else replace(problem, weights=problem.weights * boost))
+    failure = f"it did not converge in {problem.max_steps:,} steps"
+    for number, start in enumerate(_starts(setup.problem, engine, warm, tolerance)):
+        if engine == "r":
+            try:
+                assert start.means is not None
+                result = fit_in_r(setup, start.means)
+            except RError as error:
+                failure = f"R failed ({error})"
+                continue
+        else:
+            search = _Search(setup, start)
+            result = None
+            with suppress(np.linalg.LinAlgError):
+                result = search.result(solve(*search.inputs, **search.options))
+        if result is None or _diverged(setup, eta := problem.eta(result.coef)):
             continue
-        if result is not None and not _diverged(setup, eta := _eta(problem, result.coef)):
-            loglik = problem.loglik(eta)
-            refuse_separation(setup, eta)
-            return _estimate(setup, result, engine, loglik, boost, restarted=number > 0)
-    refuse_separation(setup, None)
+        loglik = problem.loglik(eta)
+        if not _is_maximum(setup, result, loglik):
+            failure = "it stopped short of the maximum"
+            continue
+        return _estimate(setup, result, engine, loglik, boost, restarted=number > 0)
+    _refuse_infinite(setup)
     advice = "Try engine='numpy', which controls its steps, or" if engine == "r" else "Try"
     raise ConvergenceError(
         f"Cannot fit {problem.where}: {failure}. {advice} another link or a tighter prior."
     )
 
 
-def _weight_boost(problem: GlmProblem) -> float:
+def _starts(
+    problem: Problem, engine: str, warm: Estimate | None, tolerance: float
+) -> Iterator[_Start]:
+    """Each is tried if the last one failed. R's own comes before any other cold start."""
+    family = problem.family
+    if warm is not None:
+        yield _Start(warm=warm, controlled=True, tolerance=tolerance)
+    if not family.link.needs_step_control:
+        yield _Start(family.starting_means(problem.y, problem.row_weights))
+        # Large weights put R's starting means so near 0 and 1 that its steps diverge.
+        if family.is_binomial and np.any(problem.row_weights != 1):
+            yield _Start(family.starting_means(problem.y, 1.0))
+    if engine == "numpy":
+        yield _Start(family.starting_means(problem.y, 1.0), controlled=True)
+
+
+def _penalties(setup: Setup) -> list[StudentByEM]:
+    problem, prior = setup.problem, setup.prior
+    if problem.flat:
+        return []
+    # With scaled="outcome", arm looks at the columns' spreads on its first step alone.
+    first_scale = prior.scale / setup.moments.spread if problem.scaled == "outcome" else None
+    return [StudentByEM(prior, *setup.prior_maps(setup.basis), first_scale)]
+
+
+class _Search:
+    """The NumPy solver's inputs for one attempt."""
+
+    def __init__(self, setup: Setup, start: _Start) -> None:
+        problem, basis, penalties = setup.problem, setup.basis, _penalties(setup)
+        self.basis, self.likelihood = basis, GlmLikelihood(problem, basis)
+        coef: Floats = np.zeros(basis.z.width)
+        first: Point | None = None
+        if start.means is None:
+            assert start.warm is not None
+            coef = basis.from_original(start.warm.params)
+            self.likelihood.dispersion = start.warm.dispersion
+            for penalty in penalties:
+                penalty.update(coef, basis.from_original(start.warm.factor))
+        else:
+            if start.controlled and problem.intercept:
+                # A first step that overshoots is halved towards here, where every mean is possible.
+                coef[0] = problem.family.link.predictor(start.means.mean(keepdims=True))[0]
+                coef = basis.from_original(coef)
+            first = self.likelihood.at_means(start.means, coef)
+        self.controlled = start.controlled
+        self.inputs = self.likelihood, penalties, coef, first
+        self.options: dict[str, Any] = {
+            "controlled": start.controlled,
+            "tolerance": start.tolerance,
+            "max_steps": problem.max_steps,
+        }
+
+    def result(self, solution: Solution | None) -> GlmResult | None:
+        if solution is None:
+            return None
+        coef, factor = map(self.basis.to_original, (solution.coef, solution.factor))
+        return GlmResult(coef, factor, self.likelihood.pearson, controlled=self.controlled)
+
+
+def _is_maximum(setup: Setup, result: GlmResult, loglik: float) -> bool:
+    """Refuses separation. R's rule can also stop on a plateau, as beside one wild value."""
+    problem = setup.problem
+    if np.isfinite(setup.prior.scale).all():
+        return True
+    if problem.flat and separation.has_maximum(setup, result.coef):
+        return True
+    _refuse_infinite(setup)
+    if result.controlled or not problem.flat or problem.family.has_dispersion:
+        return True
+    likelihood = GlmLikelihood(problem, setup.basis)
+    further = solve(likelihood, [], setup.basis.from_original(result.coef), controlled=True)
+    if further is None:
+        return True
+    return (
+        problem.loglik(problem.eta(setup.basis.to_original(further.coef)))
+        < loglik + _FALSE_CONVERGENCE
+    )
+
+
+def _refuse_infinite(setup: Setup) -> None:
+    separation.refuse_separation(setup)
+    if setup.problem.flat and setup.problem.family.link.needs_step_control:
+        cause = "the robust link can call every exception a wrong label"
+        raise separation.separation_error(setup.problem, cause)
+
+
+def _weight_boost(problem: Problem) -> float:
     """What to multiply the weights by, to keep arm's running dispersion from exploding.
 
     Each step adds to it its own product with the rows' mean leverage, taken without
@@ -62,8 +172,9 @@ def _weight_boost(problem: GlmProblem) -> float:
     if not family.has_dispersion or len(x) <= x.width:
         return 1.0
     means = family.starting_means(problem.y, problem.row_weights)
-    slopes = family.link.slope(family.link.predictor(means), means)
-    working = problem.weights * slopes**2 / family.variance.of(means)
+    working = family.score_and_weights(means, family.link.predictor(means), means, problem.weights)[
+        1
+    ]
     if x.width < len(x) * working.min():
         return 1.0
     basis = condition(x, None, problem.intercept)[1]
@@ -75,30 +186,7 @@ def _weight_boost(problem: GlmProblem) -> float:
     return 1.0 if leverage < 1 else 2.0 ** round(math.log2(leverage * len(x) / x.width))
 
 
-def _attempts(
-    setup: GlmSetup, engine: str, warm: Estimate | None, tolerance: float
-) -> Iterator[Callable[[], GlmResult | None]]:
-    """Ways to fit, each tried if the last one failed. R's own comes before any other."""
-    problem, family = setup.problem, setup.problem.family
-    plain = fit_in_r if engine == "r" else partial(fit_in_numpy, controlled=False)
-    if warm is not None:
-        assert engine == "numpy"
-        yield partial(refit_in_numpy, setup, warm, tolerance)
-    if not isinstance(family.link, Robust):
-        yield partial(plain, setup, family.starting_means(problem.y, problem.row_weights))
-        # Large weights put R's starting means so near 0 and 1 that its steps diverge.
-        if family.is_binomial and np.any(problem.row_weights != 1):
-            yield partial(plain, setup, family.starting_means(problem.y, 1.0))
-    if engine == "numpy":
-        yield partial(fit_in_numpy, setup, family.starting_means(problem.y, 1.0), controlled=True)
-
-
-def _eta(problem: GlmProblem, coef: Floats) -> Floats:
-    eta = problem.x.times(coef)
-    return eta if problem.offset is None else eta + problem.offset
-
-
-def _diverged(setup: GlmSetup, eta: Floats) -> bool:
+def _diverged(setup: Setup, eta: Floats) -> bool:
     """Whether steps came to rest only because the probabilities hit R's guards."""
     problem = setup.problem
     if problem.family.variance_name != "mu(1-mu)" or np.abs(eta).max() < 30:
@@ -109,37 +197,47 @@ def _diverged(setup: GlmSetup, eta: Floats) -> bool:
         centre[0] -= setup.moments.means[1:] @ centre[1:]
     fitted, baseline = (
         problem.family.bernoulli_loglik(problem.y, at, problem.weights)
-        for at in (eta, _eta(problem, centre))
+        for at in (eta, problem.eta(centre))
     )
     return fitted < baseline * (1 + 1e-6)
 
 
 def _estimate(
-    setup: GlmSetup, result: GlmResult, engine: str, loglik: float, boost: float, *, restarted: bool
+    setup: Setup, result: GlmResult, engine: str, loglik: float, boost: float, *, restarted: bool
 ) -> Estimate:
     problem = setup.problem
     df = len(problem.x) - problem.x.width if problem.family.has_dispersion else math.inf
     dispersion = result.pearson / df if problem.family.has_dispersion else 1.0
-    account = StageAccount(
-        name=problem.name,
+    factor = result.factor * math.sqrt(dispersion)
+    account = setup.account(
         engine=engine,
-        method="arm::bayesglm" if engine == "r" else "the NumPy solver",
+        method="arm::bayesglm" if engine == "r" else BY_NUMPY,
         loglik=loglik,
-        prior=None if problem.flat else setup.prior,
-        stated_prior=None if problem.flat else problem.prior,
-        scaled=problem.scaled,
-        notes=setup.notes,
-        centres=setup.centres if setup.centres.any() else None,
+        remarks=separation.separation_remarks(setup, result.coef, factor),
         restarted=restarted,
         weight_boost=boost,
         controlled=result.controlled,
-        pseudo=problem.pseudo,
     )
     return Estimate(
         params=result.coef,
-        factor=result.factor * math.sqrt(dispersion),
+        factor=factor,
         account=account,
         dispersion=dispersion / boost,
         df=df,
+        prior_share=_prior_share(setup, result.coef, factor) if problem.sandwich else None,
         r_warnings=result.warnings,
     )
+
+
+def _prior_share(setup: Setup, coef: Floats, factor: Floats) -> Floats:
+    """The precision of the coefficients' priors and of any beliefs, as `factor` whitens it."""
+    share, pseudo = np.zeros((len(coef), len(coef))), setup.problem.pseudo
+    in_basis, moves = map(setup.basis.from_original, (coef, factor))
+    for penalty in _penalties(setup):
+        penalty.update(in_basis, moves)
+        share += moves.T @ penalty.curvature(in_basis) @ moves
+    if pseudo is not None:
+        eta = pseudo.x @ coef + pseudo.offset
+        information = setup.problem.stage.expand(eta[None], pseudo.y).information[0, 0]
+        share += Matrix.of(pseudo.x @ factor).gram(information * pseudo.weights)
+    return share

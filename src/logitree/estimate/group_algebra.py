@@ -19,8 +19,8 @@ from scipy import sparse as sp
 from logitree.arrays import Floats, Ints
 from logitree.data.matrix import by_row
 from logitree.errors import LimitError
-from logitree.estimate.linear import inverse_factor
 from logitree.limits import MAX_CROSSED_EFFECTS, MAX_CROSSED_PAIRS
+from logitree.linear import inverse_factor
 
 # Below this many entries, a dense matrix is quicker than a sparse one.
 _DENSE_BELOW = 100_000

@@ -1,177 +1,272 @@
-"""Fits that need more than bayesglm: pooled stages, group effects and beliefs, in any mix."""
+"""Fits that need more than arm's steps: pooled stages, groups, beliefs and other types of stage."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import Any, cast
 
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.errors import ConvergenceError
-from logitree.estimate.joint_stage import JointStage, check_unpenalised
-from logitree.estimate.laplace import LaplaceLikelihood, LaplacePoint
-from logitree.estimate.linear import inverse_factor
-from logitree.estimate.multilevel import fit_by_lme4
-from logitree.estimate.penalties import StudentPenalty
-from logitree.estimate.pooling import (
-    DEVIATION_PRIOR_SCALE,
-    SHARED_PRIOR_SCALE,
-    PooledMap,
-    Pooling,
-    ScalePenalty,
-    widen_for_scales,
-)
-from logitree.estimate.problem import Estimate, GlmProblem
-from logitree.estimate.solver import Penalty, Point, solve
-from logitree.estimate.stacked import StackedLikelihood, StackedPoint
-from logitree.model.account import CoefPrior
+from logitree.data.matrix import Matrix
+from logitree.errors import ConvergenceError, RError
+from logitree.estimate.glm import fit_glm
+from logitree.estimate.parts import Part, part_for
+from logitree.estimate.pooling import PooledMap, ScalePenalty, widen_for_scales
+from logitree.estimate.result import Estimate
+from logitree.estimate.solver import PROMISE_TOLERANCE, Likelihood, Penalty, Point, solve
+from logitree.estimate.stacked import StackedLikelihood
+from logitree.linear import inverse_factor, positive_definite
+from logitree.model.pooling import Pooling
+from logitree.model.priors import CoefPrior
+from logitree.model.problem import Problem
 
 _THREADED_FROM_ROWS = 50_000
 _REFINEMENTS = 10
-# Given the map from free parameters to the stages' coefficients and roots, a further penalty.
-PenaltyMaker = Callable[[list[Floats]], Penalty]
+# The search for the group effects leaves some noise in their likelihood.
+_MULTILEVEL_TOLERANCE = 1e-12
+# R's answer is refused if a Newton step would move it by this many standard errors.
+_R_SHORTFALL = 0.05
 
 
 @dataclass(frozen=True)
 class JointEstimate:
-    """The stages' factors share their columns. Learned scales come with their errors."""
+    """Stages whose factors share their columns, and the pooling's learned scales.
+
+    `scales` holds each one's estimate and error, by name. `loglik_at` gives a stage's
+    log-likelihood at other coefficients, with all else as it was estimated.
+    """
 
     stages: list[Estimate]
     parameters: float
-    deviation_scale: tuple[float, float] | None = None
-    shared_scale: tuple[float, float] | None = None
+    scales: dict[str, tuple[float, float]]
+    loglik_at: Callable[[int, Floats], float]
 
 
 def fit_jointly(
-    problems: Sequence[GlmProblem],
+    problems: Sequence[Problem],
     engine: str = "numpy",
     *,
     pooling: Pooling | None = None,
-    extra: PenaltyMaker | None = None,
+    beliefs: Callable[[Floats], Penalty] | None = None,
+    other_likelihood: Callable[[Floats], Likelihood] | None = None,
     warm: Sequence[Estimate] | None = None,
     tolerance: float | None = None,
+    rough: bool = False,
 ) -> JointEstimate:
-    """`warm` estimates, on similar data, give a start. R can fit only a lone multilevel stage."""
+    """Maximise the posterior of some stages together. R can fit only a lone stage.
+
+    Args:
+        problems: The stages.
+        engine: "r" or "numpy".
+        pooling: The slopes that they share.
+        beliefs: A further penalty, given the map from the free parameters to each stage's
+            coefficients and roots in turn.
+        other_likelihood: Likewise, one to use in place of the stages' own.
+        warm: Estimates on similar data, to start from.
+        tolerance: The solver's.
+        rough: Whether the solver's last covariance will do, as it does for a start.
+    """
     where = problems[0].where if len(problems) == 1 else "the stages together"
-    stages = [
-        JointStage.of(
-            problem, np.arange(0) if pooling is None else pooling.places[:, i], aided=bool(extra)
-        )
-        for i, problem in enumerate(problems)
-    ]
-    starts = [0, *accumulate(stage.size for stage in stages)]
-    pooled = None if pooling is None else PooledMap.of(pooling, starts)
-    likelihood = StackedLikelihood(
-        [stage.likelihood for stage in stages],
-        [stage.size for stage in stages],
-        np.eye(starts[-1]) if pooled is None else pooled.matrix,
-        threaded=len(stages) > 1 and len(problems[0].x) >= _THREADED_FROM_ROWS,
-    )
-    penalties: list[Penalty] = [
-        p for s, own in zip(stages, likelihood.maps, strict=True) for p in s.penalties(own)
-    ]
-    learned: dict[str, ScalePenalty] = {}
-    if pooling is not None and pooled is not None:
-        fixed, learned = _pooling_penalties(pooling, pooled)
-        penalties += [*fixed, *learned.values()]
-        if extra is None:
-            check_unpenalised(stages, likelihood.maps, penalties)
-    if extra is not None:
-        penalties.append(
-            extra(
-                [stage.to_original(own) for stage, own in zip(stages, likelihood.maps, strict=True)]
-            )
-        )
-    own = [stage.start(warm[i] if warm else None) for i, stage in enumerate(stages)]
-    # The map's columns are orthogonal, so this is the nearest start that it can reach.
-    coef = np.concatenate(own) @ likelihood.matrix / (likelihood.matrix**2).sum(axis=0)
-    # The search for the group effects leaves some noise in their likelihood.
-    tolerance = tolerance or (1e-12 if any(problem.varying for problem in problems) else 1e-14)
-    warnings: list[str] = []
-    point: Point | None
+    block = _Block(problems, pooling, beliefs)
+    likelihood = other_likelihood(block.to_original) if other_likelihood else block.likelihood
+    coef, first = block.start(warm), block.parts[0]
+    is_multilevel = any(problem.varying for problem in problems)
+    method, warnings = None, list[str]()
     try:
-        if engine == "r":
-            assert isinstance(stages[0].likelihood, LaplaceLikelihood)
-            coef, warnings = fit_by_lme4(stages[0].likelihood)
-            point = likelihood.at(coef)
-        else:
+        if engine == "numpy" or first.r_needs_start:
             solution = solve(
                 likelihood,
-                penalties,
+                block.penalties,
                 coef,
                 controlled=True,
-                tolerance=tolerance,
+                tolerance=tolerance
+                or (_MULTILEVEL_TOLERANCE if is_multilevel else PROMISE_TOLERANCE),
                 refinements=_REFINEMENTS,
+                max_steps=problems[0].max_steps,
             )
-            coef, point = (coef, None) if solution is None else (solution.coef, solution.point)
-        if not isinstance(point, StackedPoint):
-            raise np.linalg.LinAlgError
-        information, precision, factor = _curvature(likelihood, point, penalties, coef)
+            if len(problems) == 1:
+                first.check_solution(
+                    *((solution.point, solution.step) if solution else (None, None))
+                )
+            if solution is None:
+                raise np.linalg.LinAlgError
+            coef, point = solution.coef, solution.point
+        if engine == "r":
+            coef, method, warnings = first.fit_in_r(coef)
+            point = _evaluated(likelihood, coef)
+        if rough:
+            assert solution is not None
+            return block.estimates(point, coef, solution.factor, None)
+        information, factor = block.curvature(point, coef)
+        if engine == "r" and np.linalg.norm(block.gradient(point, coef) @ factor) > _R_SHORTFALL:
+            raise RError("it stopped short of the maximum")
+        if other_likelihood:
+            point = _evaluated(block.likelihood, coef)
+        found = block.estimates(point, coef, factor, information)
     except np.linalg.LinAlgError:
+        if warm:  # Other data's estimates can be a very poor start.
+            options: dict[str, Any] = {
+                "pooling": pooling,
+                "beliefs": beliefs,
+                "tolerance": tolerance,
+            }
+            return fit_jointly(problems, engine, other_likelihood=other_likelihood, **options)
         raise ConvergenceError(
             f"Cannot fit {where}: it did not converge. Try fewer terms, or a tighter prior."
         ) from None
-    if engine == "r" and np.linalg.norm(point.gradient @ factor) > 0.05:
+    except RError as error:
         raise ConvergenceError(
-            f"Cannot fit {where}: lme4 stopped short of the maximum. Try engine='numpy'."
-        )
-    # Pooling counts what the data determine; otherwise every parameter counts, as in R.
-    effective = float(((information @ factor) * factor).sum())
-    partly = pooled is not None and (len(pooled.deviations) > 0 or bool(learned))
-    scales = {}
-    if learned:
-        factor, errors = widen_for_scales(coef, precision, list(learned.values()))
-        scales = {
-            name: (float(own.scale), e)
-            for (name, own), e in zip(learned.items(), errors, strict=True)
-        }
-    estimates = [
-        stage.estimate(part, own @ coef, own @ factor, engine)
-        for stage, part, own in zip(stages, point.parts, likelihood.maps, strict=True)
-    ]
-    estimates[0] = replace(estimates[0], r_warnings=warnings)
-    return JointEstimate(estimates, effective if partly else len(coef), **scales)
+            f"Cannot fit {where}: R failed ({error}). engine='numpy' fits the same model."
+        ) from None
+    if method is None:
+        return found
+    (stage,) = found.stages
+    account = replace(stage.account, engine="r", method=method)
+    return replace(found, stages=[replace(stage, account=account, r_warnings=warnings)])
 
 
-def _curvature(
-    likelihood: StackedLikelihood, point: StackedPoint, penalties: list[Penalty], coef: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """The data's information, the posterior precision, and a factor of its inverse."""
-    stiffness = sum(penalty.expand(coef)[1] for penalty in penalties)
-
-    def exact(position: int) -> Floats:
-        part = point.parts[position]
-        return part.exact[0] if isinstance(part, LaplacePoint) else part.information()
-
-    information = likelihood.join(likelihood.each(exact))
-    factor = inverse_factor(information + stiffness)
-    if factor is None:
-        # On a boundary the likelihood can be flat, or bend either way, in some direction.
-        information = point.information()
-        factor = inverse_factor(information + stiffness)
-    if factor is None:
+def _evaluated(likelihood: Likelihood, coef: Floats) -> Point:
+    point = likelihood.at(coef)
+    if point is None:
         raise np.linalg.LinAlgError
-    return information, information + stiffness, factor
+    return point
 
 
-def _pooling_penalties(
-    pooling: Pooling, pooled: PooledMap
-) -> tuple[list[Penalty], dict[str, ScalePenalty]]:
-    """Those whose scales are given, and by name those whose scales are learned."""
-    scale, stated, prior = pooling.scale[pooled.owners], ~pooling.estimate_shared, pooling.shared
-    given = np.isfinite(scale)
-    target = np.eye(pooled.matrix.shape[1])[pooled.shared[stated]]
-    own = CoefPrior(prior.mean[stated], prior.scale[stated], prior.df[stated])
-    fixed: list[Penalty] = [
-        StudentPenalty(own, target, target),
-        ScalePenalty(pooled.deviations[given], scale[given]),
+class _Block:
+    """Some stages' likelihoods and priors, as functions of one vector of free parameters."""
+
+    def __init__(
+        self,
+        problems: Sequence[Problem],
+        pooling: Pooling | None,
+        beliefs: Callable[[Floats], Penalty] | None,
+    ) -> None:
+        places = np.zeros((0, len(problems)), dtype=np.intp) if pooling is None else pooling.places
+        self.parts = [
+            part_for(problem, shared[shared >= 0], aided=bool(beliefs))
+            for problem, shared in zip(problems, places.T, strict=True)
+        ]
+        sizes = [part.size for part in self.parts]
+        self.pooled = pooling and PooledMap.of(pooling, [0, *accumulate(sizes)])
+        self.likelihood = StackedLikelihood(
+            [part.likelihood for part in self.parts],
+            sizes,
+            self.pooled.matrix if self.pooled else np.eye(sum(sizes)),
+            threaded=len(problems) > 1 and len(problems[0].x) >= _THREADED_FROM_ROWS,
+        )
+        maps = self.likelihood.maps
+        self.penalties: list[Penalty] = [
+            penalty
+            for part, matrix in zip(self.parts, maps, strict=True)
+            for penalty in part.penalties(matrix)
+        ]
+        self.learned: dict[str, ScalePenalty] = {}
+        if self.pooled:
+            fixed, self.learned = self.pooled.penalties()
+            self.penalties += [*fixed, *self.learned.values()]
+            if beliefs is None and any(np.isinf(problem.prior.scale).any() for problem in problems):
+                _check_unpenalised(self.parts, maps, self.penalties)
+        if beliefs is not None:
+            self.penalties.append(beliefs(self.to_original))
+
+    @property
+    def to_original(self) -> Floats:
+        pairs = zip(self.parts, self.likelihood.maps, strict=True)
+        return np.vstack([part.to_original(matrix) for part, matrix in pairs])
+
+    def start(self, warm: Sequence[Estimate] | None) -> Floats:
+        starts = [part.start(warm[i] if warm else None) for i, part in enumerate(self.parts)]
+        # The map's columns are orthogonal, so this is the nearest start that it can reach.
+        matrix = self.likelihood.matrix
+        return np.asarray(np.concatenate(starts) @ matrix / (matrix**2).sum(axis=0))
+
+    def gradient(self, point: Point, coef: Floats) -> Floats:
+        return sum((penalty.expand(coef)[0] for penalty in self.penalties), point.gradient)
+
+    def curvature(self, point: Point, coef: Floats) -> tuple[Floats, Floats]:
+        """The data's information, and a factor of the posterior's covariance."""
+        information = point.exact_information()
+        precision = sum((penalty.curvature(coef) for penalty in self.penalties), information)
+        if (factor := inverse_factor(precision)) is None:
+            # On a boundary the posterior can be flat, or bend either way, in some direction.
+            information = point.information()
+            stiffness = (penalty.expand(coef)[1] for penalty in self.penalties)
+            precision = positive_definite(sum(stiffness, information))
+            factor = inverse_factor(precision)
+        if factor is None:
+            raise np.linalg.LinAlgError
+        return information, factor
+
+    def estimates(
+        self, point: Point, coef: Floats, factor: Floats, information: Floats | None
+    ) -> JointEstimate:
+        """Given the data's `information`, the errors allow for the doubt about learned scales."""
+        parameters, errors = cast(float, len(coef)), [np.nan] * len(self.learned)
+        if (
+            information is not None
+            and self.pooled
+            and (len(self.pooled.deviations) or self.learned)
+        ):
+            # Pooling counts what the data determine; otherwise every parameter counts, as in R.
+            parameters = float(((information @ factor) * factor).sum())
+            factor, errors = widen_for_scales(coef, factor, list(self.learned.values()))
+        points, maps = self.likelihood.parts_of(point), self.likelihood.maps
+        stages = [
+            part.estimate(at, matrix @ coef, matrix @ factor)
+            for part, at, matrix in zip(self.parts, points, maps, strict=True)
+        ]
+        if self.parts[0].problem.sandwich and information is not None:
+            # The doubt about learned scales has no density of its own, but belongs with the priors.
+            share = np.eye(len(coef)) - factor.T @ information @ factor
+            stages = [replace(stage, prior_share=share) for stage in stages]
+
+        def loglik_at(position: int, coefficients: Floats) -> float:
+            part, matrix = self.parts[position], maps[position]
+            params = matrix @ coef
+            params[: len(coefficients)] = part.basis.from_original(coefficients)
+            return part.estimate(
+                _evaluated(part.likelihood, params), params, matrix @ factor
+            ).account.loglik
+
+        scales = {
+            name: (float(penalty.scale), error)
+            for (name, penalty), error in zip(self.learned.items(), errors, strict=True)
+        }
+        return JointEstimate(stages, parameters, scales, loglik_at)
+
+
+def _check_unpenalised(
+    parts: Sequence[Part], maps: Sequence[Floats], penalties: Sequence[Penalty]
+) -> None:
+    """Refuse separation or collinearity among the pooled fit's parameters that have no prior."""
+    origin = np.zeros(maps[0].shape[1])
+    stiffness = sum((penalty.expand(origin)[1].diagonal() for penalty in penalties), origin)
+    pairs = [
+        (part, matrix[: part.problem.x.width]) for part, matrix in zip(parts, maps, strict=True)
     ]
-    candidates = {
-        "deviation_scale": ScalePenalty(
-            pooled.deviations[np.isnan(scale)], 0.5, DEVIATION_PRIOR_SCALE
-        ),
-        "shared_scale": ScalePenalty(pooled.shared[~stated], 1.0, SHARED_PRIOR_SCALE),
-    }
-    return fixed, {name: penalty for name, penalty in candidates.items() if len(penalty.at)}
+    free = np.flatnonzero((stiffness == 0) & np.vstack([matrix for _, matrix in pairs]).any(axis=0))
+    if not len(free):
+        return
+    names = {}
+    for part, matrix in pairs:
+        for column, position in zip(*np.nonzero(matrix[:, free]), strict=True):
+            name = part.problem.names[column]
+            names[position] = name if position in names else f"{name} in {part.problem.where}"
+    x = np.vstack([part.basis.z.times(matrix[:, free]) for part, matrix in pairs])
+    weights = np.concatenate([part.problem.weights for part in parts])
+    stacked = Problem(
+        stage=parts[0].problem.stage,
+        where="the pooled stages",
+        x=Matrix.of(np.asfortranarray(x)),
+        names=[names[position] for position in range(len(free))],
+        intercept=False,
+        y=np.concatenate([part.problem.y for part in parts]),
+        weights=weights,
+        repeats=weights,
+        prior=CoefPrior.flat(len(free)),
+        scaled=False,
+    )
+    fit_glm(stacked, "numpy")

@@ -13,57 +13,68 @@ from functools import cached_property
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.estimate.conditioning import Basis
-from logitree.estimate.group_algebra import GroupSystem
-from logitree.estimate.problem import GlmProblem
-from logitree.estimate.solver import Point
+from logitree.data.conditioning import Basis
+from logitree.estimate.group_mode import Mode, find_mode
+from logitree.estimate.solver import Likelihood, Point
 from logitree.estimate.varying import GroupDesign
-from logitree.parallel import check_cancelled
+from logitree.linear import inverse_factor
+from logitree.model.problem import Problem
 
-_MODE_TOLERANCE = 1e-9
-_MOST_MODE_STEPS = 200
 # Curvature comes from differences of the analytic gradient, over about this distance in eta.
 _DIFFERENCE = 1e-5
 
 
 @dataclass(frozen=True)
-class _Mode:
-    """The likeliest standardised effects `u`, and the rows' state there."""
-
-    u: Floats
-    eta: Floats
-    mean: Floats
-    score: Floats
-    weights: Floats
-    deviance: float
-    system: GroupSystem
-
-
-@dataclass(frozen=True)
-class LaplacePoint:
+class LaplacePoint(Point):
     """`deviance` includes the prior on the covariances, and `loglik` does not."""
 
     likelihood: LaplaceLikelihood
     params: Floats
-    mode: _Mode
+    mode: Mode
     deviance: float
     gradient: Floats
     loglik: float
 
     def information(self) -> Floats:
         """Positive definite, and exact but for the determinant's curvature in the coefficients."""
-        likelihood, mode = self.likelihood, self.mode
-        width, x = likelihood.width, likelihood.basis.z
-        weighted = likelihood.design.structure.matrix(mode.system.v * mode.weights)
-        across = x.transposed_times_sparse(weighted)
-        own = x.gram(mode.weights) - across @ mode.system.solve(across.T)
+        width = self.likelihood.width
+        fixed, _ = self.likelihood.coefficient_information(self.mode)
         curvature, _ = self._differences(range(width, len(self.params)))
         shared, rest = curvature[:width], curvature[width:]
-        explained = shared.T @ np.linalg.lstsq(own, shared, rcond=None)[0]
+        # Columns in very different units would otherwise look collinear.
+        units = self.likelihood.units[:width, None]
+        scaled = shared * units
+        explained = scaled.T @ np.linalg.lstsq(fixed * units * units.T, scaled, rcond=None)[0]
         values, vectors = np.linalg.eigh((rest + rest.T) / 2 - explained)
         # Far from the optimum the surface can curve the wrong way.
         rest = explained + (vectors * np.maximum(np.abs(values), 1e-6)) @ vectors.T
-        return np.block([[own, shared], [shared.T, rest]])
+        return np.block([[fixed, shared], [shared.T, rest]])
+
+    def exact_information(self) -> Floats:
+        information, width = self.exact[0].copy(), self.likelihood.width
+        if self.likelihood.reml:
+            # As in lmer, the errors take the variances as known; degrees of freedom allow for them.
+            information[:width, :width] = self.likelihood.coefficient_information(self.mode)[0]
+            information[:width, width:] = information[width:, :width] = 0
+        return information
+
+    @cached_property
+    def reliabilities(self) -> Floats:
+        """For each standardised effect, the share of its variance that the data account for."""
+        left = np.ones(len(self.mode.u))
+        for factor in self.mode.system.inverse_factors():
+            left[: factor.shape[0]] -= (factor * factor).sum(axis=1)
+        return left.clip(0, 1)
+
+    @property
+    def residual_df(self) -> float:
+        """Of a Gaussian's residual variance."""
+        likelihood = self.likelihood
+        if not likelihood.gaussian:
+            return math.inf
+        return max(
+            len(likelihood.problem.y) - likelihood.width - float(self.reliabilities.sum()) + 1, 1
+        )
 
     @cached_property
     def exact(self) -> tuple[Floats, Floats]:
@@ -84,15 +95,17 @@ class LaplacePoint:
         return np.column_stack(curvature), np.column_stack(response)
 
 
-class LaplaceLikelihood:
-    """A Gaussian's effects and errors are measured in `unit`, its response's standard deviation."""
+class LaplaceLikelihood(Likelihood):
+    """A Gaussian's effects and errors are measured in `unit`, its response's standard deviation.
 
-    dispersion = 1.0
+    Under REML the coefficients are integrated out as well, with `prior_precision` for their prior.
+    """
 
-    def __init__(self, problem: GlmProblem, basis: Basis) -> None:
+    def __init__(self, problem: Problem, basis: Basis, prior_precision: Floats | float = 0) -> None:
         self.problem, self.basis, self.family = problem, basis, problem.family
         self.design, self.width = GroupDesign.of(problem), basis.z.width
         self.gaussian = self.family.has_dispersion
+        self.reml, self.prior_precision = self.gaussian and problem.reml, prior_precision
         self.unit = float(problem.y.std()) if self.gaussian else 1.0
         self.z = self.design.z * self.unit
         self.entries = slice(self.width, self.width + len(self.design.entries[0]))
@@ -110,7 +123,7 @@ class LaplaceLikelihood:
     def residual_variance(self, params: Floats) -> float:
         return self.unit**2 * math.exp(2 * np.clip(params[-1], -40, 40)) if self.gaussian else 1.0
 
-    def at(self, coef: Floats, near: _Mode | None = None) -> LaplacePoint | None:
+    def at(self, coef: Floats, near: Mode | None = None) -> LaplacePoint | None:
         problem, design, values = self.problem, self.design, coef[self.entries]
         prior = (0.0, 0 * values) if problem.flat else design.minus_twice_log_prior(values)
         if prior is None:
@@ -119,19 +132,44 @@ class LaplaceLikelihood:
         fixed = fixed if problem.offset is None else fixed + problem.offset
         variance = self.residual_variance(coef)
         v = design.root(values).T @ self.z
+        rows = self.family, problem.y, problem.weights / variance, fixed
         with np.errstate(all="ignore"):
             try:
-                mode = self._find_mode(fixed, v, problem.weights / variance, near)
+                if (mode := find_mode(*rows, design.structure, v, near or self._last)) is None:
+                    return None
+                gradient = self._gradient(mode)
             except np.linalg.LinAlgError:
                 return None
-            if mode is None:
-                return None
-            gradient = self._gradient(mode, problem.weights / variance)
         gradient[self.entries] += prior[1]
-        deviance = mode.deviance + float(mode.u @ mode.u) + mode.system.log_determinant
+        deviance = mode.loss + mode.system.log_determinant
         deviance += len(fixed) * math.log(variance / self.unit**2)
+        if self.reml:
+            if (restriction := self._restriction(mode)) is None:
+                return None
+            deviance += restriction[0]
+            gradient[self.width :] += restriction[1]
         loglik = self._constant - deviance / 2
         return LaplacePoint(self, coef, mode, deviance + prior[0], -gradient / 2, loglik)
+
+    def coefficient_information(self, mode: Mode) -> tuple[Floats, Floats]:
+        """That of the coefficients, with the effects free to adjust; and minus their adjustment."""
+        x, weighted = self.basis.z, self.design.structure.matrix(mode.system.v * mode.rows.weights)
+        across = x.transposed_times_sparse(weighted)
+        response = mode.system.solve(across.T)
+        return x.gram(mode.rows.weights) - across @ response, response
+
+    def _restriction(self, mode: Mode) -> tuple[float, Floats] | None:
+        """What REML adds to the deviance, and its derivatives by the variances' parameters."""
+        information, response = self.coefficient_information(mode)
+        if (factor := inverse_factor(information + self.prior_precision)) is None:
+            return None
+        structure, by_slot, by_log_sd = self.design.structure, np.zeros_like(self.z), 0.0
+        for column, effects in zip(factor.T, (response @ factor).T, strict=True):
+            left = self.basis.z.times(column) - structure.times(mode.system.v, effects)
+            by_slot -= 2 * mode.rows.weights * left * structure.by_row(effects)
+            by_log_sd -= 2 * float(mode.rows.weights @ left**2)
+        log_determinant = -2 * float(np.log(factor.diagonal() / self.units[: self.width]).sum())
+        return log_determinant, np.append((self.z @ by_slot.T)[self.design.entries], by_log_sd)
 
     def update(self, before: Point, after: Point, factor: Floats) -> None:
         assert isinstance(after, LaplacePoint)
@@ -142,72 +180,26 @@ class LaplaceLikelihood:
         """The log-likelihood of a perfect fit, from which a deviance is measured."""
         y, weights = self.problem.y, self.problem.weights
         if self.gaussian:
-            return float(np.log(weights / (2 * math.pi * self.unit**2)).sum()) / 2
+            constant = float(np.log(weights / (2 * math.pi * self.unit**2)).sum()) / 2
+            # The restricted likelihood depends on the columns' units, and lmer's are the original.
+            units = self.units[: self.width] * self.basis.as_matrix().diagonal()
+            return constant + self.reml * float(np.log(units * math.sqrt(2 * math.pi)).sum())
         mean = self.family.starting_means(y, 1.0)
         lost = float(weights @ self.family.variance.half_deviance(y, mean))
         return self.family.loglik(y, self.family.link.predictor(mean), weights) + lost
 
-    def _find_mode(
-        self, fixed: Floats, v: Floats, weights: Floats, near: _Mode | None
-    ) -> _Mode | None:
-        structure, family, y = self.design.structure, self.family, self.problem.y
-        u, best = self._last if near is None else near.u, math.inf
-        step: Floats = np.zeros(structure.size)
-        for _ in range(_MOST_MODE_STEPS):
-            check_cancelled()
-            trial = u + step
-            eta = fixed + structure.times(v, trial)
-            mean = family.link.mean(eta)
-            deviance = 2 * float(weights @ family.variance.half_deviance(y, mean))
-            if not deviance + trial @ trial <= best * (1 + 1e-12):
-                if not step.any():
-                    return None
-                step = step / 2
-                continue
-            u, best = trial, deviance + float(trial @ trial)
-            score, working = family.score_and_weights(y, eta, mean, weights)
-            # A nearby system is good enough for the first step, which saves factorising.
-            system = GroupSystem(structure, v, working) if near is None else near.system
-            step = system.solve(structure.totals(v, score) - u)
-            if near is None and np.abs(step).max() < _MODE_TOLERANCE:
-                return _Mode(u, eta, mean, score, working, deviance, system)
-            near = None
-        return None
-
-    def _gradient(self, mode: _Mode, weights: Floats) -> Floats:
+    def _gradient(self, mode: Mode) -> Floats:
         """Of the deviance. The mode moves with the parameters, and the determinant with it."""
-        structure, system, v = self.design.structure, mode.system, mode.system.v
-        inverse = system.inverse_by_row()
+        structure, rows, v = self.design.structure, mode.rows, mode.system.v
+        inverse = mode.system.inverse_by_row()
         leverage = (inverse * v).sum(axis=0)
-        steepening, observed = self._weight_derivatives(mode, weights)
-        pull = leverage * steepening
-        target = structure.totals(v, pull)
-        adjoint = system.solve(target)
-        # The determinant has Fisher's weights, as in lme4, but the mode follows the observed ones.
-        for _ in range(0 if self.family.is_canonical else _MOST_MODE_STEPS):
-            change = system.solve(
-                target - adjoint - structure.totals(v, observed * structure.times(v, adjoint))
-            )
-            adjoint = adjoint + change
-            if np.abs(change).max() < _MODE_TOLERANCE / 100:
-                break
-        by_eta = pull - 2 * mode.score - observed * structure.times(v, adjoint)
+        pull = leverage * rows.steepening
+        adjoint = mode.newton.solve(structure.totals(v, pull))
+        by_eta = pull - 2 * rows.score - rows.observed * structure.times(v, adjoint)
         parts = zip(structure.by_row(mode.u), structure.by_row(adjoint), inverse, strict=True)
         by_slot = np.stack(
-            [by_eta * u + mode.score * a + 2 * mode.weights * t for u, a, t in parts]
+            [by_eta * u + rows.score * a + 2 * rows.weights * t for u, a, t in parts]
         )
-        by_log_sd = [2 * (len(by_eta) - mode.deviance - mode.weights @ leverage)] * self.gaussian
+        by_log_sd = [2 * (len(by_eta) - rows.deviance - rows.weights @ leverage)] * self.gaussian
         by_entry = (self.z @ by_slot.T)[self.design.entries]
         return np.concatenate([self.basis.z.transposed_times(by_eta), by_entry, by_log_sd])
-
-    def _weight_derivatives(self, mode: _Mode, weights: Floats) -> tuple[Floats, Floats]:
-        """By eta: that of the working weights, and minus that of the scores."""
-        family = self.family
-        if family.is_canonical:
-            ratio = 1 - 2 * mode.mean if family.is_binomial else 0.0 if self.gaussian else 1.0
-            return mode.weights * ratio, mode.weights
-        (high_score, high), (low_score, low) = (
-            family.score_and_weights(self.problem.y, eta, family.link.mean(eta), weights)
-            for eta in (mode.eta + 1e-4, mode.eta - 1e-4)
-        )
-        return (high - low) / 2e-4, (low_score - high_score) / 2e-4

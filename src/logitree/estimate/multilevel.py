@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats
-from logitree.errors import ConvergenceError, DataError, RError, SpecError
+from logitree.errors import DataError, SpecError
 from logitree.estimate.group_algebra import block_matrix
 from logitree.estimate.laplace import LaplaceLikelihood, LaplacePoint
-from logitree.estimate.problem import GlmProblem, GroupEstimate
 from logitree.estimate.r_glm import family_for_r
+from logitree.estimate.result import GroupEstimate, GroupShare
+from logitree.model.problem import Problem
 from logitree.r.bridge.pool import call_r
 from logitree.spec.link import ProbabilityLink
 
 # A standardised scale below this is a variance of zero, or a correlation of one.
 _BOUNDARY = 1e-3
+# With more degrees of freedom than this, a t interval is the normal one to within 1%.
+_MANY_GROUPS = 120
 
 
-def check_groups(problem: GlmProblem) -> tuple[str, ...]:
+def check_groups(problem: Problem) -> tuple[str, ...]:
     """Refuse groups that the model cannot use, and note those that only the prior can."""
     family, notes = problem.family, []
     plain = (family.name, family.link.name) in (("gaussian", "identity"), ("poisson", "log"))
@@ -57,24 +61,19 @@ def fit_by_lme4(likelihood: LaplaceLikelihood) -> tuple[Floats, list[str]]:
         {"level": design.structure.groups[factor], "z": design.z[span].T}
         for factor, span in design.blocks
     ]
-    try:
-        fit, warnings = call_r(
-            "fit_multilevel",
-            x=basis.z.to_array() / sizes,
-            y=problem.y,
-            weights=problem.weights,
-            offset=np.zeros(len(problem.x)) if problem.offset is None else problem.offset,
-            family=family_for_r(problem.family),
-            groups=groups,
-        )
-    except RError as error:
-        raise ConvergenceError(
-            f"Cannot fit {problem.where}: lme4 failed ({error}). Try engine='numpy', or the "
-            "default prior."
-        ) from None
+    fit, warnings = call_r(
+        "fit_multilevel",
+        x=basis.z.to_array() / sizes,
+        y=problem.y,
+        weights=problem.weights,
+        offset=np.zeros(len(problem.x)) if problem.offset is None else problem.offset,
+        family=family_for_r(problem.family),
+        groups=groups,
+        reml=likelihood.reml,
+    )
     root = np.zeros((len(design.z), len(design.z)))
-    for (_, span), own in zip(design.blocks, fit["roots"], strict=True):
-        root[span, span] = own
+    for (_, span), block in zip(design.blocks, fit["roots"], strict=True):
+        root[span, span] = block
     coef = likelihood.basis.from_original(basis.to_original(fit["coef"] / sizes))
     log_sd = [math.log(fit["sigma"][0] / likelihood.unit)] * likelihood.gaussian
     return np.concatenate([coef, root[design.entries] / likelihood.unit, log_sd]), warnings
@@ -121,8 +120,8 @@ def group_estimate(point: LaplacePoint, factor: Floats) -> GroupEstimate:
     roots = likelihood.unit * design.original_roots(signs * point.params[entries])
     places = len(roots) + np.argsort(order)
     conditional: list[tuple[Any, Any]] = [
-        (places[: own.shape[0]], scaling[: own.shape[0], : own.shape[0]] @ own)
-        for own in mode.system.inverse_factors()
+        (places[: part.shape[0]], scaling[: part.shape[0], : part.shape[0]] @ part)
+        for part in mode.system.inverse_factors()
     ]
     return GroupEstimate(
         params=np.concatenate([roots, (scaling @ mode.u)[order]]),
@@ -134,4 +133,36 @@ def group_estimate(point: LaplacePoint, factor: Floats) -> GroupEstimate:
         ),
         conditional=conditional,
         scales=point.params[likelihood.width :],
+        shares=list(_shares(point, factor)),
     )
+
+
+def _shares(point: LaplacePoint, factor: Floats) -> Iterator[GroupShare]:
+    """For each factor with few groups, the part of the covariance that is due to its groups.
+
+    A group's mean is its effect plus noise, and it is the variance of those sums that the data
+    estimate: with as many degrees of freedom as there are groups, less the coefficients that
+    are themselves estimated between groups. In a balanced design this gives the exact t test.
+    """
+    likelihood = point.likelihood
+    design, structure, width = likelihood.design, likelihood.design.structure, likelihood.width
+    for position, span, count in zip(design.order, design.spans, structure.counts, strict=True):
+        if count > _MANY_GROUPS + width:
+            continue
+        moves, sizes = [], []
+        for slot in range(span.start, span.stop):
+            reliability = structure.slot(point.reliabilities, slot)
+            if reliability.max() > _BOUNDARY**2:
+                typical = reliability @ reliability / reliability.sum()
+                response = structure.slot(point.exact[1], slot)[:, :width]
+                moves.append(response @ factor[:width] / math.sqrt(typical))
+                sizes.append(reliability.sum() / typical)
+        if not moves:
+            continue
+        _, spreads, directions = np.linalg.svd(np.vstack(moves), full_matrices=False)
+        spreads, directions = spreads[:width].clip(max=1), directions[:width]
+        df = float(np.mean(sizes) - spreads @ spreads / len(moves))
+        # However few the groups, a prior on their variance says something about it.
+        least = 1.0 if likelihood.problem.flat else 2.0
+        name = likelihood.problem.varying[position].name
+        yield GroupShare(name, directions.T * spreads, max(df, least))

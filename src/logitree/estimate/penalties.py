@@ -5,47 +5,151 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse as sp
 
-from logitree.arrays import Floats
-from logitree.model.account import CoefPrior
+from logitree.arrays import Bools, Floats, Ints
+from logitree.estimate.solver import Likelihood, Penalty, Point
+from logitree.model.beliefs import Statements
+from logitree.model.priors import CoefPrior
 
 # The maps below are close to the identity, which pays off only when they are large.
 _SPARSE_FROM = 100
+# Curvature comes from differences of a gradient, over at most this distance in eta.
+_DIFFERENCE = 1e-5
 
 
-class StudentPenalty:
-    """Independent t priors on `target @ coef`, by the approximate EM of Gelman et al. (2008).
+def _rows_of(matrix: Floats, rows: Bools) -> Floats | sp.csr_array:
+    is_sparse = matrix.shape[1] >= _SPARSE_FROM and np.count_nonzero(matrix) < matrix.size / 20
+    return sp.csr_array(matrix[rows]) if is_sparse else matrix[rows]
 
-    Each t is a normal whose variance is revised after every step. arm revises the
-    intercept's from the intercept itself, though the prior applies at the column
-    means; so the revision looks at `watched @ coef`.
+
+class _Student(Penalty):
+    """Independent t priors on `target @ coef`, each treated as a normal of some variance."""
+
+    def __init__(self, prior: CoefPrior, target: Floats) -> None:
+        self.proper = np.isfinite(prior.scale)
+        self.mean, self.variance = prior.mean[self.proper], prior.scale[self.proper] ** 2
+        # That variance is a floor plus this share of the squared distance from the mean.
+        self.share = 1 / (1 + prior.df[self.proper])
+        self.floor = (1 - self.share) * self.variance
+        self.target = _rows_of(target, self.proper)
+
+    def _gaps(self, coef: Floats) -> Floats:
+        return np.asarray(self.target @ coef - self.mean)
+
+    def _precision(self, each: Floats) -> Floats:
+        precision = (self.target.T * each) @ self.target
+        return precision if isinstance(precision, np.ndarray) else precision.toarray()
+
+
+class StudentByEM(_Student):
+    """The approximate EM of Gelman et al. (2008), which revises the variances after every step.
+
+    arm revises the intercept's from the intercept itself, though the prior applies at the
+    column means; so the revision looks at `watched @ coef`.
     """
 
     def __init__(
         self, prior: CoefPrior, target: Floats, watched: Floats, first_scale: Floats | None = None
     ) -> None:
-        proper = np.isfinite(prior.scale)
-        self.mean, self.variance = prior.mean[proper], prior.scale[proper] ** 2
-        df = prior.df[proper]
-        # The share of each revised variance that comes from the data: none for a normal prior.
-        self.share = 1 / (1 + df)
-        self.floor = (1 - self.share) * self.variance
+        super().__init__(prior, target)
+        self.watched = _rows_of(watched, self.proper)
         if first_scale is not None:
-            self.variance = first_scale[proper] ** 2
-        self.target: Floats | sp.csr_array = target[proper]
-        self.watched: Floats | sp.csr_array = watched[proper]
-        if target.shape[1] >= _SPARSE_FROM and np.count_nonzero(target) < target.size / 20:
-            self.target, self.watched = sp.csr_array(self.target), sp.csr_array(self.watched)
+            self.variance = first_scale[self.proper] ** 2
 
     def value(self, coef: Floats) -> float:
-        return float(((self.target @ coef - self.mean) ** 2 / self.variance).sum())
+        return float((self._gaps(coef) ** 2 / self.variance).sum())
 
     def expand(self, coef: Floats) -> tuple[Floats, Floats]:
-        weighted = self.target.T * (1 / self.variance)
-        precision = weighted @ self.target
-        pull = weighted @ (self.mean - self.target @ coef)
-        return pull, precision if isinstance(precision, np.ndarray) else precision.toarray()
+        return -(self._gaps(coef) / self.variance) @ self.target, self._precision(1 / self.variance)
 
     def update(self, coef: Floats, factor: Floats) -> None:
         spread = self.watched @ factor
         squares = (self.watched @ coef - self.mean) ** 2 + np.einsum("ij,ij->i", spread, spread)
         self.variance = self.floor + self.share * squares
+
+
+class StudentDensity(_Student):
+    """The t densities themselves, whose maximum is the exact posterior mode."""
+
+    def value(self, coef: Floats) -> float:
+        squares, is_normal = self._gaps(coef) ** 2 / self.floor, self.share == 0
+        share = np.where(is_normal, 1.0, self.share)
+        return float(np.where(is_normal, squares, np.log1p(share * squares) / share).sum())
+
+    def _derivatives(self, coef: Floats) -> tuple[Floats, Floats, Floats]:
+        """The pulls, the precisions of the normals with those pulls, and the true curvatures."""
+        gaps = self._gaps(coef)
+        excess = self.share * gaps**2
+        weights = 1 / (self.floor + excess)
+        return -gaps * weights, weights, (self.floor - excess) * weights**2
+
+    def expand(self, coef: Floats) -> tuple[Floats, Floats]:
+        pulls, weights, curvatures = self._derivatives(coef)
+        # In the tails the curvature is negative, and steps need it positive.
+        return pulls @ self.target, self._precision(np.maximum(curvatures, weights / 100))
+
+    def curvature(self, coef: Floats) -> Floats:
+        return self._precision(self._derivatives(coef)[2])
+
+
+class AddedObservations(Penalty):
+    """A prior that is the `likelihood` of a few imagined rows, at `matrix @ coef`."""
+
+    def __init__(self, likelihood: Likelihood, matrix: Floats) -> None:
+        self.likelihood, self.matrix = likelihood, matrix
+        self._last: tuple[bytes, Point | None] = (b"", None)
+
+    def _at(self, coef: Floats) -> Point:
+        if self._last[0] != coef.tobytes():
+            self._last = coef.tobytes(), self.likelihood.at(self.matrix @ coef)
+        if self._last[1] is None:
+            raise np.linalg.LinAlgError
+        return self._last[1]
+
+    def value(self, coef: Floats) -> float:
+        return self._at(coef).deviance
+
+    def expand(self, coef: Floats) -> tuple[Floats, Floats]:
+        point = self._at(coef)
+        return point.gradient @ self.matrix, self.matrix.T @ point.information() @ self.matrix
+
+    def curvature(self, coef: Floats) -> Floats:
+        return self.matrix.T @ self._at(coef).exact_information() @ self.matrix
+
+
+class BeliefPenalty(Penalty):
+    """Priors on predicted probabilities. The parameters at `places` are `base + matrix @ coef`."""
+
+    def __init__(self, statements: Statements, base: Floats, places: Ints, matrix: Floats) -> None:
+        self.statements, self.base, self.places, self.matrix = statements, base, places, matrix
+        self._known: dict[bytes, tuple[float, Floats, Floats]] = {}
+
+    def value(self, coef: Floats) -> float:
+        return self._at(coef)[0]
+
+    def expand(self, coef: Floats) -> tuple[Floats, Floats]:
+        return self._at(coef)[1:]
+
+    def curvature(self, coef: Floats) -> Floats:
+        """Of the same kind as the data's: Fisher's for a family, and otherwise the observed."""
+        structure, x = self.statements.structure, self.statements.rows.x
+        if structure.groups or all(stage.family for stage in structure.rule.stages):
+            return self.expand(coef)[1]
+        sizes = np.abs(x.to_array()).max(axis=0)[structure.coefficient_columns[self.places]]
+        steps = _DIFFERENCE / np.maximum(sizes @ np.abs(self.matrix), 1e-100)
+        differences = [
+            self.expand(coef - step)[0] - self.expand(coef + step)[0] for step in np.diag(steps)
+        ]
+        curvature = np.array(differences) / (2 * steps[:, None])
+        return np.asarray((curvature + curvature.T) / 2)
+
+    def _at(self, coef: Floats) -> tuple[float, Floats, Floats]:
+        if (key := coef.tobytes()) not in self._known:
+            params = self.base.copy()
+            params[self.places] += self.matrix @ coef
+            implied, gradient = self.statements.implied(params)
+            log_prior, pulls, precisions = self.statements.log_prior(implied)
+            gradient = gradient[:, self.places] @ self.matrix
+            found = -2 * log_prior, pulls @ gradient, (gradient.T * precisions) @ gradient
+            # The solver asks about the point that it is at, and the one that it is trying.
+            self._known = dict(list(self._known.items())[-1:]) | {key: found}
+        return self._known[key]

@@ -1,38 +1,22 @@
-"""Slopes that stages share: each is their average plus a deviation, on one standardised scale."""
+"""Pooled slopes as free parameters and penalties, and the doubt about their learned scales."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 from scipy.linalg import helmert
 
-from logitree.arrays import Bools, Floats, Ints
-from logitree.estimate.linear import inverse_factor
-from logitree.model.account import CoefPrior
+from logitree.arrays import Floats, Ints
+from logitree.estimate.penalties import StudentByEM
+from logitree.estimate.solver import Penalty
+from logitree.linear import positive_definite
+from logitree.model.pooling import DEVIATION_SCALE_PRIOR, Pooling, ScalePrior
 
-# Each estimated scale has the prior gamma(shape 2, this scale), which is zero at zero
-# (Chung, Rabe-Hesketh, Dorie, Gelman and Liu, 2013).
-DEVIATION_PRIOR_SCALE = 0.5
-SHARED_PRIOR_SCALE = 2.5
-_GRID = np.linspace(-3, 3, 7)
-
-
-@dataclass(frozen=True)
-class Pooling:
-    """The pooled slopes. `places` (slopes by stages) holds each one's column, or -1.
-
-    A `scale` of 0 pools completely, and NaN is estimated. `shared` is the shared
-    slopes' prior, per `spread`; `estimate_shared` marks those whose scale is learned.
-    """
-
-    places: Ints
-    spread: Floats
-    scale: Floats
-    shared: CoefPrior
-    estimate_shared: Bools
+SHARED_SLOPES = "shared slopes"
+# A learned scale's logarithm is integrated over these multiples of its approximate error.
+_GRID = np.linspace(-4, 4, 17)
 
 
 @dataclass(frozen=True)
@@ -43,6 +27,7 @@ class PooledMap:
     that are deviations, of the slopes `owners`.
     """
 
+    pooling: Pooling
     matrix: Floats
     shared: Ints
     deviations: Ints
@@ -50,40 +35,58 @@ class PooledMap:
 
     @classmethod
     def of(cls, pooling: Pooling, starts: list[int]) -> PooledMap:
-        stacked = [(own + starts[:-1])[own >= 0] for own in pooling.places]
-        kept = np.setdiff1d(np.arange(starts[-1]), np.concatenate(stacked))
-        blocks, owners = [], []
-        for slope, rows in enumerate(stacked):
+        """`starts` are each stage's first parameter, and then the number of parameters."""
+        slopes, stages = np.nonzero(pooling.places >= 0)
+        rows = pooling.places[slopes, stages] + np.array(starts)[stages]
+        kept = np.setdiff1d(np.arange(starts[-1]), rows)
+        counts = (np.bincount(slopes) - 1) * (pooling.scale != 0)
+        owners = np.repeat(np.arange(len(counts)), counts)
+        shared = len(kept) + np.arange(len(counts))
+        deviations = len(kept) + len(counts) + np.arange(len(owners))
+        matrix = np.zeros((starts[-1], len(kept) + len(counts) + len(owners)))
+        matrix[kept, np.arange(len(kept))] = 1
+        matrix[rows, shared[slopes]] = 1 / pooling.spread[slopes]
+        for slope in np.flatnonzero(counts):
             # Deviations that sum to zero leave the shared slope identified at any scale.
-            contrasts = helmert(len(rows)).T[:, : len(rows) * bool(pooling.scale[slope])]
-            block = np.zeros((starts[-1], 1 + contrasts.shape[1]))
-            block[rows] = np.column_stack([np.ones(len(rows)), contrasts]) / pooling.spread[slope]
-            blocks.append(block)
-            owners += [slope] * contrasts.shape[1]
-        matrix = np.hstack(
-            [np.eye(starts[-1])[:, kept], *(b[:, :1] for b in blocks), *(b[:, 1:] for b in blocks)]
-        )
-        first = len(kept) + len(blocks)
-        return cls(
-            matrix,
-            np.arange(len(kept), first),
-            np.arange(first, matrix.shape[1]),
-            np.array(owners, int),
-        )
+            block = np.ix_(rows[slopes == slope], deviations[owners == slope])
+            matrix[block] = helmert(counts[slope] + 1).T / pooling.spread[slope]
+        return cls(pooling, matrix, shared, deviations, owners)
+
+    def penalties(self) -> tuple[list[Penalty], dict[str, ScalePenalty]]:
+        """Those whose scales are given, and by name those whose scales are learned."""
+        pooling, fixed = self.pooling, list[Penalty]()
+        if len(stated := np.flatnonzero(~pooling.learn_shared)):
+            target = np.eye(self.matrix.shape[1])[self.shared[stated]]
+            fixed.append(StudentByEM(pooling.shared.take(stated), target, target))
+        scale = pooling.scale[self.owners]
+        if (given := np.isfinite(scale)).any():
+            fixed.append(ScalePenalty(self.deviations[given], scale[given]))
+        learned = {
+            name: ScalePenalty.learned(
+                self.deviations[np.isin(self.owners, slopes)], DEVIATION_SCALE_PRIOR
+            )
+            for name, slopes in pooling.learned.items()
+        }
+        if pooling.learn_shared.any():
+            averages = self.shared[pooling.learn_shared]
+            learned[SHARED_SLOPES] = ScalePenalty.learned(averages, pooling.shared_scale_prior)
+        return fixed, learned
 
 
-class ScalePenalty:
-    """Normal priors of one `scale` on some parameters: fixed or, given its `prior_scale`, learned.
+class ScalePenalty(Penalty):
+    """Normal priors of one `scale` on the parameters `at`: fixed or, given its `prior`, learned.
 
     The learned scale maximises the Laplace marginal likelihood times its gamma prior.
     """
 
-    def __init__(
-        self, at: Ints, scale: Floats | float, prior_scale: float | None = None, shape: float = 2.0
-    ) -> None:
-        self.shape = shape
-        self.at, self.scale, self.prior_scale = at, scale, prior_scale
+    def __init__(self, at: Ints, scale: Floats | float, prior: ScalePrior | None = None) -> None:
+        self.at, self.scale, self.prior = at, scale, prior
+        # How many of the parameters the data determine, in effect.
         self.determined = float(len(at))
+
+    @classmethod
+    def learned(cls, at: Ints, prior: ScalePrior) -> ScalePenalty:
+        return cls(at, prior.start, prior)
 
     def value(self, coef: Floats) -> float:
         return float(((coef[self.at] / self.scale) ** 2).sum())
@@ -95,52 +98,41 @@ class ScalePenalty:
 
     def update(self, coef: Floats, factor: Floats) -> None:
         """MacKay's (1992) fixed point, with the prior's own terms added."""
-        if self.prior_scale is None:
+        if self.prior is None:
             return
-        size = float(((coef[self.at] / self.scale) ** 2).sum())
-        self.determined = max(
-            len(self.at) - float(((factor[self.at] / self.scale) ** 2).sum()), 0.0
-        )
+        left_open = float(((factor[self.at] / self.scale) ** 2).sum())
+        self.determined = max(len(self.at) - left_open, 0.0)
         self.scale = self.scale * np.sqrt(
-            (size + self.shape - 1) / (self.determined + self.scale / self.prior_scale)
+            (self.value(coef) + self.prior.shape - 1)
+            / (self.determined + self.scale / self.prior.scale)
         )
-
-    def log_density(self, scale: float) -> float:
-        """Of the log of the scale, with the normal priors' normalising constants."""
-        assert self.prior_scale is not None
-        return (self.shape - len(self.at)) * math.log(scale) - scale / self.prior_scale
 
 
 def widen_for_scales(
-    coef: Floats, precision: Floats, learned: list[ScalePenalty]
+    coef: Floats, factor: Floats, learned: list[ScalePenalty]
 ) -> tuple[Floats, list[float]]:
-    """The second moment about `coef` over the scales' posterior, and each scale's own error.
+    """A factor of the second moment about `coef` over the scales' posterior, and their errors.
 
-    The likelihood is taken as quadratic, so that each point of the grid costs one
-    factorisation and no pass over the data.
+    The likelihood is taken as quadratic, so that no pass over the data is needed. Each scale
+    varies in turn, with the others at their estimates.
     """
-    widths = [1 / math.sqrt(1.5 + 2 * own.determined**2 / len(own.at)) for own in learned]
-    logs, moments, points = [], [], []
-    for offsets in product(_GRID, repeat=len(learned)):
-        scales = [
-            float(own.scale) * math.exp(o * w)
-            for own, o, w in zip(learned, offsets, widths, strict=True)
-        ]
-        extra = np.zeros(len(coef))
-        for own, scale in zip(learned, scales, strict=True):
-            extra[own.at] = 1 / scale**2 - 1 / own.scale**2
-        factor = inverse_factor(precision + np.diag(extra))
-        if factor is None:
-            continue
-        whitened = (extra * coef) @ factor
-        fit = (whitened @ whitened - extra @ coef**2) / 2 + np.log(factor.diagonal()).sum()
-        logs.append(
-            fit + sum(own.log_density(scale) for own, scale in zip(learned, scales, strict=True))
-        )
-        points.append(scales)
-        moments.append(np.column_stack([factor, factor @ whitened]))
-    weights = np.exp(np.array(logs) - max(logs))
-    weights /= weights.sum()
-    moment = sum(weight * (own @ own.T) for weight, own in zip(weights, moments, strict=True))
-    errors = np.sqrt(weights @ (np.array(points) - weights @ np.array(points)) ** 2)
-    return np.linalg.cholesky(moment), errors.tolist()
+    # In the coordinates that `factor` whitens, where the covariance is the identity.
+    moment, errors = np.eye(factor.shape[1]), []
+    for penalty in learned:
+        assert penalty.prior is not None
+        scale, count = float(penalty.scale), len(penalty.at)
+        left, spreads, right = np.linalg.svd(factor[penalty.at], full_matrices=False)
+        scales = scale * np.exp(_GRID / math.sqrt(1.5 + 2 * penalty.determined**2 / count))
+        # The change in precision, and what it does along each of the parameters' own axes.
+        extra = (1 / scales**2 - 1 / scale**2)[:, None]
+        shrink = 1 / np.maximum(1 + extra * spreads**2, 1e-12)
+        along = coef[penalty.at] @ left
+        moves = -extra * spreads * along * shrink
+        logs = (np.log(shrink) - extra * shrink * along**2).sum(axis=1) / 2
+        logs += (penalty.prior.shape - count) * np.log(scales) - scales / penalty.prior.scale
+        weights = np.exp(logs - logs.max())
+        weights /= weights.sum()
+        change = np.diag(weights @ shrink - 1) + (moves.T * weights) @ moves
+        moment += right.T @ change @ right
+        errors.append(math.sqrt(weights @ (scales - weights @ scales) ** 2))
+    return factor @ np.linalg.cholesky(positive_definite(moment)), errors

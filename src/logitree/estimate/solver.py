@@ -6,64 +6,96 @@ expansion, and each penalty may then revise itself, as in an EM algorithm.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.estimate.linear import inverse_factor
-from logitree.estimate.problem import MAX_STEPS
+from logitree.linear import inverse_factor, positive_definite
+from logitree.model.problem import MAX_STEPS
 from logitree.parallel import check_cancelled
 
 # R's rule: stop when the deviance changes by less than this share of itself.
 _R_TOLERANCE = 1e-8
 # Controlled steps stop when the gain that they promise is below this share of it.
-_PROMISE_TOLERANCE = 1e-14
+PROMISE_TOLERANCE = 1e-14
 _MOST_HALVINGS = 60
+# A round that moves the estimates by this much, in squared standard errors, is the last.
+_SETTLED_ROUND = 1e-10
+# Rounds that come to rest with this much still to gain have stalled, and not converged.
+_STALLED = 1e-3
 # Plain steps that have gone uphill this often are going round in circles.
 _MOST_UPHILL_STEPS = 50
+# Controlled steps that have not settled by now give way to a slower and surer method.
+_QUICK_STEPS = 60
 
 
-class Point(Protocol):
+class Point(ABC):
     """The expansion of a log-likelihood, times the dispersion, about some coefficients."""
 
-    @property
-    def deviance(self) -> float: ...
-    @property
-    def gradient(self) -> Floats: ...
-    def information(self) -> Floats: ...
+    deviance: float
+    gradient: Floats
+
+    @abstractmethod
+    def information(self) -> Floats:
+        """A curvature that is safe to step by."""
+
+    def exact_information(self) -> Floats:
+        """The curvature that errors come from."""
+        return self.information()
 
 
-class Likelihood(Protocol):
-    dispersion: float
+class Likelihood(ABC):
+    """The data's part of a posterior."""
 
+    dispersion = 1.0
+
+    @abstractmethod
     def at(self, coef: Floats) -> Point | None:
         """None where the coefficients give impossible means."""
 
-    def update(self, before: Point, after: Point, factor: Floats) -> None:
-        """Revise the dispersion after a step whose unscaled covariance has this factor."""
+    def update(self, before: Point, after: Point, factor: Floats) -> None:  # noqa: B027
+        """Take note of a step whose unscaled covariance has this factor."""
 
 
-class Penalty(Protocol):
+class Penalty(ABC):
+    """A prior's part of a posterior."""
+
+    @abstractmethod
     def value(self, coef: Floats) -> float:
         """Minus twice the log prior, up to a constant."""
 
+    @abstractmethod
     def expand(self, coef: Floats) -> tuple[Floats, Floats]:
-        """The gradient of the log prior, and its precision."""
+        """The gradient of the log prior, and a precision that is safe to step by."""
 
-    def update(self, coef: Floats, factor: Floats) -> None:
+    def curvature(self, coef: Floats) -> Floats:
+        """The precision that errors come from."""
+        return self.expand(coef)[1]
+
+    def update(self, coef: Floats, factor: Floats) -> None:  # noqa: B027
         """Revise any scales, given coefficients whose covariance has this factor."""
 
 
 @dataclass(frozen=True)
 class Solution:
-    """`factor` is that of the last step's covariance, without the dispersion."""
+    """Where the solver ended. `factor` is of the last `step`'s covariance, less any dispersion."""
 
     coef: Floats
     factor: Floats
     point: Point
+    step: Floats
+
+
+class _Stepping(NamedTuple):
+    starts_cold: bool
+    controlled: bool
+    tolerance: float
+    refinements: int
+    max_steps: int
 
 
 def solve(
@@ -73,8 +105,9 @@ def solve(
     first: Point | None = None,
     *,
     controlled: bool,
-    tolerance: float = _PROMISE_TOLERANCE,
+    tolerance: float = PROMISE_TOLERANCE,
     refinements: int = 0,
+    max_steps: int = MAX_STEPS,
 ) -> Solution | None:
     """Iterate from `coef`; return None if the steps do not converge.
 
@@ -83,12 +116,33 @@ def solve(
     halved until they improve the penalised deviance. Penalties may revise themselves up
     to `refinements` more times on each expansion, which costs no pass over the data.
     """
-    point = first or likelihood.at(coef)
+    has_recourse = controlled and bool(penalties) and likelihood.dispersion == 1
+    states = [dict(vars(penalty)) for penalty in penalties]
+    steps = min(max_steps, _QUICK_STEPS) if has_recourse else max_steps
+    if (point := first or likelihood.at(coef)) is None:
+        return None
+    options = _Stepping(first is not None, controlled, tolerance, refinements, steps)
+    quick = _by_steps(likelihood, penalties, coef, point, options)
+    if quick or not has_recourse or (first and (point := likelihood.at(coef)) is None):
+        return quick
+    # Rounding has decided where the steps got to, so the rounds begin afresh.
+    for penalty, state in zip(penalties, states, strict=True):
+        vars(penalty).update(state)
+    assert point is not None
+    return _in_rounds(likelihood, penalties, coef, point, tolerance, max_steps - steps)
+
+
+def _by_steps(
+    likelihood: Likelihood,
+    penalties: Sequence[Penalty],
+    coef: Floats,
+    point: Point,
+    options: _Stepping,
+) -> Solution | None:
+    starts_cold, controlled, tolerance, refinements, max_steps = options
     uphill, pace, last_move = 0, 1.0, np.zeros_like(coef)
-    for _ in range(MAX_STEPS):
+    for count in range(max_steps):
         check_cancelled()
-        if point is None:
-            return None
         dispersion = likelihood.dispersion
         expansion = _penalised(point, penalties, coef, dispersion, refinements)
         if expansion is None:
@@ -96,7 +150,7 @@ def solve(
         gradient, precision, factor = expansion
         whitened = gradient @ factor
         settled = float(whitened @ whitened) < tolerance * (0.1 + abs(point.deviance))
-        cold = point is first
+        cold = starts_cold and not count
         if controlled:
             # Revised penalties can send steps back and forth, each downhill in its own terms.
             turned_back = -gradient @ last_move > 0.5 * (last_move @ precision @ last_move)
@@ -123,11 +177,92 @@ def solve(
         likelihood.update(previous, point, factor)
         steady = settled if controlled else _close(point.deviance, previous.deviance)
         if steady and not cold and _close(likelihood.dispersion, dispersion):
-            return Solution(coef, factor, point)
+            return Solution(coef, factor, point, factor @ whitened)
         uphill += not controlled and point.deviance > 1.01 * previous.deviance
         if uphill > _MOST_UPHILL_STEPS:
             return None
     return None
+
+
+def _in_rounds(
+    likelihood: Likelihood,
+    penalties: Sequence[Penalty],
+    coef: Floats,
+    point: Point,
+    tolerance: float,
+    rounds: int,
+) -> Solution | None:
+    """The same answer, with the penalties revised only once the steps have come to rest.
+
+    Revising them at every step can go round in circles, as when a few rows determine a variance.
+    """
+    likelihood.update(point, point, np.eye(len(coef)))
+    pace, last_move, basis = 1.0, np.zeros_like(coef), None
+    enough = tolerance * (0.1 + abs(point.deviance))
+    for count in range(rounds):
+        gradient, precision, factor = _mended(point, penalties, coef)
+        step, before = factor @ (gradient @ factor), coef
+        coef, point = _descend(likelihood, penalties, coef, point, factor, enough / 100)
+        move = coef - before
+        if count > 1 and move @ precision @ move < max(enough, _SETTLED_ROUND) * pace**2:
+            return Solution(coef, factor, point, step) if step @ gradient < _STALLED else None
+        turned_back = -move @ precision @ last_move > 0.5 * (last_move @ precision @ last_move)
+        pace, last_move = max(pace / 2, 0.01) if turned_back else min(1.0, pace * 1.1), move
+        # What the penalties are revised from follows the estimates only at this pace.
+        latest = np.column_stack([coef, _mended(point, penalties, coef)[2]])
+        basis = latest if basis is None else basis + pace * (latest - basis)
+        for penalty in penalties:
+            penalty.update(basis[:, 0], basis[:, 1:])
+    return None
+
+
+def _mended(
+    point: Point, penalties: Sequence[Penalty], coef: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """As `_penalised`, even where rounding has left the precision short of positive."""
+    pulls, stiffnesses = zip(
+        (point.gradient, point.information()), *(p.expand(coef) for p in penalties), strict=True
+    )
+    precision = np.sum(stiffnesses, axis=0)
+    if (factor := inverse_factor(precision)) is None:
+        factor = inverse_factor(precision := positive_definite(precision))
+    if factor is None:
+        raise np.linalg.LinAlgError
+    return np.sum(pulls, axis=0), precision, factor
+
+
+def _descend(
+    likelihood: Likelihood,
+    penalties: Sequence[Penalty],
+    coef: Floats,
+    point: Point,
+    factor: Floats,
+    enough: float,
+) -> tuple[Floats, Point]:
+    """Quasi-Newton (BFGS) steps from the covariance of `factor`, until they promise too little."""
+
+    def slope(at: Floats, there: Point) -> Floats:
+        return sum((penalty.expand(at)[0] for penalty in penalties), there.gradient) @ factor
+
+    inverse, gradient = np.eye(len(coef)), slope(coef, point)
+    for _ in range(_QUICK_STEPS):
+        check_cancelled()
+        step = inverse @ gradient
+        if step @ gradient < enough:
+            break
+        moved = _move(likelihood, penalties, coef, factor @ step, to_beat=point, may_shorten=True)
+        if (
+            moved is None
+            or (share := np.abs(moved[0] - coef).max() / np.abs(factor @ step).max()) < 1e-9
+        ):
+            break
+        likelihood.update(point, moved[1], factor)
+        (coef, point), step = moved, share * step
+        change, gradient = gradient - (latest := slope(coef, point)), latest
+        if (bend := step @ change) > 0:
+            keep = np.eye(len(coef)) - np.outer(step, change) / bend
+            inverse = keep @ inverse @ keep.T + np.outer(step, step) / bend
+    return coef, point
 
 
 def _penalised(
@@ -135,6 +270,8 @@ def _penalised(
 ) -> tuple[Floats, Floats, Floats] | None:
     """The log posterior's gradient and precision, and a factor of the latter's inverse."""
     information, last_step = point.information(), np.zeros_like(coef)
+    if all(type(penalty).update is Penalty.update for penalty in penalties):
+        refinements = 0
     for remaining in range(refinements, -1, -1):
         gradient, precision = point.gradient, information
         for penalty in penalties:
@@ -143,7 +280,7 @@ def _penalised(
         factor = inverse_factor(precision)
         if factor is None:
             return None
-        if not remaining or not penalties:
+        if not remaining:
             break
         step = factor @ (gradient @ factor)
         if (step - last_step) @ precision @ (step - last_step) < 1e-3 * (step @ gradient):

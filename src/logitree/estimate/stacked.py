@@ -17,7 +17,9 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class StackedPoint:
+class StackedPoint(Point):
+    """The stages' own points, as one."""
+
     likelihood: StackedLikelihood
     parts: list[Point]
     deviance: float
@@ -26,11 +28,13 @@ class StackedPoint:
     def information(self) -> Floats:
         return self.likelihood.join(self.likelihood.each(lambda i: self.parts[i].information()))
 
+    def exact_information(self) -> Floats:
+        likelihood = self.likelihood
+        return likelihood.join(likelihood.each(lambda i: self.parts[i].exact_information()))
 
-class StackedLikelihood:
+
+class StackedLikelihood(Likelihood):
     """The stages' own parameters, one after another, are `matrix` @ the free ones."""
-
-    dispersion = 1.0
 
     def __init__(
         self, parts: Sequence[Likelihood], sizes: Sequence[int], matrix: Floats, threaded: bool
@@ -38,7 +42,7 @@ class StackedLikelihood:
         self.parts, self.matrix, self.threaded = parts, matrix, threaded
         self.maps = [matrix[low:high] for low, high in pairwise([0, *accumulate(sizes)])]
         # Most free parameters do not touch a given stage.
-        self._used = [np.flatnonzero(own.any(axis=0)) for own in self.maps]
+        self._used = [np.flatnonzero(rows.any(axis=0)) for rows in self.maps]
 
     def each(self, task: Callable[[int], Result]) -> list[Result]:
         if not self.threaded:
@@ -46,9 +50,7 @@ class StackedLikelihood:
         return thread_map(task, range(len(self.parts)), threaded=True)
 
     def at(self, coef: Floats) -> StackedPoint | None:
-        return self.stack(self.each(lambda i: self.parts[i].at(self.maps[i] @ coef)))
-
-    def stack(self, points: Sequence[Point | None]) -> StackedPoint | None:
+        points = self.each(lambda i: self.parts[i].at(self.maps[i] @ coef))
         found = [point for point in points if point is not None]
         if len(found) < len(points):
             return None
@@ -57,12 +59,17 @@ class StackedLikelihood:
 
     def join(self, informations: Sequence[Floats]) -> Floats:
         joint = np.zeros((self.matrix.shape[1],) * 2)
-        for own, used, information in zip(self.maps, self._used, informations, strict=True):
-            joint[np.ix_(used, used)] += own[:, used].T @ information @ own[:, used]
+        for rows, used, information in zip(self.maps, self._used, informations, strict=True):
+            joint[np.ix_(used, used)] += rows[:, used].T @ information @ rows[:, used]
         return joint
 
+    @staticmethod
+    def parts_of(point: Point) -> list[Point]:
+        assert isinstance(point, StackedPoint)
+        return point.parts
+
     def update(self, before: Point, after: Point, factor: Floats) -> None:
-        assert isinstance(before, StackedPoint)
-        assert isinstance(after, StackedPoint)
-        for part, old, new in zip(self.parts, before.parts, after.parts, strict=True):
+        for part, old, new in zip(
+            self.parts, self.parts_of(before), self.parts_of(after), strict=True
+        ):
             part.update(old, new, factor)

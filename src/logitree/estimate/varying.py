@@ -9,10 +9,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from logitree.arrays import Floats, Ints
+from logitree.data.conditioning import condition
 from logitree.data.matrix import Matrix
-from logitree.estimate.conditioning import condition
 from logitree.estimate.group_algebra import GroupStructure
-from logitree.estimate.problem import GlmProblem, Varying
+from logitree.model.problem import Problem, Varying
 
 # The covariance of the standardised effects has a Wishart prior with two more degrees of
 # freedom than it has rows (Chung, Gelman, Rabe-Hesketh, Liu and Dorie, 2015), whose
@@ -38,22 +38,22 @@ class GroupDesign:
     entries: tuple[Ints, Ints]
 
     @classmethod
-    def of(cls, problem: GlmProblem) -> GroupDesign:
-        sizes = [(own.groups.max() + 1) * sum(own.blocks) for own in problem.varying]
+    def of(cls, problem: Problem) -> GroupDesign:
+        sizes = [(term.groups.max() + 1) * sum(term.blocks) for term in problem.varying]
         order = sorted(range(len(sizes)), key=lambda i: -sizes[i])
         factors = [problem.varying[i] for i in order]
-        widths = [sum(own.blocks) for own in factors]
+        widths = [sum(term.blocks) for term in factors]
         starts = [0, *accumulate(widths)]
         blocks = [
             (position, slice(starts[position] + low, starts[position] + high))
-            for position, own in enumerate(factors)
-            for low, high in pairwise([0, *accumulate(own.blocks)])
+            for position, term in enumerate(factors)
+            for low, high in pairwise([0, *accumulate(term.blocks)])
         ]
-        standardised = [_standardise(own, problem) for own in factors]
+        standardised = [_standardise(term, problem) for term in factors]
         free = block_diag(*(np.tri(span.stop - span.start) for _, span in blocks))
         down, across = np.nonzero(free)
         return cls(
-            GroupStructure([own.groups for own in factors], widths, problem.where),
+            GroupStructure([term.groups for term in factors], widths, problem.where),
             order,
             [slice(*span) for span in pairwise(starts)],
             blocks,
@@ -91,7 +91,7 @@ class GroupDesign:
         return float(values @ values / PRIOR_SD**2 - 2 * np.log(values[diagonal]).sum()), gradient
 
 
-def _standardise(varying: Varying, problem: GlmProblem) -> tuple[Floats, Floats]:
+def _standardise(varying: Varying, problem: Problem) -> tuple[Floats, Floats]:
     """Scale each column by its spread, and centre those that are correlated with an intercept."""
     moments, _ = condition(Matrix.of(varying.z), problem.repeats, intercept=False)
     is_intercept = moments.constant & (moments.means == 1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from logitree.arrays import Floats, Ints
-from logitree.estimate.problem import Estimate
+from logitree.estimate.result import Estimate
 from logitree.imputation.models import Target
 from logitree.imputation.plan import Feature, Plan
 from logitree.parallel import single_threaded_blas

@@ -16,15 +16,15 @@ from logitree.arrays import Floats, Ints
 from logitree.data.matrix import Matrix
 from logitree.estimate.glm import fit_glm
 from logitree.estimate.joint import fit_jointly
-from logitree.estimate.linear import inverse_factor
-from logitree.estimate.pooling import Pooling
-from logitree.estimate.problem import Estimate, GlmProblem, Varying
+from logitree.estimate.result import Estimate
 from logitree.imputation.inclusive import INCLUSIVE, InclusiveValues
 from logitree.imputation.plan import Feature, Plan
-from logitree.model.account import CoefPrior
-from logitree.spec.family import Family
-from logitree.spec.link import Logit
-from logitree.spec.prior import DEFAULT_SCALE, Prior
+from logitree.linear import inverse_factor
+from logitree.model.pooling import ALL_SLOPES, Pooling
+from logitree.model.priors import CoefPrior
+from logitree.model.problem import Problem, Varying
+from logitree.model.stages import stage_for_family
+from logitree.spec.prior import DEFAULT_SCALE
 
 _DONORS = 5
 _JITTER = 0.005
@@ -72,33 +72,30 @@ class Target:
             else self._draw_categories(x, rng)
         )
 
-    def _problem(self, x: Floats, span: slice, y: Floats, family: Family) -> GlmProblem:
-        scale, ones = np.full(len(x), DEFAULT_SCALE), np.ones(len(y))
-        scale[0] = Prior.intercept_scale
+    def _problem(self, x: Floats, span: slice, y: Floats, family: str) -> Problem:
+        ones = np.ones(len(y))
         codes = {
             name: np.unique(own[self.rows[span]], return_inverse=True)[1]
             for name, own in self.plan.groups.items()
         }
-        return GlmProblem(
-            name=self.feature.name,
+        return Problem(
+            stage=stage_for_family(family, None, None),
             where=f"the model for {self.feature.name!r}",
             x=Matrix.of(x[:, span].T),
             names=[*(self.plan.names[column] for column in self.columns), INCLUSIVE][: len(x)],
             intercept=True,
             y=y,
             weights=ones,
-            repeats=None,
-            offset=None,
-            family=family,
-            prior=CoefPrior(0 * scale, scale, np.ones(len(x))),
-            scaled=True,
+            prior=CoefPrior.default(len(x)),
+            # The columns are standardised already.
+            scaled="outcome" if family == "gaussian" else True,
             varying=tuple(Varying(name, own, ones[:, None], (1,)) for name, own in codes.items()),
         )
 
-    def _stage(self, position: int, x: Floats) -> tuple[GlmProblem, slice]:
+    def _stage(self, position: int, x: Floats) -> tuple[Problem, slice]:
         first, second, end = (self.starts[leaf] for leaf in self.splits[position])
         y, span = (np.arange(first, end) < second).astype(np.float64), slice(first, end)
-        return self._problem(x, span, y, Family.binomial(Logit())), span
+        return self._problem(x, span, y, "binomial"), span
 
     def _draw_categories(self, x: Floats, rng: np.random.Generator) -> Categories:
         pooled = len(x) > 1 and self.feature.method.endswith("pooled slopes")
@@ -107,10 +104,16 @@ class Target:
 
     def _draw_pooled(self, x: Floats, rng: np.random.Generator) -> list[Equation]:
         problems, spans = zip(*(self._stage(i, x) for i in range(len(self.splits))), strict=True)
-        ones = np.ones(len(x) - 1)
-        places = np.repeat(np.arange(1, len(x))[:, None], len(problems), axis=1)
-        shared = CoefPrior(0 * ones, DEFAULT_SCALE * ones, ones)
-        pooling = Pooling(places, ones, np.nan * ones, shared, ones > 0)
+        slopes, ones = np.arange(1, len(x)), np.ones(len(x) - 1)
+        pooling = Pooling(
+            columns=slopes,
+            places=np.repeat(slopes[:, None], len(problems), axis=1),
+            spread=ones,
+            scale=np.nan * ones,
+            learned={ALL_SLOPES: slopes - 1},
+            shared=CoefPrior.default(len(x)).take(slopes),
+            learn_shared=ones > 0,
+        )
         tolerance = _CLOSE_ENOUGH / len(self.rows) / 100
         self.warm = fit_jointly(
             problems, pooling=pooling, warm=self.warm, tolerance=tolerance
@@ -138,7 +141,7 @@ class Target:
         return equations
 
     @staticmethod
-    def _refit(problem: GlmProblem, warm: Estimate | None, tolerance: float) -> Estimate:
+    def _refit(problem: Problem, warm: Estimate | None, tolerance: float) -> Estimate:
         if problem.varying:
             last = None if warm is None else [warm]
             return fit_jointly([problem], warm=last, tolerance=tolerance / 100).stages[0]
@@ -167,7 +170,7 @@ class Target:
         if self.plan.groups:
             # A trace of noise keeps a residual variance where other columns determine this one.
             y = y + _JITTER * rng.standard_normal(len(y))
-            problem = self._problem(x, everything, y, Family.read("gaussian"))
+            problem = self._problem(x, everything, y, "gaussian")
             self.warm = [
                 estimate := self._refit(
                     problem, self.warm[0] if self.warm else None, _CLOSE_ENOUGH / len(y)

@@ -11,9 +11,9 @@ import pandas as pd
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.data.columns import Column
+from logitree.data.design import looks_like_identifier
 from logitree.data.grouping import group_labels
 from logitree.data.table import Table
-from logitree.data.training import looks_like_identifier
 from logitree.data.variables import complete_rows
 from logitree.errors import DataError, LimitError, SpecError, listing, suggestion
 from logitree.limits import MAX_CATEGORIES, MAX_DESIGN_COLUMNS

@@ -12,7 +12,7 @@ from logitree.data.variables import require_numbers
 from logitree.imputation.chain import Chain, advance
 from logitree.imputation.models import Categories, Matches, Target
 from logitree.imputation.plan import Plan, read_values
-from logitree.inference.simulate import positive_count
+from logitree.spec.arguments import positive_count
 
 
 @dataclass(frozen=True)

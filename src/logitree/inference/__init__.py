@@ -1,1 +1,1 @@
-"""Functions of a fitted record, written once for every kind of fit."""
+"""Questions about a fitted model, each answered once for every kind of fit."""

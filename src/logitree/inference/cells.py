@@ -63,17 +63,26 @@ class Cells:
         )
 
 
+def bins_of(values: Floats, frequencies: Floats, rows: Ints, count: int) -> Cells:
+    """Up to `count` bins of about equal numbers of observations. Equal values stay together."""
+    order = np.argsort(values[rows])
+    shares = np.cumsum(frequencies[rows][order]) / frequencies[rows].sum()
+    edges = values[rows][order][np.searchsorted(shares, np.arange(1, count) / count)]
+    places = np.searchsorted(edges + 1e-12 * np.abs(edges), values[rows])
+    codes = np.full(len(values), -1)
+    found, codes[rows] = np.unique(places, return_inverse=True)
+    return Cells(pd.DataFrame(index=range(len(found))), codes)
+
+
 def with_values(table: Table, values: Mapping[str, Any]) -> Table:
     """The same rows, with some columns set to one value or to an array."""
     changed = table.copy()
     for name, value in values.items():
-        own = (
-            np.full(len(table), value)
-            if isinstance(value, float | int) and not isinstance(value, bool)
-            else value
-        )
-        if np.ndim(own) == 0:
-            own = pd.Categorical.from_codes(np.zeros(len(table), dtype=np.int8), pd.Index([value]))
-            own = np.full(len(table), value) if isinstance(value, bool) else own
-        changed.put(name, pd.Series(own, index=table.index, copy=False))
+        if isinstance(value, float | int):
+            value = np.full(len(table), value)
+        elif np.ndim(value) == 0:
+            value = pd.Categorical.from_codes(
+                np.zeros(len(table), dtype=np.int8), pd.Index([value])
+            )
+        changed.put(name, pd.Series(value, index=table.index, copy=False))
     return changed

@@ -12,23 +12,27 @@ from scipy import sparse as sp
 from logitree.arrays import Floats, Ints
 from logitree.document import Document, Heading, Paragraph
 from logitree.errors import LimitError, SpecError
-from logitree.inference.cells import Cells
+from logitree.inference.cells import Cells, bins_of
 from logitree.inference.effects import Averager
+from logitree.inference.group_draw import predictions_at_a_draw
 from logitree.inference.observed import Observed
-from logitree.inference.predict import outputs
-from logitree.inference.predictors import PredictorColumn, estimated_columns
-from logitree.inference.simulate import generator, positive_count
-from logitree.model.rules import MeanRule
+from logitree.inference.predictors import PredictorColumn
+from logitree.limits import MAX_CHECKED_VALUES
+from logitree.spec.aliases import Seed
+from logitree.spec.arguments import generator, positive_count
 
 _BINS, _ALARM = 10, 0.05
-_MOST_VALUES = 50_000_000
+_CALIBRATION = "calibration"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
-    """`table` has a test for each check and category. `ratio` is the observed misfit over the
+    """The result of comparing data with simulations from their model.
+
+    `table` has a test for each check and category. `ratio` is the observed misfit over the
     simulated, and `p_adjusted` allows for the whole table, so a true model has a 5% chance of
-    any alarm. `calibration` holds the bins of predicted probability."""
+    any alarm. `calibration` holds the bins of predicted probability.
+    """
 
     table: pd.DataFrame
     calibration: pd.DataFrame
@@ -38,11 +42,7 @@ class Check:
         return not self.table["alarm"].astype(bool).any()
 
     def summary(self) -> Document:
-        verdict = (
-            "The data resemble draws from the model."
-            if self.ok
-            else "The data differ from draws from the model."
-        )
+        verdict = f"The data {'resemble' if self.ok else 'differ from'} draws from the model."
         return Document((Heading("Model check"), Paragraph(verdict), self.table))
 
     def __repr__(self) -> str:
@@ -62,104 +62,94 @@ class _Partition:
     two_sided: bool = False
 
 
-def check(observed: Observed, by: Any, draws: int, seed: Any) -> Check:
-    new, rule, counts = observed.new, observed.new.record.rule, observed.frequencies
-    poisson = isinstance(rule, MeanRule) and rule.family.name == "poisson"
-    if isinstance(rule, MeanRule) and rule.family.has_dispersion:
-        raise SpecError(
-            f"The {rule.family.name} family estimates its own variance, so this check does not "
-            "apply."
-        )
-    if new.record.imputations > 1:
-        raise SpecError(
-            "check() is for a fit to one data set. Check the fit to each completed one."
-        )
-    if observed.factors is not None or (counts[new.complete] % 1).any():
-        raise SpecError(
-            "check() simulates whole observations, so it cannot use sampling weights or "
-            "fractional weights."
-        )
-    draws, labels = positive_count("draws", draws), outputs(rule)
-    predicted = new.fill((len(labels),), new.record.predict)
+def check(observed: Observed, by: Any, draws: int, seed: Seed) -> Check:
+    _require_checkable(observed)
+    model, new, counts = observed.model, observed.new, observed.frequencies
+    draws, labels, rng = positive_count("draws", draws), model.rule.outputs, generator(seed)
+    # The groups' modes follow their own rows' noise, and would make a true model look wrong.
+    at_a_draw = bool(model.structure.groups)
+    if at_a_draw:
+        predicted = predictions_at_a_draw(observed, rng)
+    else:
+        predicted = new.fill((len(labels),), model.predictions)
     partitions = _partitions(observed, predicted, by)
-    if (
-        sum(len(own.cells) * len(labels) for own in partitions) * max(draws, len(new.record.params))
-        > _MOST_VALUES
-    ):
+    values_per_cell = len(labels) * max(draws, 0 if at_a_draw else model.structure.size)
+    if sum(len(partition.cells) for partition in partitions) * values_per_cell > MAX_CHECKED_VALUES:
         raise LimitError(
             "There are too many groups to simulate. Use fewer draws, or coarser groups."
         )
-    totals = _simulated_totals(observed, predicted, partitions, draws, generator(seed), poisson)
-    variances = predicted * (1 if poisson else 1 - predicted)
+    totals = _simulated_totals(observed, predicted, partitions, draws, rng)
+    variances = model.rule.count_variances(predicted)
     keys, misfits, bins = [], [], []
-    for partition, own in zip(partitions, totals, strict=True):
+    for partition, by_output in zip(partitions, totals, strict=True):
         membership = partition.cells.membership(new.complete, counts[new.complete])
         sizes = membership.sum(axis=1)
-        gradients = Averager(new, counts, partition.cells)({})[1].reshape(
-            len(sizes), len(labels), -1
-        )
-        for k, simulated in zip(partition.outputs, own, strict=True):
-            expected, sd = (
-                membership @ predicted[k, new.complete],
-                np.sqrt(membership @ variances[k, new.complete]),
-            )
-            # One added observation's worth keeps a cell that expects next to nothing from ruling.
-            unit = np.sqrt(sd**2 + 0.5)
-            moves = np.hstack(
-                [gradients[:, k, source.params] @ source.factor for source in new.record.sources]
-            )
-            misfits.append(
-                _misfits(simulated - expected[:, None], sd, unit, moves * sizes[:, None])
-            )
+        # Residuals at a draw of the parameters have not been shrunk by fitting.
+        moves: Floats = np.zeros((len(sizes) * len(labels), 0))
+        if not at_a_draw:
+            averages = Averager(model, new, counts, partition.cells)({})
+            moves = averages.moves(model.uncertainty.factors)
+        for k, simulated in zip(partition.outputs, by_output, strict=True):
+            expected = membership @ predicted[k, new.complete]
+            sd = np.sqrt(membership @ variances[k, new.complete])
+            fitting = moves[k :: len(labels)] * sizes[:, None]
+            misfits.append(_misfits(simulated - expected[:, None], sd, fitting))
             keys.append((partition.name, labels[k], partition.two_sided))
-            if partition.name == "calibration":
-                low, high = np.quantile(simulated[:, 1:], [0.025, 0.975], axis=1)
-                columns = {
-                    "predicted": expected,
-                    "observed": simulated[:, 0],
-                    "simulated_low": low,
-                    "simulated_high": high,
-                }
-                bins.append(
-                    pd.DataFrame(
-                        {"category": [labels[k]] * len(sizes), "total": sizes}
-                        | {n: v / sizes for n, v in columns.items()}
-                    )
-                )
+            if partition.name == _CALIBRATION:
+                bins.append(_calibration(labels[k], sizes, expected, simulated))
     return Check(_tests(keys, np.array(misfits)), pd.concat(bins, ignore_index=True))
+
+
+def _require_checkable(observed: Observed) -> None:
+    model = observed.model
+    if model.rule.count_distribution is None:
+        reason = f"The {model.spec.family} family estimates its own variance, so has no such check."
+    elif model.uncertainty.imputations > 1:
+        reason = "check() is for a fit to one data set. Check the fit to each completed one."
+    elif observed.factors is not None or (observed.frequencies[observed.new.complete] % 1).any():
+        reason = (
+            "check() simulates whole observations, so it cannot use sampling weights or "
+            "fractional weights."
+        )
+    elif model.spec.cluster:
+        reason = (
+            "check() simulates independent observations, which cluster= says these are not. "
+            "Check the fit without it, or one with a group term."
+        )
+    else:
+        return
+    raise SpecError(reason)
+
+
+def _calibration(label: Any, sizes: Floats, expected: Floats, simulated: Floats) -> pd.DataFrame:
+    low, high = np.quantile(simulated[:, 1:], [0.025, 0.975], axis=1)
+    totals = {
+        "predicted": expected,
+        "observed": simulated[:, 0],
+        "simulated_low": low,
+        "simulated_high": high,
+    }
+    shares = {name: total / sizes for name, total in totals.items()}
+    return pd.DataFrame({"category": [label] * len(sizes), "total": sizes} | shares)
 
 
 def _partitions(observed: Observed, predicted: Floats, by: Any) -> list[_Partition]:
     new, every = observed.new, list(range(len(predicted)))
-    partitions = [
-        _Partition("calibration", _bins(observed, own), [k]) for k, own in enumerate(predicted)
-    ]
-    for name in estimated_columns(new.record):
+
+    def binned(values: Floats) -> Cells:
+        return bins_of(np.nan_to_num(values), observed.frequencies, new.complete, _BINS)
+
+    partitions = [_Partition(_CALIBRATION, binned(p), [k]) for k, p in enumerate(predicted)]
+    for name in new.structure.estimated_columns:
         if not PredictorColumn.of(observed, name).levels:
             partitions.append(
-                _Partition(f"along {name}", _bins(observed, new.table.column(name).values), every)
+                _Partition(f"along {name}", binned(new.table.column(name).values), every)
             )
     if by is not None:
         cells = Cells.of(new.table, by, new.complete)
-        partitions.append(
-            _Partition(f"totals by {', '.join(cells.keys.columns)}", cells, every, two_sided=True)
-        )
+        name = f"totals by {', '.join(cells.keys.columns)}"
+        partitions.append(_Partition(name, cells, every, two_sided=True))
     return partitions
-
-
-def _bins(observed: Observed, values: Floats) -> Cells:
-    """Up to ten bins of about equal numbers of observations. Equal values stay together."""
-    rows = observed.new.complete
-    own = np.nan_to_num(values[rows])
-    order = np.argsort(own)
-    shares = np.cumsum(observed.frequencies[rows][order]) / observed.frequencies[rows].sum()
-    edges = own[order][np.searchsorted(shares, np.arange(1, _BINS) / _BINS)]
-    found, places = np.unique(
-        np.searchsorted(edges + 1e-12 * np.abs(edges), own), return_inverse=True
-    )
-    codes = np.full(len(values), -1)
-    codes[rows] = places
-    return Cells(pd.DataFrame(index=range(len(found))), codes)
 
 
 def _simulated_totals(
@@ -168,53 +158,52 @@ def _simulated_totals(
     partitions: list[_Partition],
     draws: int,
     rng: np.random.Generator,
-    poisson: bool,
 ) -> list[Floats]:
     """For each partition, outputs by cells by data sets: the real one, and then the draws."""
-    entropy, stops = int(rng.integers(2**63)), np.cumsum([len(own.cells) for own in partitions])
+    entropy = int(rng.integers(2**63))
 
     def block(positions: Ints) -> list[Floats]:
-        own, counts = (
-            np.random.default_rng([entropy, positions[0]]),
-            observed.frequencies[positions],
-        )
-        p, ones = predicted[:, positions], np.ones(len(positions))
-        if poisson:
-            drawn = own.poisson((p * counts)[..., None], (*p.shape, draws))
+        stream = np.random.default_rng([entropy, positions[0]])
+        p, counts = predicted[:, positions], observed.frequencies[positions]
+        if observed.model.rule.count_distribution == "poisson":
+            drawn = stream.poisson((p * counts)[..., None], (*p.shape, draws))
         elif (counts == 1).all():
-            below = np.cumsum(p, axis=0)[..., None] > own.random((len(positions), draws))
+            below = np.cumsum(p, axis=0)[..., None] > stream.random((len(positions), draws))
             drawn = np.diff(below, axis=0, prepend=False)
         else:
             cells = np.vstack([p, np.maximum(1 - p.sum(axis=0), 0)])
-            drawn = own.multinomial(
-                counts.astype(np.int64), (cells / cells.sum(axis=0)).T, (draws, len(counts))
-            ).T[:-1]
-        both = np.concatenate([(observed.outcomes(positions) * counts)[..., None], drawn], axis=2)
-        membership = sp.csr_array(
-            sp.vstack([each.cells.membership(positions, ones) for each in partitions])
-        )
-        return [np.stack([membership @ each for each in both])]
+            shares = (cells / cells.sum(axis=0)).T
+            drawn = stream.multinomial(counts.astype(np.int64), shares, (draws, len(counts))).T[:-1]
+        real = observed.response.outcomes(positions) * counts
+        members = [part.cells.membership(positions, np.ones(len(positions))) for part in partitions]
+        membership = sp.csr_array(sp.vstack(members))
+        return [
+            np.stack(
+                [membership @ each for each in np.concatenate([real[..., None], drawn], axis=2)]
+            )
+        ]
 
     (totals,) = observed.new.total(block, draws * len(predicted) // 4)
+    stops = np.cumsum([len(partition.cells) for partition in partitions])
+    by_partition = np.split(totals, stops[:-1], axis=1)
     return [
-        own[each.outputs]
-        for each, own in zip(partitions, np.split(totals, stops[:-1], axis=1), strict=True)
+        each[partition.outputs] for partition, each in zip(partitions, by_partition, strict=True)
     ]
 
 
-def _misfits(residuals: Floats, sd: Floats, unit: Floats, moves: Floats) -> Floats:
+def _misfits(residuals: Floats, sd: Floats, moves: Floats) -> Floats:
     """Sums of squared standardised residuals, for the real data and then for each draw.
 
     Fitting has already shrunk the real residuals along the directions that the
     parameters can move; the simulated ones are shrunk alike, in place of a refit.
     """
-    sd = np.maximum(sd, 1e-100)[:, None]
+    # One added observation's worth keeps a cell that expects next to nothing from ruling.
+    unit, sd = np.sqrt(sd**2 + 0.5)[:, None], np.maximum(sd, 1e-100)[:, None]
     directions, shares, _ = np.linalg.svd(moves / sd, full_matrices=False)
     simulated = residuals[:, 1:] / sd
     absorbed = (1 - np.sqrt(1 - np.minimum(shares, 1) ** 2))[:, None] * (directions.T @ simulated)
     shrunk = np.column_stack([residuals[:, 0], sd * (simulated - directions @ absorbed)])
-    misfits: Floats = ((shrunk / unit[:, None]) ** 2).sum(axis=0)
-    return misfits
+    return np.asarray(((shrunk / unit) ** 2).sum(axis=0))
 
 
 def _tests(keys: list[tuple[str, Any, bool]], misfits: Floats) -> pd.DataFrame:
@@ -223,14 +212,13 @@ def _tests(keys: list[tuple[str, Any, bool]], misfits: Floats) -> pd.DataFrame:
     # Totals that the model's own terms reproduce leave nothing to test.
     testable = typical > 0.05
     roots = np.cbrt(misfits)
-    scores = (roots - roots[:, 1:].mean(axis=1, keepdims=True)) / (
-        roots[:, 1:].std(axis=1, keepdims=True) + 1e-100
-    )
+    centre, spread = roots[:, 1:].mean(axis=1), roots[:, 1:].std(axis=1)
+    scores = (roots - centre[:, None]) / (spread[:, None] + 1e-100)
     departures = np.where(two_sided[:, None], np.abs(scores), scores)
     largest = departures[testable].max(axis=0, initial=-np.inf)
     p_value, adjusted = (
-        np.where(testable, (own >= departures[:, :1]).mean(axis=1), np.nan)
-        for own in (departures, largest[None])
+        np.where(testable, (simulated >= departures[:, :1]).mean(axis=1), np.nan)
+        for simulated in (departures, largest[None])
     )
     alarms = np.where(two_sided, np.where(scores[:, 0] > 0, "varies more", "varies less"), "misfit")
     return pd.DataFrame(

@@ -15,15 +15,15 @@ from logitree.errors import DataError, SpecError, listing
 from logitree.inference.cells import with_values
 from logitree.inference.observed import Observed
 from logitree.inference.predictors import PredictorColumn, grid
-from logitree.inference.rows import NewRows
-from logitree.model.rules import TreeRule, binary_tree
+from logitree.model.rows import NewRows
+from logitree.model.rules import TreeRule
 from logitree.spec.labels import spell
 
 
 def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.DataFrame:
-    record, mode = observed.new.record, observed.new.groups_mode
+    model, mode = observed.model, observed.new.groups_mode
     rule, column = (
-        binary_tree(record.rule, "The decomposition"),
+        model.rule.as_yes_no_tree("The decomposition"),
         PredictorColumn.of(observed, variable),
     )
     if not observed.new.table.column(variable).is_number:
@@ -34,21 +34,18 @@ def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.Dat
     table = Table(grid(observed, at or {}) if at is None or isinstance(at, Mapping) else at, "at")
     values, steps = table.column(variable).values, column.steps(table)
     here, above, below = (
-        NewRows.read(record, with_values(table, {variable: values + sign * steps}), mode)
+        NewRows.read(model.structure, with_values(table, {variable: values + sign * steps}), mode)
         for sign in (0, 1, -1)
     )
-    if min(len(own.complete) for own in (here, above, below)) < len(table):
+    if min(len(new.complete) for new in (here, above, below)) < len(table):
         raise DataError(
             "Some rows of at= have a missing value, or lie at the edge of what the formula accepts."
         )
-    rows, higher, lower = (own.encode(own.complete) for own in (here, above, below))
-    context, etas = record.context(rows), [record.eta(own) for own in (higher, lower)]
-    branches = [np.exp(logs) for logs in rule.all_log_branches(record.eta(rows), context)]
-    moved = [
-        np.exp([logs[0] for logs in rule.all_log_branches(record.eta(rows) + h, context)])
-        for h in (1e-5, -1e-5)
-    ]
-    reach, gains = _walk(rule, branches, _scores(rule, scores))
+    rows, higher, lower = (new.encode(new.complete) for new in (here, above, below))
+    context = model.structure.context(rows, model.params)
+    eta, *etas = map(model.linear_predictors, (rows, higher, lower))
+    moved = [np.array(rule.branch_probabilities(eta + h, context))[:, 0] for h in (1e-5, -1e-5)]
+    reach, gains = _walk(rule, rule.branch_probabilities(eta, context), _scores(rule, scores))
     factors = {
         "at_risk": reach,
         "variance": (moved[0] - moved[1]) / 2e-5,
@@ -60,7 +57,7 @@ def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.Dat
         "row": table.index.to_flat_index().repeat(len(rule.stages)),
         "stage": [s.name for s in rule.stages] * len(table),
     }
-    return pd.DataFrame(keys | {name: own.T.ravel() for name, own in factors.items()})
+    return pd.DataFrame(keys | {name: part.T.ravel() for name, part in factors.items()})
 
 
 def _scores(rule: TreeRule, given: Any) -> Floats:
@@ -80,16 +77,16 @@ def _scores(rule: TreeRule, given: Any) -> Floats:
 
 def _walk(rule: TreeRule, branches: list[Floats], scores: Floats) -> tuple[Floats, Floats]:
     """Stages by rows: the chance of reaching each, and the expected gain from its first branch."""
-    reach = {sum(rule.stages[0].branches, ()): np.ones(branches[0].shape[1])}
+    reach = {rule.leaves: np.ones(branches[0].shape[1])}
     for stage, p in zip(rule.stages, branches, strict=True):
-        reach |= dict(zip(stage.branches, reach[sum(stage.branches, ())] * p, strict=True))
+        reach |= dict(zip(stage.branches, reach[stage.categories] * p, strict=True))
     expected: dict[tuple[int, ...], Any] = {(k,): score for k, score in enumerate(scores)}
     for stage, p in zip(rule.stages[::-1], branches[::-1], strict=True):
-        expected[sum(stage.branches, ())] = (
+        expected[stage.categories] = (
             p[0] * expected[stage.branches[0]] + p[1] * expected[stage.branches[1]]
         )
     ones = np.ones(branches[0].shape[1])
     return (
-        np.stack([reach[sum(stage.branches, ())] for stage in rule.stages]),
+        np.stack([reach[stage.categories] for stage in rule.stages]),
         np.stack([ones * (expected[s.branches[0]] - expected[s.branches[1]]) for s in rule.stages]),
     )

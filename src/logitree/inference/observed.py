@@ -2,97 +2,56 @@
 
 from __future__ import annotations
 
-import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from logitree.arrays import Floats, Ints
-from logitree.data.outcome import Outcome
-from logitree.data.response import read_glm_response
+from logitree.data.response import Response
 from logitree.data.table import Table
-from logitree.data.weights import row_weights, sampling_factors
-from logitree.formula.terms import Formula, parse_formula
-from logitree.inference.rows import NewRows
-from logitree.model.account import Account
-from logitree.model.record import Record
-from logitree.model.rules import MeanRule
-from logitree.spec.labels import spell
+from logitree.inference.fitted import FittedModel
+from logitree.model.rows import NewRows
 
 
 @dataclass(frozen=True)
 class Observed:
-    """Arrays cover every row of the table; `new.complete` are the fitted ones.
+    """A model, its rows and their outcomes. Arrays cover every row of the table.
 
-    `frequencies` count each row's observations. `factors` are its sampling weights,
-    scaled to average one. The outcome is a category's `codes`, or else `shares`:
-    predicted quantities by rows, on the scale of the predictions.
+    `new.complete` are the fitted rows. `frequencies` count each row's observations, and
+    `factors` are its sampling weights, scaled to average one.
     """
 
+    model: FittedModel
     new: NewRows
-    formula: Formula
+    response: Response
     frequencies: Floats
     factors: Floats | None
-    codes: Ints | None
-    shares: Floats | None
 
     @classmethod
-    def of(cls, record: Record, account: Account, table: Table, groups: str = "fitted") -> Observed:
-        # Parsing again puts the formula of a loaded file through the allow-list.
-        formula = parse_formula(
-            account.call.explicit_formula, (), keep_order=account.kind == "bayesglm"
-        )
-        arguments, rule = account.call.arguments, record.rule
-        weights, codes, shares = row_weights(table, arguments), None, None
-        if isinstance(rule, MeanRule):
-            response = read_glm_response(formula, table, rule.family, rule.categories)
-            frequencies = np.where(
-                np.isnan(response.y),
-                np.nan,
-                weights * (1 if response.trials is None else response.trials),
-            )
-            shares = response.y[None]
-        else:
-            outcome = Outcome.read(formula, table, weights)
-            frequencies = outcome.observations()
-            place = {spell(label): position for position, label in enumerate(rule.categories)}
-            lookup = np.array([place.get(spell(label), -1) for label in outcome.labels] + [-1])
-            if outcome.counts is None:
-                codes = lookup[outcome.codes]
-                frequencies = np.where(codes < 0, np.nan, frequencies)
-            else:
-                shares = (outcome.counts.T / np.maximum(outcome.counts.sum(axis=1), 1e-300))[
-                    lookup[:-1] >= 0
-                ]
-        frequencies = frequencies / account.imputations
-        fitted = frequencies > 0
-        for grouping in record.encoding.groupings:
+    def of(cls, model: FittedModel, table: Table | None = None, groups: str = "fitted") -> Observed:
+        table = model.training_table() if table is None else table
+        response = model.rule.read_response(model.spec, table)
+        fitted = response.frequencies > 0
+        for grouping in model.structure.encoding.groupings:
             fitted &= grouping.read(table) >= 0
-        new = NewRows.read(record, table, groups, among=fitted)
-        return cls(
-            new,
-            formula,
-            frequencies,
-            sampling_factors(table, arguments, frequencies, new.complete),
-            codes,
-            shares,
-        )
+        new = NewRows.read(model.structure, table, groups, among=fitted)
+        frequencies = response.frequencies / model.uncertainty.imputations
+        return cls(model, new, response, frequencies, response.sampling_factors(new.complete))
 
-    @property
+    @cached_property
     def weights(self) -> Floats:
         """How much each row counts in the likelihood."""
         return self.frequencies if self.factors is None else self.frequencies * self.factors
 
-    def fingerprint(self) -> str:
-        """A hash of which rows were fitted, and of their outcomes and weights."""
-        rows = self.new.complete
-        outcome = self.outcomes(rows) if self.codes is None else self.codes[rows]
-        return hashlib.sha256(outcome.tobytes() + self.weights[rows].tobytes()).hexdigest()
+    @property
+    def imputation(self) -> Ints:
+        """For each row, which of a pool's data sets it is from; all zero for any other fit."""
+        if self.model.uncertainty.imputations == 1:
+            return np.zeros(len(self.new.table), dtype=np.intp)
+        return pd.factorize(self.new.table.index.get_level_values(0))[0]
 
-    def outcomes(self, positions: Ints) -> Floats:
-        """Predicted quantities by rows: each category's share of the row, or its response."""
-        if self.shares is not None:
-            return self.shares[:, positions]
-        assert self.codes is not None
-        own = self.codes[positions] == np.arange(len(self.new.record.rule.categories))[:, None]
-        return np.asarray(own, dtype=np.float64)
+    def among(self, rows: Ints) -> Observed:
+        """Only some of the fitted rows."""
+        return replace(self, new=replace(self.new, complete=rows))

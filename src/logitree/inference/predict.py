@@ -2,172 +2,147 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from numbers import Real
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from logitree.arrays import Floats, Ints
-from logitree.data.outcome import offered_branches
 from logitree.errors import SpecError
-from logitree.inference.average import average_predictions
-from logitree.inference.rows import NewRows
-from logitree.inference.spread import Spread
-from logitree.model.record import Record, Rows
-from logitree.model.rules import CategoryRule, Context, MeanRule, Rule
-from logitree.model.stages import BinaryStage
-from logitree.spec.labels import spell
-
-INTERVAL_COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
-# From derivatives by each linear predictor, a standard error and the half-width of an interval.
-Errors = Callable[[Rows, list[Floats]], tuple[Floats, Floats]]
+from logitree.inference.fitted import FittedModel
+from logitree.inference.spread import ByRow, Spread, Spreads, for_new_groups
+from logitree.inference.uncertainty import INTERVAL_COLUMNS, critical_value
+from logitree.model.layout import is_lone
+from logitree.model.quadrature import moved_in_order, normal_nodes
+from logitree.model.rows import NewRows
+from logitree.model.rules.base import Context, Nodes, Rule
+from logitree.model.structure import Rows
 
 
-def critical_value(level: Any, df: Any = math.inf) -> Any:
-    if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise SpecError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
-    tail = (1 + float(level)) / 2
-    return special.ndtri(tail) if np.isinf(df).all() else special.stdtrit(df, tail)
+def predict(model: FittedModel, new: NewRows, *, average: bool) -> pd.DataFrame | pd.Series[float]:
+    values = (
+        _averaged(model, new)
+        if average
+        else new.fill((len(model.rule.outputs),), model.predictions)
+    )
+    return model.rule.labelled(values, new.table.index)
 
 
-def wald_table(
-    keys: dict[str, Any], estimate: Floats, error: Floats, level: float, df: Any = math.inf
-) -> pd.DataFrame:
-    margin = critical_value(level, df) * error
-    numbers = (estimate, error, estimate - margin, estimate + margin)
-    return pd.DataFrame(keys | dict(zip(INTERVAL_COLUMNS, numbers, strict=True)))
+def _averaged(model: FittedModel, new: NewRows) -> Floats:
+    """Means over the normal approximation, by quadrature over each row's linear predictors."""
+    rule, spread = model.rule, Spread(model, model.uncertainty.all_factors)
+
+    def nodes(rows: Rows) -> Iterator[Nodes]:
+        eta, (known, unknown) = model.linear_predictors(rows), for_new_groups(model, rows)
+        for members, covariance in zip(spread.sets, spread.covariances(known), strict=True):
+            if unknown is not None:
+                covariance[np.diag_indices(len(members))] += unknown[members]
+            points, weights = normal_nodes(len(members))
+            values, vectors = np.linalg.eigh(covariance.transpose(2, 0, 1))
+            # The symmetric root varies smoothly from row to row, and exists even when singular.
+            root = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.transpose(0, 2, 1)
+            centre, noise = eta[members][:, None], (root @ points).transpose(1, 2, 0)
+            varied = centre + noise
+            for run in model.structure.cutpoint_predictors:
+                if (at := np.isin(members, run)).any():
+                    varied[at] = moved_in_order(centre[at], noise[at])
+            yield members, varied, weights
+
+    most = max(normal_nodes(len(members))[0].shape[1] for members in spread.sets)
+    return new.fill(
+        (len(rule.outputs),),
+        lambda rows: rule.average(nodes(rows), Context(rows.available)),
+        max(spread.cost, most * max(4, rule.cost // 8)),
+    )
 
 
-def outputs(rule: Rule) -> pd.Index[Any]:
-    """What each row gets a prediction of: the categories, or the outcome's mean."""
-    return pd.Index(rule.categories if isinstance(rule, CategoryRule) else [rule.name])
+def predict_link(model: FittedModel, new: NewRows) -> pd.DataFrame | pd.Series[float]:
+    """The linear predictors that depend on the formula. An unknown group's effects are zero."""
+    rule, names, kept = model.rule, [], []
+    for stage, span in zip(rule.stages, rule.spans, strict=True):
+        for place, role in enumerate(stage.roles):
+            if not is_lone(role):
+                kept.append(span.start + place)
+                names.append(stage.name or model.account.outcome)
+    values = new.fill((len(kept),), lambda rows: model.linear_predictors(rows)[kept])
+    if model.spec.kind.part is None:
+        return pd.Series(values[0], index=new.table.index, name=names[0])
+    columns = rule.outputs[1:] if model.spec.kind.part == "category" else pd.Index(names)
+    return pd.DataFrame(values.T, index=new.table.index, columns=columns)
 
 
-def predict(new: NewRows, *, average: bool) -> pd.DataFrame | pd.Series[float]:
-    rule = new.record.rule
-    width = len(rule.categories) if isinstance(rule, CategoryRule) else 1
-    values = average_predictions(new, width) if average else new.fill((width,), new.record.predict)
-    if isinstance(rule, MeanRule):
-        return pd.Series(values[0], index=new.table.index, name=rule.name, copy=False)
-    return pd.DataFrame(values.T, index=new.table.index, columns=outputs(rule), copy=False)
-
-
-def predict_stages(new: NewRows) -> pd.DataFrame:
-    record, rule = new.record, new.record.rule
-    if isinstance(rule, MeanRule):
-        raise SpecError("A bayesglm fit has no stages. Use predict().")
-    names: list[str] = []
-    for stage in rule.stages:
-        by_branch = [f"{stage.name}: {spell(rule.categories[own[0]])}" for own in stage.branches]
-        names += [stage.name] if isinstance(stage, BinaryStage) else by_branch
+def predict_stages(model: FittedModel, new: NewRows) -> pd.DataFrame:
+    rule, names = model.rule, model.rule.stage_columns()
 
     def conditional(rows: Rows) -> Floats:
-        logs = rule.all_log_branches(record.eta(rows), record.context(rows))
-        shown = []
-        for stage, log in zip(rule.stages, logs, strict=True):
-            if rows.available is not None:
-                log = np.where(
-                    offered_branches(stage.branches, rows.available).any(axis=0), log, np.nan
-                )
-            shown.append(log[:1] if isinstance(stage, BinaryStage) else log)
-        return np.concatenate([np.exp(log) for log in shown])
+        context = model.structure.context(rows, model.params)
+        by_stage = rule.branch_probabilities(model.linear_predictors(rows), context)
+        if rows.available is not None:
+            offers = rule.reached_offers(rows.available)
+            by_stage = [
+                np.where(o.any(axis=0), p, np.nan) for o, p in zip(offers, by_stage, strict=True)
+            ]
+        return np.concatenate([p[: len(shown)] for p, shown in zip(by_stage, names, strict=True)])
 
+    columns = [name for shown in names for name in shown]
     return pd.DataFrame(
-        new.fill((len(names),), conditional).T, index=new.table.index, columns=names
+        new.fill((len(columns),), conditional).T, index=new.table.index, columns=columns
     )
 
 
 def as_categories(codes: Ints, rule: Rule) -> pd.Categorical[Any]:
-    ordered = isinstance(rule, CategoryRule) and rule.ordered
-    return pd.Categorical.from_codes(
-        codes, dtype=pd.CategoricalDtype(pd.Index(rule.categories), ordered)
-    )
+    dtype = pd.CategoricalDtype(pd.Index(rule.categories), rule.ordered)
+    return pd.Categorical.from_codes(codes, dtype=dtype)
 
 
-def predict_class(new: NewRows, name: str) -> pd.Series[Any]:
+def predict_class(model: FittedModel, new: NewRows) -> pd.Series[Any]:
     """A tie goes to the earlier category."""
-    record, rule = new.record, new.record.rule
+    rule = model.rule
     if not rule.categories:
         raise SpecError("Only a fit to categories, or to a yes/no outcome, has a likeliest one.")
 
     def likeliest(rows: Rows) -> Floats:
-        values = record.predict(rows)
-        best = values[0] > 0.5 if isinstance(rule, MeanRule) else values.argmax(axis=0)
-        return np.asarray(best, dtype=np.float64)
+        return np.asarray(rule.probabilities(model.predictions(rows)).argmax(axis=0), np.float64)
 
     codes = np.nan_to_num(new.fill((), likeliest, len(rule.categories)), nan=-1).astype(np.intp)
-    return pd.Series(as_categories(codes, rule), index=new.table.index, name=name)
+    return pd.Series(as_categories(codes, rule), index=new.table.index, name=model.account.outcome)
 
 
-def predict_interval(new: NewRows, level: float) -> pd.DataFrame:
-    record, spread = new.record, Spread(new.record)
-    labels, between = (
-        outputs(record.rule),
-        Spread(record.between()) if record.imputations > 1 else None,
-    )
+def predict_interval(model: FittedModel, new: NewRows, level: float) -> pd.DataFrame:
+    rule, uncertainty, spreads = model.rule, model.uncertainty, Spreads(model)
     critical_value(level)
 
-    def error_and_margin(rows: Rows, slopes: list[Floats]) -> tuple[Floats, Floats]:
-        variance = spread.variance(rows, slopes, with_unknown_groups=bool(rows.groups))
-        own = 0.0 if between is None else between.variance(rows, slopes, with_unknown_groups=False)
-        return np.sqrt(variance), np.sqrt(variance) * critical_value(
-            level, record.degrees(variance, own)
-        )
+    def interval(asked: Rows) -> Floats:
+        # An unknown group's interval is for that group, and not for the average over groups.
+        rows, unknown = for_new_groups(model, asked) if asked.groups else (asked, None)
 
-    interval = _mean_interval if isinstance(record.rule, MeanRule) else _probability_interval
-    values = new.fill(
-        (4, len(labels)),
-        lambda rows: interval(record, rows, error_and_margin),
-        max(spread.cost, len(labels) * len(record.predictors)),
-    )
-    return long_table(new, labels, INTERVAL_COLUMNS, values)
+        def errors(slopes: list[Floats]) -> tuple[Floats, Floats]:
+            among_groups = None
+            if unknown is not None:
+                among_groups = np.sum(
+                    [s**2 * v for s, v in zip(slopes, unknown, strict=True)], axis=0
+                )
+            summary = uncertainty.summarise(ByRow(slopes[0], slopes, rows, spreads), among_groups)
+            return summary.std_error, summary.margin(level)
+
+        context = model.structure.context(rows, model.params)
+        values = rule.interval(model.linear_predictors(rows), context, errors)
+        if unknown is not None:
+            values[0] = model.predictions(asked)
+        values[2], values[3] = np.minimum(values[2], values[0]), np.maximum(values[3], values[0])
+        return values
+
+    cost = max(spreads.under(uncertainty.all_factors).cost, len(rule.outputs) * rule.spans[-1].stop)
+    return long_table(new, INTERVAL_COLUMNS, new.fill((4, len(rule.outputs)), interval, cost))
 
 
-def long_table(
-    new: NewRows, labels: pd.Index[Any], names: Sequence[str], values: Floats
-) -> pd.DataFrame:
-    """A line for each row and category, from an array of `names` by categories by rows."""
-    index = new.table.index.to_flat_index()
+def long_table(new: NewRows, names: Sequence[str], values: Floats) -> pd.DataFrame:
+    """A line for each row and output, from an array of `names` by outputs by rows."""
+    index, labels = new.table.index.to_flat_index(), new.structure.rule.outputs
     keys = {
         "row": index.repeat(len(labels)),
         "category": pd.Categorical.from_codes(np.tile(np.arange(len(labels)), len(index)), labels),
     }
-    return pd.DataFrame(
-        keys | dict(zip(names, (part.T.ravel() for part in values), strict=True)), copy=False
-    )
-
-
-def _interval_context(record: Record, rows: Rows) -> Context:
-    """An unknown group's interval is for that group, not for the average over groups."""
-    return Context(rows.available) if rows.groups else record.context(rows)
-
-
-def _probability_interval(record: Record, rows: Rows, errors: Errors) -> Floats:
-    """A Wald interval for the logit of each probability, which keeps it inside [0, 1]."""
-    rule, eta, context = record.rule, record.eta(rows), _interval_context(record, rows)
-    assert isinstance(rule, CategoryRule)
-    log_p, slopes = rule.log_probabilities(eta, context), list(rule.log_slopes(eta, context))
-    log_error, log_margin = errors(rows, slopes)
-    rest = np.maximum(-np.expm1(log_p), 1e-300)
-    logit, margin = log_p - np.log(rest), np.minimum(log_margin, 1e6) / rest
-    p = record.predict(rows) if rows.groups else np.exp(log_p)
-    low, high = special.expit(logit - margin), special.expit(logit + margin)
-    return np.stack([p, np.exp(log_p) * log_error, np.minimum(low, p), np.maximum(high, p)])
-
-
-def _mean_interval(record: Record, rows: Rows, errors: Errors) -> Floats:
-    """A Wald interval for the linear predictor, carried through the link."""
-    rule, eta, context = record.rule, record.eta(rows), _interval_context(record, rows)
-    assert isinstance(rule, MeanRule)
-    error, margin = errors(rows, [np.ones_like(eta)])
-    ends = np.stack([eta - margin, eta + margin])
-    if rule.family.link.name in ("sqrt", "inverse", "1/mu^2"):
-        # These links turn back, or jump, at zero.
-        ends = np.where(ends * eta > 0, ends, np.copysign(0.0, eta))
-    variance = rule.family.variance
-    low, high = np.sort(rule.predict(ends, context), axis=0).clip(variance.lowest, variance.highest)
-    return np.stack([record.predict(rows), np.abs(rule.slopes(eta, context)[0]) * error, low, high])
+    columns = dict(zip(names, (part.T.ravel() for part in values), strict=True))
+    return pd.DataFrame(keys | columns, copy=False)

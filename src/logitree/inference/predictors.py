@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ import pandas as pd
 
 from logitree.arrays import Floats
 from logitree.data.columns import Column
+from logitree.data.encoding import Variable
+from logitree.data.grouping import NEW_GROUP
 from logitree.data.table import Table
 from logitree.errors import DataError, SpecError, suggestion
+from logitree.formula.terms import is_stepped
 from logitree.inference.observed import Observed
-from logitree.model.record import Record
-from logitree.spec.labels import Label
+from logitree.spec.labels import Label, spell
 
-NEW_GROUP = "(new group)"
 _GRID_POINTS = 50
 # A number that the formula turns into a factor is compared level by level, up to this many.
 _MOST_STEPS = 30
@@ -26,33 +27,78 @@ _MOST_STEPS = 30
 
 @dataclass(frozen=True)
 class PredictorColumn:
-    """A column among the fitted rows. It has `levels` if it is compared rather than varied."""
+    """A column among the fitted rows. It has `levels` if it is compared rather than varied.
+
+    `users` are the formula's variables that are made from it.
+    """
 
     name: str
     column: Column
     weights: Floats
     levels: tuple[Label, ...]
-    transformed: bool
-    stepped: bool
+    users: list[Variable]
+    observed: Observed
 
     @classmethod
     def of(cls, observed: Observed, name: str) -> PredictorColumn:
-        record, table, rows = observed.new.record, observed.new.table, observed.new.complete
-        if name not in record.encoding.source_columns:
+        encoding, table, rows = (
+            observed.new.structure.encoding,
+            observed.new.table,
+            observed.new.complete,
+        )
+        if name not in encoding.source_columns:
             raise SpecError(
-                f"{name!r} is not a predictor. {suggestion(name, record.encoding.source_columns)}"
+                f"{name!r} is not a predictor. {suggestion(name, encoding.source_columns)}"
             )
-        users = [v for v in record.encoding.variables if name in v.expression.inputs]
-        column, stepped, levels = table.column(name).take(rows), any(v.levels for v in users), ()
-        if not column.is_number or len(pd.unique(column.values[:1000])) <= (
-            _MOST_STEPS if stepped else 2
-        ):
-            own = table.categories(name).take(rows)
-            found = tuple(label for label, used in zip(own.labels, own.used(), strict=True) if used)
-            if not column.is_number or len(found) <= (_MOST_STEPS if stepped else 2):
-                column, levels = own, found
-        transformed = any(v.expression.code for v in users)
-        return cls(name, column, observed.weights[rows], levels, transformed, stepped)
+        users = [variable for variable in encoding.variables if name in variable.expression.inputs]
+        column, levels = table.column(name).take(rows), tuple[Label, ...]()
+        most = _MOST_STEPS if any(variable.levels for variable in users) else 2
+        if not column.is_number or len(pd.unique(column.values[:1000])) <= most + 1:
+            categories = table.categories(name).take(rows)
+            found = tuple(compress(categories.labels, categories.used()))
+            if not column.is_number or len(found) <= most:
+                column, levels = categories, found
+        return cls(name, column, observed.weights[rows], levels, users, observed)
+
+    @property
+    def _stepped(self) -> list[bool]:
+        """For each of its users, whether that depends on it through a jump."""
+        return [bool(v.levels) or is_stepped(v.expression, self.name) for v in self.users]
+
+    def compared(self) -> list[tuple[str, Any]]:
+        """The values to compare with the first, and their labels; none if it has a slope.
+
+        Where the formula sees only a few steps, those are compared. Where it sees jumps among
+        other things, the column's quartiles are.
+        """
+        if self.levels or not any(self._stepped):
+            return [(spell(level), level) for level in self.levels]
+        known = ~self.column.missing()
+        values, weights = self.column.values[known], self.weights[known]
+
+        def quantiles(rows: Any, shares: list[float]) -> Any:
+            return np.quantile(values[rows], shares, weights=weights[rows], method="inverted_cdf")
+
+        if all(self._stepped) and all(len(v.expression.inputs) == 1 for v in self.users):
+            new, variables = self.observed.new, self.observed.new.structure.encoding.variables
+            seen = [
+                c
+                for c, v in zip(new.variables, variables, strict=True)
+                if any(v is u for u in self.users)
+            ]
+            table = np.column_stack([column.values[new.complete[known]] for column in seen])
+            kinds, steps = np.unique(table, axis=0, return_inverse=True)
+            if 1 < len(kinds) <= _MOST_STEPS:
+                middles = [
+                    float(quantiles(steps.ravel() == i, [0.5])[0]) for i in range(len(kinds))
+                ]
+                labels = [f"{middle:.4g}" for middle in middles]
+                if len(seen) == 1 and len(self.users[0].levels) > 2:
+                    labels = [self.users[0].levels[int(code)] for (code,) in kinds]
+                return sorted(zip(labels, middles, strict=True), key=lambda step: step[1])
+        low, high = quantiles(slice(None), [0.25, 0.75]).tolist()
+        ends = (low, high) if low < high else (float(values.min()), float(values.max()))
+        return [(f"{end:.4g}", end) for end in ends]
 
     def typical(self) -> Any:
         """The commonest level, or the mean."""
@@ -73,7 +119,7 @@ class PredictorColumn:
 
     def steps(self, table: Table) -> Floats:
         """Small changes for each row, which never carry a transformed value past zero."""
-        if self.stepped:
+        if any(self._stepped):
             raise SpecError(
                 f"The formula cuts {self.name!r} into steps, so it has no slope. "
                 f"Compare two values instead, as in variables={{{self.name!r}: (low, high)}}."
@@ -83,52 +129,36 @@ class PredictorColumn:
             raise DataError(f"{self.name!r} must hold numbers.")
         size = (
             np.where(values == 0, sd, np.clip(np.abs(values), 1e-4 * sd, sd))
-            if self.transformed
+            if any(variable.expression.code for variable in self.users)
             else sd
         )
         steps: Floats = (values + 1e-4 * size) - values
         return steps
 
 
-def estimated_columns(record: Record) -> list[str]:
-    """The data's columns that have some coefficient: not those that are only in an offset."""
-    encoding = record.encoding
-    used = np.concatenate(
-        [p.columns for p in record.predictors] + [own.columns for _, own in record.varying()]
-    )
-    terms = (encoding.terms[term] for term in np.unique(encoding.term_of_column[used]))
-    return list(
-        {
-            name: None
-            for t in terms
-            for v in t.variables
-            for name in encoding.variables[v].expression.inputs
-        }
-    )
-
-
 def combinations(values: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Every combination of some columns' values, each given singly or as a list."""
     lists = [
-        list(own) if np.ndim(own) or isinstance(own, range) else [own] for own in values.values()
+        list(given) if np.ndim(given) or isinstance(given, range) else [given]
+        for given in values.values()
     ]
     return [dict(zip(values, chosen, strict=True)) for chosen in product(*lists)]
 
 
 def grid(observed: Observed, values: Mapping[str, Any]) -> pd.DataFrame:
     """A value of None spans the column. Every category is available, and every group is new."""
-    record = observed.new.record
-    fixed: dict[str, Any] = dict.fromkeys(record.source_columns, True)
+    structure = observed.new.structure
+    fixed: dict[str, Any] = dict.fromkeys(structure.source_columns, True)
     fixed |= {
         name: PredictorColumn.of(observed, name).typical()
-        for name in record.encoding.source_columns
+        for name in structure.encoding.source_columns
     }
-    fixed |= {name: NEW_GROUP for name in record.encoding.group_columns if name not in fixed}
+    fixed |= {name: NEW_GROUP for name in structure.encoding.group_columns if name not in fixed}
     for name in values.keys() - fixed.keys():
         raise SpecError(f"The model does not use {name!r}. {suggestion(name, fixed)}")
     asked = {
-        name: PredictorColumn.of(observed, name).span() if own is None else own
-        for name, own in values.items()
+        name: PredictorColumn.of(observed, name).span() if given is None else given
+        for name, given in values.items()
     }
     return pd.DataFrame(
         [

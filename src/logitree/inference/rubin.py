@@ -1,96 +1,174 @@
-"""Rubin's rules: one record from several fits to completed data sets."""
+"""Rubin's rules: one fitted model from the fits to several completed data sets."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse as sp
 
-from logitree.arrays import Floats, Ints
-from logitree.model.record import Record, Source
-from logitree.model.rules import MeanRule
+from logitree.arrays import Ints
+from logitree.data.table import Snapshot, Table
+from logitree.errors import SpecError
+from logitree.inference.estimand import CovarianceFactor, Factors
+from logitree.inference.fitted import FittedModel
+from logitree.inference.uncertainty import EstimatedVariance, RubinsRules
+from logitree.model.account import Account
+from logitree.model.structure import Structure
+
+_ONE_MODEL = "lt.nested, lt.bayesglm, lt.polr, lt.bayespolr or lt.multinom"
 
 
-def combine(records: Sequence[Record], complete_df: float) -> Record:
-    """The mean of the estimates. Its last source of uncertainty is the variation between them."""
-    count, merged = len(records), _with_every_group(records)
-    estimates, sources = np.zeros((len(merged.params), count)), []
-    for position, record in enumerate(records):
-        places, reported = _places(record, merged), record.as_reported()
-        estimates[places, position] = reported.params
-        sources += [
-            Source(places[own.params], own.factor * count**-0.5) for own in reported.sources
+def pool_models(models: Sequence[FittedModel]) -> FittedModel:
+    if len(models) < 2 or not all(isinstance(m, FittedModel) and m.is_one_model for m in models):
+        raise SpecError(f"pool needs two or more fits, of {_ONE_MODEL}.")
+    first, count = models[0], len(models)
+    for number, model in enumerate(models[1:], 2):
+        if difference := _difference(first, model):
+            raise SpecError(
+                f"Fits 1 and {number} cannot be pooled: they have different {difference}. "
+                "The .fit() method of lt.impute's result fits every data set alike."
+            )
+    merged, account = _with_every_group(models), _pooled_account(models)
+    estimates, within = np.zeros((merged.size, count)), list[CovarianceFactor]()
+    estimated: dict[str, list[EstimatedVariance]] = defaultdict(list)
+    for position, model in enumerate(models):
+        places = _places(model.structure, merged)
+        estimates[places, position] = model.params
+        within += [
+            *_share_of(model.uncertainty.factors, places, count),
+            *_unseen(model, merged, count),
         ]
-        sources += _unseen_groups(record, merged, count)
-    mean = estimates.mean(axis=1)
+        for name, part in model.uncertainty.estimated_variances.items():
+            estimated[name].append(replace(part, factors=_share_of(part.factors, places, count)))
+    mean, df = estimates.mean(axis=1), first.uncertainty.df
     between = (estimates - mean[:, None]) * math.sqrt((1 + 1 / count) / (count - 1))
-    rule = merged.rule
-    if isinstance(rule, MeanRule):
-        rule = replace(
-            rule, dispersion=float(np.mean([getattr(own.rule, "dispersion", 1) for own in records]))
-        )
-    sources.append(Source(np.arange(len(mean)), between))
-    pooled = replace(
-        merged,
-        rule=rule,
-        params=mean,
-        sources=tuple(sources),
-        imputations=count,
-        complete_df=complete_df,
+    uncertainty = RubinsRules(
+        factors=tuple(within),
+        df=df if math.isfinite(df) else max(account.nobs - first.account.parameters, 1),
+        clusters=first.uncertainty.clusters,
+        estimated_variances={
+            name: EstimatedVariance(
+                sum((p.factors for p in parts), ()), float(np.mean([p.df for p in parts]))
+            )
+            for name, parts in estimated.items()
+        },
+        between=CovarianceFactor(np.arange(len(mean)), between),
+        count=count,
     )
-    return pooled.from_reported()
+    dispersion = float(np.mean([model.rule.dispersion for model in models]))
+    return FittedModel(
+        spec=first.spec,
+        structure=replace(merged, rule=merged.rule.with_dispersion(dispersion)),
+        params=mean,
+        uncertainty=uncertainty,
+        account=account,
+        training=_stacked_rows(models),
+    )
 
 
-def _with_every_group(records: Sequence[Record]) -> Record:
-    """A layout with an effect for each group that reached a stage in any of the data sets."""
-    first, predictors = records[0], []
-    size = len(first.labels)
-    for position, predictor in enumerate(first.predictors):
-        varying = []
-        for term, own in enumerate(predictor.varying):
-            reached = np.any(
-                [record.predictors[position].varying[term].slots >= 0 for record in records], axis=0
-            )
-            width, groups = len(own.columns), int(reached.sum())
-            root, effects = np.split(size + np.arange(width * (width + groups)), [width**2])
-            slots = np.where(reached, np.cumsum(reached) - 1, -1)
-            varying.append(
-                replace(
-                    own,
-                    root=root.reshape(width, -1),
-                    effects=effects.reshape(width, -1),
-                    slots=slots,
-                )
-            )
-            size += width * (width + groups)
-        predictors.append(replace(predictor, varying=tuple(varying)))
-    return replace(first, predictors=tuple(predictors), params=np.zeros(size))
+def _difference(one: FittedModel, other: FittedModel) -> str | None:
+    def parts(model: FittedModel) -> dict[str, object]:
+        structure, encoding = model.structure, model.structure.encoding
+        return {
+            "models": model.spec.model,
+            "trees": model.spec.tree,
+            "links or categories": (model.rule.with_dispersion(1.0).stages, model.rule.categories),
+            "outcomes": model.account.outcome,
+            "terms": (
+                structure.labels,
+                [(term.columns.tolist(), term.blocks) for term in structure.groups],
+                [predictor.offsets.tolist() for predictor in structure.predictors],
+            ),
+            "baseline levels, knots or centres": [
+                (v.expression, v.levels) for v in encoding.variables
+            ],
+            "groups": encoding.groupings,
+        }
+
+    for (name, ours), theirs in zip(parts(one).items(), parts(other).values(), strict=True):
+        if ours != theirs:
+            return name
+    # These have been compared by what they lead to, however they were spelt.
+    compared = ("link", "method", "family", "variance", "stage_formulas")
+    options = [name for name in one.spec.differences(other.spec) if name not in compared]
+    return ", ".join(f"{name}=" for name in options) or None
 
 
-def _places(record: Record, merged: Record) -> Ints:
-    places = np.arange(len(record.params))
-    for (_, own), (_, joint) in zip(record.varying(), merged.varying(), strict=True):
-        places[own.root], places[own.effects] = (
-            joint.root,
-            joint.effects[:, joint.slots[own.slots >= 0]],
+def _pooled_account(models: Sequence[FittedModel]) -> Account:
+    nobs = float(np.mean([model.account.nobs for model in models]))
+    stages = tuple(
+        replace(
+            same[0],
+            loglik=math.nan,
+            counts=tuple(np.mean([stage.counts for stage in same], axis=0).tolist()),
+            notes=tuple(dict.fromkeys(note for stage in same for note in stage.notes)),
+            remarks=tuple(dict.fromkeys(remark for stage in same for remark in stage.remarks)),
         )
+        for same in zip(*(model.account.stages for model in models), strict=True)
+    )
+    nobs = int(nobs) if nobs.is_integer() else nobs
+    return replace(models[0].account, stages=stages, nobs=nobs, loglik=math.nan)
+
+
+def _stacked_rows(models: Sequence[FittedModel]) -> Snapshot | str:
+    snapshots = [model.training for model in models if isinstance(model.training, Snapshot)]
+    if len(snapshots) < len(models):
+        return "unknown: the fits were saved without their rows"
+
+    def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
+        return pd.concat(frames, keys=range(1, len(models) + 1), names=["imputation"])
+
+    rows = Table(stacked([each.to_frame() for each in snapshots])).snapshot(
+        models[0].account.columns
+    )
+    others = [each.others for each in snapshots if each.others is not None]
+    if len(others) == len(models) and all(
+        each.columns.equals(others[0].columns) for each in others
+    ):
+        return replace(rows, others=stacked(others))
+    return rows
+
+
+def _share_of(factors: Factors, places: Ints, count: int) -> tuple[CovarianceFactor, ...]:
+    """One fit's share in the average of `count` covariances."""
+    return tuple(CovarianceFactor(places[f.params], f.matrix * count**-0.5) for f in factors)
+
+
+def _with_every_group(models: Sequence[FittedModel]) -> Structure:
+    """A structure with an effect for each group that reached a stage in any of the data sets."""
+    first, terms = models[0].structure, []
+    size = len(first.labels)
+    for position, term in enumerate(first.groups):
+        reached = np.any([model.structure.groups[position].slots >= 0 for model in models], axis=0)
+        width, groups = len(term.columns), int(reached.sum())
+        root, effects = np.split(size + np.arange(width * (width + groups)), [width**2])
+        slots = np.where(reached, np.cumsum(reached) - 1, -1)
+        terms.append(
+            replace(
+                term, root=root.reshape(width, -1), effects=effects.reshape(width, -1), slots=slots
+            )
+        )
+        size += width * (width + groups)
+    return replace(first, groups=tuple(terms))
+
+
+def _places(structure: Structure, merged: Structure) -> Ints:
+    places = np.arange(structure.size)
+    for term, joint in zip(structure.groups, merged.groups, strict=True):
+        places[term.root] = joint.root
+        places[term.effects] = joint.effects[:, joint.slots[term.slots >= 0]]
     return places
 
 
-def _unseen_groups(record: Record, merged: Record, count: int) -> list[Source]:
+def _unseen(model: FittedModel, merged: Structure, count: int) -> Iterator[CovarianceFactor]:
     """Where one fit has no effect for a group, it knows only how groups vary."""
-    sources = []
-    for (_, own), (_, joint) in zip(record.varying(), merged.varying(), strict=True):
-        unseen = joint.slots[(joint.slots >= 0) & (own.slots < 0)]
-        if len(unseen):
-            root: Floats = record.params[own.root] / math.sqrt(count)
-            sources.append(
-                Source(
-                    joint.effects[:, unseen].ravel(),
-                    sp.csr_array(sp.kron(root, sp.eye_array(len(unseen)))),
-                )
-            )
-    return sources
+    for term, joint in zip(model.structure.groups, merged.groups, strict=True):
+        if len(unseen := joint.slots[(joint.slots >= 0) & (term.slots < 0)]):
+            root = model.params[term.root] / math.sqrt(count)
+            matrix = sp.csr_array(sp.kron(root, sp.eye_array(len(unseen))))
+            yield CovarianceFactor(joint.effects[:, unseen].ravel(), matrix)

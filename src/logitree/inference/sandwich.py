@@ -2,113 +2,100 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats, Ints
-from logitree.data.grouping import Grouping
+from logitree.data.grouping import group_labels
 from logitree.data.matrix import as_slice
-from logitree.data.table import Table
-from logitree.errors import DataError, SpecError
-from logitree.inference.likelihood import expand, prior_share, scores, whole_factor
+from logitree.errors import DataError
+from logitree.inference.estimand import CovarianceFactor
 from logitree.inference.observed import Observed
-from logitree.model.account import Account
-from logitree.model.record import Record, Rows, Source
-from logitree.model.rules import MeanRule
+from logitree.inference.uncertainty import Uncertainty
+from logitree.model.rules.base import Context
+from logitree.model.structure import Rows, Structure
 
 
-def refuse_with_groups(record: Record, arguments: dict[str, object]) -> None:
-    if record.encoding.groupings and arguments.keys() & {"sampling_weights", "cluster"}:
-        raise SpecError(
-            "sampling_weights= and cluster= cannot be combined with group terms. "
-            "Either model the groups with (1 | g), or allow for them with cluster='g'."
-        )
-
-
-def with_sandwich(record: Record, account: Account, table: Table) -> Record:
-    """The record with V (S'S + P) V for its covariance V, where S are the units' scores.
+def sandwich(observed: Observed, prior_share: Floats) -> Uncertainty:
+    """V (S'S + P) V for the model's covariance V, where S are the sampling units' scores.
 
     P is the priors' precision, so that what only a prior determines keeps its doubt.
+    `prior_share` is P in the coordinates that the model's factors whiten.
     """
-    observed, factor = Observed.of(record, account, table), whole_factor(record)
-    cluster, df = account.call.arguments.get("cluster"), record.df
-    if cluster:
-        grouping, codes = Grouping.learn((cluster,), table, observed.new.complete)
-        meat, units = _clustered_meat(observed, factor, codes, len(grouping)), float(len(grouping))
-        df = min(df, units - 1)
+    model = observed.model
+    size, df, clusters = model.structure.size, model.uncertainty.df, None
+    if not size:
+        return model.uncertainty
+    factor = np.hstack([part.whole(size) for part in model.uncertainty.factors])
+    if (codes := cluster_codes(observed)) is not None:
+        clusters = len(np.unique(codes[observed.new.complete]))
+        meat, df = _clustered_meat(observed, factor, codes), min(df, clusters - 1)
     else:
-        meat, units = _independent_meat(observed, factor), account.nobs
-    if units < 2:
+        meat = _independent_meat(observed, factor)
+    if (clusters or model.account.nobs) < 2:
         raise DataError(
-            f"A sandwich needs at least two {'clusters' if cluster else 'observations'}."
+            f"A sandwich needs at least two {'clusters' if clusters else 'observations'}."
         )
-    meat *= units / (units - 1)
-    if any(stage.prior is not None for stage in account.stages) or account.joint:
-        root = prior_share(factor, expand(record, observed).information)
-        meat += root @ root.T
-    values, vectors = np.linalg.eigh(meat)
-    source = Source(
-        np.arange(len(record.params)), factor @ (vectors * np.sqrt(np.maximum(values, 0)))
-    )
-    return replace(record, sources=(source,), df=df)
+    units = sampled_units(observed)
+    values, vectors = np.linalg.eigh(meat * units / (units - 1) + prior_share)
+    whole = CovarianceFactor(np.arange(size), factor @ (vectors * np.sqrt(np.maximum(values, 0))))
+    return Uncertainty(factors=(whole,), df=df, clusters=clusters)
 
 
-def whitened_scores(record: Record, rows: Rows, by_predictor: Floats, factor: Floats) -> Floats:
-    """Rows by the factor's columns."""
+def cluster_codes(observed: Observed) -> Ints | None:
+    name = observed.model.spec.cluster
+    return group_labels(observed.new.table, name).values if name else None
+
+
+def sampled_units(observed: Observed) -> float:
+    """How many clusters, or observations, were sampled. Those of no sampling weight still were."""
+    spec, table, given = observed.model.spec, observed.new.table, observed.response.sampling_weights
+    repeats = table.amounts(spec.weights, "Weights") if spec.weights else np.ones(len(table))
+    left_out = np.flatnonzero(np.zeros(0) if given is None else (given == 0) & (repeats > 0))
+    if (codes := cluster_codes(observed)) is None:
+        extra = repeats[left_out].sum() if spec.family is None else len(left_out)
+        return float(observed.model.account.nobs + extra / observed.model.uncertainty.imputations)
+    sampled = codes[np.concatenate([observed.new.complete, left_out])]
+    return len(np.unique(sampled[sampled >= 0]))
+
+
+def _whitened(structure: Structure, rows: Rows, by_predictor: Floats, factor: Floats) -> Floats:
+    """The rows' scores for the parameters: rows by the factor's columns."""
     total = np.zeros((len(rows.x), factor.shape[1]))
-    for predictor, own in zip(record.predictors, by_predictor, strict=True):
-        used = as_slice(np.flatnonzero(factor[predictor.params].any(axis=0)))
-        total[:, used] += (
-            rows.x.columns(predictor.columns).times(factor[predictor.params][:, used])
-            * own[:, None]
-        )
+    for predictor, score in zip(structure.predictors, by_predictor, strict=True):
+        if len(predictor.params):
+            used = as_slice(np.flatnonzero(factor[predictor.params].any(axis=0)))
+            moves = rows.x.columns(predictor.columns).times(factor[predictor.params][:, used])
+            total[:, used] += moves * score[:, None]
     return total
 
 
-def _clustered_meat(observed: Observed, factor: Floats, codes: Ints, count: int) -> Floats:
-    record, weights = observed.new.record, observed.weights
-    totals = np.zeros((count, factor.shape[1]))
+def _clustered_meat(observed: Observed, factor: Floats, codes: Ints) -> Floats:
+    model, totals = observed.model, np.zeros((codes.max() + 1, factor.shape[1]))
     for positions in observed.new.blocks(factor.shape[1]):
-        rows = observed.new.encode(positions)
-        own = scores(
-            record.rule, record.eta(rows), record.context(rows), observed.outcomes(positions)
-        )
+        rows, outcomes = observed.new.encode(positions), observed.response.outcomes(positions)
+        scores = model.rule.scores(model.linear_predictors(rows), Context(rows.available), outcomes)
         clusters, places = np.unique(codes[positions], return_inverse=True)
-        membership = sp.csr_array((weights[positions], (places, np.arange(len(positions)))))
-        totals[clusters] += membership @ whitened_scores(record, rows, own, factor)
+        membership = sp.csr_array(
+            (observed.weights[positions], (places, np.arange(len(positions))))
+        )
+        totals[clusters] += membership @ _whitened(model.structure, rows, scores, factor)
     return totals.T @ totals
 
 
 def _independent_meat(observed: Observed, factor: Floats) -> Floats:
     """Each observation is its own unit, even where a row counts several."""
-    record, rule = observed.new.record, observed.new.record.rule
+    model = observed.model
     assert observed.factors is not None
     squares = observed.frequencies * observed.factors**2
 
     def block(positions: Ints) -> tuple[Floats]:
-        rows, outcomes = observed.new.encode(positions), observed.outcomes(positions)
-        eta, context = record.eta(rows), record.context(rows)
-        if isinstance(rule, MeanRule) and rule.family.is_binomial:
-            kinds = [
-                (np.ones_like(outcomes), outcomes[0]),
-                (np.zeros_like(outcomes), 1 - outcomes[0]),
-            ]
-        elif isinstance(rule, MeanRule):
-            kinds = [(outcomes, observed.frequencies[positions])]
-        elif observed.codes is not None:
-            kinds = [(outcomes, np.ones(len(positions)))]
-        else:
-            kinds = [
-                (unit[:, None], share)
-                for unit, share in zip(np.eye(len(outcomes)), outcomes, strict=True)
-            ]
-        roots = (
-            scores(rule, eta, context, own) * np.sqrt(share * squares[positions])
-            for own, share in kinds
-        )
-        parts = (whitened_scores(record, rows, root, factor) for root in roots)
-        return (sum((part.T @ part for part in parts), np.zeros((factor.shape[1],) * 2)),)
+        rows, meat = observed.new.encode(positions), np.zeros((factor.shape[1],) * 2)
+        eta, context = model.linear_predictors(rows), Context(rows.available)
+        for outcomes, share in observed.response.single_outcomes(positions):
+            scores = model.rule.scores(eta, context, outcomes) * np.sqrt(share * squares[positions])
+            part = _whitened(model.structure, rows, scores, factor)
+            meat += part.T @ part
+        return (meat,)
 
     return observed.new.total(block, factor.shape[1])[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numbers import Integral
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,102 +10,120 @@ import pandas as pd
 
 from logitree.arrays import Floats, Ints
 from logitree.errors import DataError, SpecError
+from logitree.inference.fitted import FittedModel
 from logitree.inference.predict import as_categories
-from logitree.inference.rows import NewRows
-from logitree.model.record import GroupEffects, Rows
-from logitree.model.rules import Context, MeanRule
+from logitree.model.rows import NewRows
+from logitree.model.rules.base import Context
+from logitree.model.structure import GroupTerm, Rows
+from logitree.spec.aliases import ColumnLike, Seed
+from logitree.spec.arguments import generator, positive_count
 
 
-def generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise SpecError(
-            f"seed must be a whole number that is not negative, or a NumPy Generator; got {seed!r}."
-        ) from None
-
-
-def positive_count(name: str, value: Any) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise SpecError(f"{name} must be a positive whole number; got {value!r}.")
-    return int(value)
-
-
-def simulate(new: NewRows, draws: int, seed: Any, trials: Any) -> pd.DataFrame:
-    record, rule, rng = new.record, new.record.rule, generator(seed)
-    draws = positive_count("draws", draws)
-    if isinstance(rule, MeanRule) and rule.family.name.startswith("quasi"):
-        raise SpecError(f"The {rule.family.name} family has no distribution to draw outcomes from.")
-    sizes = _read_trials(new, trials)
-    params, entropy = record.draw(draws, rng), int(rng.integers(2**63))
+def simulate(
+    model: FittedModel, new: NewRows, draws: int, seed: Seed, trials: ColumnLike | None
+) -> pd.DataFrame:
+    rule, rng, draws = model.rule, generator(seed), positive_count("draws", draws)
+    sizes = _read_trials(model, new, trials)
+    params, entropy = model.draw_params(draws, rng), int(rng.integers(2**63))
     unknown = UnknownGroups(new, params, rng)
     result = np.full((draws, len(new.table)), np.nan)
 
     def draw_block(positions: Ints) -> None:
         # A stream for each block gives one result however the blocks are shared among threads.
-        own = np.random.default_rng([entropy, positions[0]])
-        rows = new.encode(positions)
-        eta = record.eta(rows, params)
-        unknown.add_to(eta, rows, own)
-        expected = rule.predict(
-            eta, Context(None if rows.available is None else rows.available[:, None])
+        stream, rows = np.random.default_rng([entropy, positions[0]]), new.encode(positions)
+        eta, context = unknown.eta(rows, stream), Context(rows.available).for_draws()
+        result[:, positions] = rule.simulate(
+            eta, context, sizes if sizes is None else sizes[positions], stream
         )
-        if isinstance(rule, MeanRule):
-            result[:, positions] = _from_family(rule, expected[0], sizes[positions], own)
-        else:
-            result[:, positions] = draw_categories(expected, own)
 
-    new.map(draw_block, draws * (len(record.predictors) + 1))
+    new.map(draw_block, draws * (len(model.structure.predictors) + 1))
     if not rule.categories or trials is not None:
         return pd.DataFrame(result.T, index=new.table.index).rename_axis(columns="draw")
     codes = np.nan_to_num(result, nan=-1).astype(np.int16)
-    columns = {draw: as_categories(own, rule) for draw, own in enumerate(codes)}
+    columns = {draw: as_categories(drawn, rule) for draw, drawn in enumerate(codes)}
     return pd.DataFrame(columns, index=new.table.index).rename_axis(columns="draw")
+
+
+def simulate_latent(model: FittedModel, new: NewRows, draws: int, seed: Seed) -> pd.DataFrame:
+    """The latent story: each stage's score, its noise, and the decision by their sum."""
+    rule, rng, draws = (
+        model.rule.as_tree("latent=True"),
+        generator(seed),
+        positive_count("draws", draws),
+    )
+    params, rows = model.draw_params(draws, rng), new.encode(new.complete)
+    eta = UnknownGroups(new, params, rng).eta(rows, rng)
+    offers = None if rows.available is None else rule.reached_offers(rows.available)
+    reached, parts = {rule.leaves: np.ones(eta.shape[1:], dtype=bool)}, []
+    for position, (stage, span) in enumerate(zip(rule.stages, rule.spans, strict=True)):
+        score, noise, taken = stage.decide(eta[span], rng.random(eta.shape[1:]))
+        if offers is not None:
+            is_decided = offers[position].all(axis=0)
+            taken = np.where(is_decided, taken, offers[position].argmax(axis=0))
+            noise = np.where(is_decided, noise, np.nan)
+        here = reached[stage.categories]
+        reached |= {branch: here & (taken == place) for place, branch in enumerate(stage.branches)}
+        names = np.array(stage.branch_names(rule.categories), dtype=object)
+        columns = {"reached": here, "score": score, "noise": noise, "decision": names[taken]}
+        parts.append(
+            pd.DataFrame({"stage": stage.name} | {n: v.ravel() for n, v in columns.items()})
+        )
+    chosen = np.argmax([reached[(k,)].ravel() for k in range(len(rule.categories))], axis=0)
+    shared = {
+        "draw": np.repeat(np.arange(draws), len(new.complete)),
+        "row": new.table.index.to_flat_index()[np.tile(new.complete, draws)],
+        "category": rule.outputs[chosen],
+    }
+    table = pd.concat(parts).join(pd.DataFrame(shared)).sort_index(kind="stable")
+    return table.reset_index(drop=True)[["draw", "row", *parts[0].columns, "category"]]
+
+
+@dataclass(frozen=True)
+class _Fresh:
+    """One term's `effects` (columns by draws by groups) for the unknown `groups`."""
+
+    term: GroupTerm
+    groups: Ints
+    effects: Floats
 
 
 class UnknownGroups:
     """Fresh effects for groups that a stage has not seen. Rows of one group share theirs."""
 
     def __init__(self, new: NewRows, params: Floats, rng: np.random.Generator) -> None:
-        self.parts: list[tuple[int, GroupEffects, Floats, Ints, Floats]] = []
-        for position, varying in new.record.varying() if new.averaged else ():
-            root, groups = params[varying.root], np.arange(0)
-            effects: Floats = np.empty(0)
+        self.structure, self.params, self.parts = new.structure, params, list[_Fresh]()
+        for term in new.structure.groups if new.averaged else ():
+            groups, effects = np.arange(0), np.empty(0)
             if new.groups:
-                groups = np.unique(new.groups[varying.grouping][new.complete])
-                groups = groups[varying.slots_in(groups) < 0]
-                effects = _draw_effects(root, len(groups) + 1, rng)
-            self.parts.append((position, varying, root, groups, effects))
+                groups = np.unique(new.groups[term.grouping][new.complete])
+                groups = groups[term.slots_in(groups) < 0]
+                effects = self._draw(term, len(groups) + 1, rng)
+            self.parts.append(_Fresh(term, groups, effects))
 
-    def add_to(self, eta: Floats, rows: Rows, rng: np.random.Generator) -> None:
-        for position, varying, root, groups, effects in self.parts:
+    def _draw(self, term: GroupTerm, count: int, rng: np.random.Generator) -> Any:
+        root = self.params[term.root]
+        return np.einsum("jkd,kdg->jdg", root, rng.standard_normal((*root.shape[1:], count)))
+
+    def eta(self, rows: Rows, rng: np.random.Generator) -> Floats:
+        """Linear predictors by draws by rows. A row that names no group gets one of its own."""
+        eta = self.structure.eta(rows, self.params)
+        for part in self.parts:
+            term = part.term
             if rows.groups:
-                own = effects[..., np.searchsorted(groups, rows.groups[varying.grouping])]
+                effects = part.effects[
+                    ..., np.searchsorted(part.groups, rows.groups[term.grouping])
+                ]
             else:
-                own = _draw_effects(root, len(rows.x), rng)
-            z = varying.design(rows) * (varying.slots_of(rows) < 0)
-            eta[position] += (own * z[:, None]).sum(axis=0)
+                effects = self._draw(term, len(rows.x), rng)
+            z = term.design(rows) * (term.slots_of(rows) < 0)
+            eta[term.predictor] += (effects * z[:, None]).sum(axis=0)
+        return eta
 
 
-def _draw_effects(root: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Columns by draws by groups, from roots laid out as columns by columns by draws."""
-    effects: Floats = np.einsum("jkd,kdg->jdg", root, rng.standard_normal((*root.shape[1:], count)))
-    return effects
-
-
-def draw_categories(probabilities: Floats, rng: np.random.Generator) -> Ints:
-    """One category for each slice along the first axis; never one of probability zero."""
-    cumulative = np.cumsum(probabilities, axis=0)
-    drawn: Ints = (cumulative <= rng.random(cumulative.shape[1:]) * cumulative[-1]).sum(axis=0)
-    return drawn
-
-
-def _read_trials(new: NewRows, trials: Any) -> Ints:
-    rule = new.record.rule
-    name = new.table.attach("trials", trials)
-    if name is None:
-        return np.ones(len(new.table), dtype=np.int64)
-    if not (isinstance(rule, MeanRule) and rule.family.name == "binomial"):
+def _read_trials(model: FittedModel, new: NewRows, trials: ColumnLike | None) -> Ints | None:
+    if (name := new.table.attach("trials", trials)) is None:
+        return None
+    if model.spec.family is None or model.rule.count_distribution != "multinomial":
         raise SpecError("trials= is for a binomial lt.bayesglm fit; others draw one outcome a row.")
     sizes = new.table.amounts(name, "Trials")
     if (wrong := sizes != np.round(sizes)).any():
@@ -113,18 +131,3 @@ def _read_trials(new: NewRows, trials: Any) -> Ints:
             f"Trials must be whole numbers, but are not in {new.table.describe_rows(wrong)}."
         )
     return sizes.astype(np.int64)
-
-
-def _from_family(rule: MeanRule, mean: Floats, sizes: Ints, rng: np.random.Generator) -> Floats:
-    family, dispersion = rule.family, rule.dispersion
-    # A draw of the coefficients can stray outside the means that a link such as identity allows.
-    mean = np.nan_to_num(mean).clip(family.variance.lowest, family.variance.highest)
-    if family.name == "gaussian":
-        return rng.normal(mean, np.sqrt(dispersion))
-    if family.name == "binomial":
-        return rng.binomial(sizes, mean).astype(np.float64)
-    if family.name == "poisson":
-        return rng.poisson(np.minimum(mean, 1e18)).astype(np.float64)
-    if family.name == "Gamma":
-        return rng.gamma(1 / dispersion, mean * dispersion)
-    return rng.wald(np.maximum(mean, 1e-300), 1 / dispersion)

@@ -10,112 +10,143 @@ import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats, Ints
-from logitree.model.record import Record, Rows, Source
+from logitree.inference.estimand import CovarianceFactor, Estimand, Factors
+from logitree.inference.fitted import FittedModel
+from logitree.model.structure import Rows, Structure
 
 
 @dataclass(frozen=True)
 class _Loading:
-    """How a source moves one linear predictor: through the coefficients of `columns`, which
-    have these rows of its `factor`, and perhaps through `groups` too."""
+    """How a covariance factor moves one linear predictor.
+
+    It does so through the coefficients of `columns`, which have these `rows` of it, and perhaps
+    through `groups` too.
+    """
 
     predictor: int
     columns: Ints
-    factor: Any
+    rows: Any
     groups: bool
 
 
 class Spread:
-    """Splits the linear predictors into `sets` that are independent of one another.
+    """Splits the linear predictors into `sets` that are independent under some `factors`.
 
     Stages fitted apart fall into separate sets, which saves work; pooled stages
     share one. A stage's own predictors always stay together.
     """
 
-    def __init__(self, record: Record) -> None:
-        self.record = record
-        self.loadings = [(source, _loadings(record, source)) for source in record.sources]
-        set_of = np.arange(len(record.predictors))
-        for span in record.rule.spans:
+    def __init__(self, model: FittedModel, factors: Factors) -> None:
+        self.model, structure = model, model.structure
+        found = ((factor, _loadings(structure, factor)) for factor in factors)
+        self.loadings = [(factor, loadings) for factor, loadings in found if loadings]
+        set_of = np.arange(len(structure.predictors))
+        for span in structure.rule.spans:
             set_of[span] = span.start
         for _, loadings in self.loadings:
-            joined = {int(set_of[each.predictor]) for each in loadings}
-            for own in joined:
-                set_of[set_of == own] = min(joined)
+            joined = {int(set_of[loading.predictor]) for loading in loadings}
+            for first in joined:
+                set_of[set_of == first] = min(joined)
         firsts, self._set_of = np.unique(set_of, return_inverse=True)
         self.sets = [np.flatnonzero(set_of == first) for first in firsts]
         dense = (
-            len(own) * s.factor.shape[1] for s, own in self.loadings if not sp.issparse(s.factor)
+            len(ls) * f.matrix.shape[1] for f, ls in self.loadings if not sp.issparse(f.matrix)
         )
-        self.cost = max(dense)
+        self.cost = max(dense, default=1)
 
-    def covariances(self, rows: Rows, *, with_unknown_groups: bool) -> list[Floats]:
+    def covariances(self, rows: Rows) -> list[Floats]:
         """For each set, its predictors by its predictors by rows.
 
-        Unknown group effects either add their own variance or, being averaged over,
-        add only the doubt about that variance.
+        An unknown group that is averaged over adds only the doubt about how groups vary.
         """
-        record = self.record
-        results: list[Floats] = [np.zeros((len(own), len(own), len(rows.x))) for own in self.sets]
-        gradients = record.group_gradients(
-            replace(rows, averaged=False) if with_unknown_groups else rows
-        )
-        for source, loadings in self.loadings:
-            own = self._set_of[loadings[0].predictor]
-            places = np.searchsorted(self.sets[own], [each.predictor for each in loadings])
-            moves = [_move(source, each, rows, gradients) for each in loadings]
+        results: list[Floats] = [np.zeros((len(s), len(s), len(rows.x))) for s in self.sets]
+        gradients = self.model.structure.group_gradients(rows, self.model.params)
+        for factor, loadings in self.loadings:
+            which = self._set_of[loadings[0].predictor]
+            places = np.searchsorted(self.sets[which], [loading.predictor for loading in loadings])
+            moves = [_move(factor, loading, rows, gradients) for loading in loadings]
             for i, j in combinations_with_replacement(range(len(loadings)), 2):
-                dense = isinstance(moves[i], np.ndarray)
-                product = (
-                    np.einsum("nr,nr->n", moves[i], moves[j])
-                    if dense
-                    else (moves[i] * moves[j]).sum(axis=1)
-                )
-                results[own][places[i], places[j]] += product
+                if isinstance(moves[i], np.ndarray):
+                    product = np.einsum("nr,nr->n", moves[i], moves[j])
+                else:
+                    product = (moves[i] * moves[j]).sum(axis=1)
+                results[which][places[i], places[j]] += product
                 if i != j:
-                    results[own][places[j], places[i]] += product
-        if with_unknown_groups and (unknown := record.context(rows).spread) is not None:
-            for own, result in zip(self.sets, results, strict=True):
-                result[np.arange(len(own)), np.arange(len(own))] += unknown[own] ** 2
+                    results[which][places[j], places[i]] += product
         return results
 
-    def variance(self, rows: Rows, slopes: list[Floats], *, with_unknown_groups: bool) -> Floats:
+    def variance(self, rows: Rows, slopes: list[Floats]) -> Floats:
         """The delta method, for quantities with these derivatives by each linear predictor."""
         total = np.zeros_like(slopes[0])
-        if len(self.sets) == 1 and len(slopes) > len(total) and not self.record.encoding.groupings:
+        if len(self.sets) == 1 and len(slopes) >= len(total) and not self.model.structure.groups:
             # With more predictors than quantities, their covariances would be the longer way.
-            for source, loadings in self.loadings:
-                moves = np.stack([_move(source, each, rows, {}) for each in loadings], axis=1)
-                rates = np.stack([slopes[each.predictor].T for each in loadings], axis=2)
+            for factor, loadings in self.loadings:
+                moves = np.stack([_move(factor, loading, rows, {}) for loading in loadings], axis=1)
+                rates = np.stack([slopes[loading.predictor].T for loading in loadings], axis=2)
                 total += ((rates @ moves) ** 2).sum(axis=2).T
             return total
-        covariances = self.covariances(rows, with_unknown_groups=with_unknown_groups)
-        for own, covariance in zip(self.sets, covariances, strict=True):
-            for i, j in combinations_with_replacement(range(len(own)), 2):
-                total += slopes[own[i]] * slopes[own[j]] * (covariance[i, j] * (1 + (i != j)))
+        for members, covariance in zip(self.sets, self.covariances(rows), strict=True):
+            for i, j in combinations_with_replacement(range(len(members)), 2):
+                total += (
+                    slopes[members[i]] * slopes[members[j]] * (covariance[i, j] * (1 + (i != j)))
+                )
         return np.maximum(total, 0)
 
 
-def _loadings(record: Record, source: Source) -> list[_Loading]:
-    place = np.full(len(record.params), -1)
-    place[source.params] = np.arange(len(source.params))
+class Spreads:
+    """A model's `Spread` under each set of factors that is asked for, each worked out once."""
+
+    def __init__(self, model: FittedModel) -> None:
+        self.model, self._known = model, dict[tuple[int, ...], Spread]()
+
+    def under(self, factors: Factors) -> Spread:
+        key = tuple(map(id, factors))
+        if key not in self._known:
+            self._known[key] = Spread(self.model, factors)
+        return self._known[key]
+
+
+@dataclass(frozen=True)
+class ByRow(Estimand):
+    """Some quantities in each of `rows`, with `slopes` by each of the rows' linear predictors."""
+
+    value: Floats
+    slopes: list[Floats]
+    rows: Rows
+    spreads: Spreads
+
+    def variance(self, factors: Factors) -> Floats:
+        return self.spreads.under(factors).variance(self.rows, self.slopes)
+
+
+def for_new_groups(model: FittedModel, rows: Rows) -> tuple[Rows, Floats | None]:
+    """The rows with unknown group effects set to zero, and their variances by predictor."""
+    spread = model.structure.context(rows, model.params).spread
+    return replace(rows, averaged=False), None if spread is None or not spread.any() else spread**2
+
+
+def _loadings(structure: Structure, factor: CovarianceFactor) -> list[_Loading]:
+    place = np.full(structure.size, -1)
+    place[factor.params] = np.arange(len(factor.params))
+    with_groups = {t.predictor for t in structure.groups if (place[t.effects] >= 0).any()}
     loadings = []
-    for position, predictor in enumerate(record.predictors):
+    for position, predictor in enumerate(structure.predictors):
         at = place[predictor.params]
-        moved = at >= 0
-        groups = any((place[varying.effects] >= 0).any() for varying in predictor.varying)
+        moved, groups = at >= 0, position in with_groups
         if groups or moved.any():
-            loadings.append(
-                _Loading(position, predictor.columns[moved], source.factor[at[moved]], groups)
-            )
+            rows = factor.matrix[at[moved]]
+            loadings.append(_Loading(position, predictor.columns[moved], rows, groups))
     return loadings
 
 
-def _move(source: Source, loading: _Loading, rows: Rows, gradients: dict[int, sp.csr_array]) -> Any:
-    """Rows by the source's independent normals."""
-    through_groups = (
-        gradients[loading.predictor][:, source.params] @ source.factor if loading.groups else None
-    )
+def _move(
+    factor: CovarianceFactor, loading: _Loading, rows: Rows, gradients: dict[int, sp.csr_array]
+) -> Any:
+    """Rows by the factor's independent normals."""
+    through_groups = None
+    if loading.groups:
+        through_groups = gradients[loading.predictor][:, factor.params] @ factor.matrix
     if not len(loading.columns):
         return through_groups
-    move = rows.x.columns(loading.columns).times(loading.factor)
+    move = rows.x.columns(loading.columns).times(loading.rows)
     return move if through_groups is None else move + through_groups

@@ -1,1 +1,1 @@
-"""The fitted record: parameters, their uncertainty and the rule that makes predictions."""
+"""What a model is: its stages, its structure, its priors and, given data, its posterior."""

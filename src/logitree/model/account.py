@@ -1,52 +1,14 @@
-"""What a fit reports about itself, beyond what prediction needs."""
+"""A fit's account of how it was made: what it reports, beyond what prediction needs."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
 
 from logitree.arrays import Floats, Ints
-from logitree.spec.tree import Tree
-
-FitKind: TypeAlias = Literal[
-    "nested",
-    "bayesglm",
-    "polr",
-    "bayespolr",
-    "multinom",
-    "ensemble",
-    "one_vs_rest",
-    "pairwise",
-    "output_codes",
-]
-
-
-@dataclass(frozen=True)
-class CoefPrior:
-    """A t prior for each coefficient, in the units of its own column.
-
-    With `at_means`, the first is the prior of the linear predictor at the column
-    means; with `centres`, at those values. `bin_counts` are a cumulative stage's
-    pseudo-observations, by category.
-    """
-
-    mean: Floats
-    scale: Floats
-    df: Floats
-    at_means: bool = False
-    bin_counts: Floats | None = None
-    centres: Floats | None = None
-
-
-@dataclass(frozen=True)
-class PseudoRows:
-    """Beliefs as weighted rows of one stage, which count in nothing but the estimates."""
-
-    x: Floats
-    y: Floats
-    weights: Floats
-    offset: Floats
+from logitree.model.priors import CoefPrior
+from logitree.model.problem import PseudoRows
+from logitree.spec.prior import Scaling
 
 
 @dataclass(frozen=True)
@@ -81,7 +43,8 @@ class StageAccount:
     likelihood. The rest record what was done to keep arm on course: `centres` were
     subtracted from columns too far from zero, the fit was `restarted` from milder
     means, and the weights were multiplied by `weight_boost`. `controlled` steps are
-    not ones that arm would take.
+    not ones that arm would take. `notes` say what the data leave undetermined, and are also
+    raised as warnings; `remarks` are worth reading, but are no fault.
     """
 
     name: str
@@ -91,8 +54,9 @@ class StageAccount:
     counts: tuple[float, ...] = ()
     prior: CoefPrior | None = None
     stated_prior: CoefPrior | None = None
-    scaled: bool = False
+    scaled: Scaling = False
     notes: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
     centres: Floats | None = None
     restarted: bool = False
     weight_boost: float = 1.0
@@ -114,48 +78,34 @@ class PoolingScale:
 class PoolingAccount:
     """The pooled design `columns`, the `spread` of each, and the `scale` of its deviations.
 
-    `shared` is the prior of the shared slopes in each column's own units, and
-    `shared_estimated` whether its scale was learned from the data.
+    `shared` is the prior of the shared slopes in each column's own units.
     """
 
     columns: Ints
     spread: Floats
     scale: Floats
     shared: CoefPrior
-    shared_estimated: bool
     scales: tuple[PoolingScale, ...]
 
 
-@dataclass(frozen=True)
-class Call:
-    """What was asked for, in a form that can be asked again of other rows.
+@dataclass(frozen=True, kw_only=True)
+class Account:
+    """How a whole fit was made.
 
-    `arguments` are those that differ from their defaults, with columns' names in
-    place of arrays. `explicit_formula` is `formula` with any dot written out.
+    Attributes:
+        call: As Python, for the version of logitree that ran it.
+        loglik: At the estimate, without any prior. NaN for a pool of imputations.
+        parameters: How many count in AIC; an effective number if slopes are partly pooled.
+        columns: Those of the data that the fit used.
+        stage_formulas: The right sides that differ from the formula's.
+        joint: Whether the stages were fitted together.
     """
 
-    function: FitKind
-    formula: str
-    explicit_formula: str
-    arguments: dict[str, Any]
-
-    def __str__(self) -> str:
-        shown = {k: v.to_list() if isinstance(v, Tree) else v for k, v in self.arguments.items()}
-        if "trees" in shown:
-            shown["trees"] = [tree.to_list() for tree in shown["trees"]]
-        arguments = "".join(f", {name}={value!r}" for name, value in shown.items())
-        return f"lt.{self.function}({self.formula!r}, data{arguments})"
-
-
-@dataclass(frozen=True)
-class Account:
-    """`columns` are those of the data that the fit used. `stage_formulas` are the right sides
-    that differ from the formula's, and `joint` says that the stages were fitted together."""
-
-    call: Call
+    call: str
     outcome: str
     stages: tuple[StageAccount, ...]
     nobs: float
+    loglik: float
     parameters: float
     missing_rows: int
     weightless_rows: int
@@ -165,48 +115,11 @@ class Account:
     stage_formulas: dict[str, str] = field(default_factory=dict)
     beliefs: tuple[BeliefAccount, ...] = ()
     joint: bool = False
-    imputations: int = 1
-    # Of a reduction, whose stages' own log-likelihoods do not add up to anything.
-    combined_loglik: float | None = None
-
-    @property
-    def has_stages(self) -> bool:
-        """False for R's own models, which are fitted in one piece."""
-        return self.kind not in ("bayesglm", "polr", "bayespolr", "multinom")
-
-    @property
-    def is_one_model(self) -> bool:
-        """False for what averages or pools several fits."""
-        return self.imputations == 1 and self.combined_loglik is None
-
-    @property
-    def has_sandwich(self) -> bool:
-        return bool(self.call.arguments.keys() & {"sampling_weights", "cluster"})
 
     @property
     def notes(self) -> tuple[str, ...]:
-        complaints = (belief.complaint() for belief in self.beliefs if belief.contradicted)
-        return (*(note for stage in self.stages for note in stage.notes), *complaints)
-
-    @property
-    def kind(self) -> FitKind:
-        return self.call.function
-
-    @property
-    def formula(self) -> str:
-        return self.call.formula
-
-    @property
-    def tree(self) -> Tree | None:
-        return self.call.arguments.get("tree")
-
-    @property
-    def loglik(self) -> float:
-        return (
-            sum(stage.loglik for stage in self.stages)
-            if self.combined_loglik is None
-            else self.combined_loglik
-        )
+        by_stage = (note for stage in self.stages for note in (*stage.notes, *stage.remarks))
+        return (*by_stage, *(belief.complaint() for belief in self.beliefs if belief.contradicted))
 
     @property
     def aic(self) -> float:

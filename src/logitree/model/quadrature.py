@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from logitree.arrays import Floats
+from logitree.spec.link import Link
 
 _SOBOL_POINTS = 2_048
 
@@ -30,10 +31,32 @@ def normal_nodes(dimension: int) -> tuple[Floats, Floats]:
     return white, np.full(_SOBOL_POINTS, 1 / _SOBOL_POINTS)
 
 
-def blurred(function: Callable[[Floats], Floats], eta: Floats, sd: Floats) -> Floats:
+def normal_mean(function: Callable[[Floats], Floats], eta: Floats, sd: Floats) -> Floats:
     """The mean of `function(eta + sd * z)` over a standard normal z."""
     (nodes,), weights = normal_nodes(1)
     total: Floats = weights[0] * function(eta + nodes[0] * sd)
     for node, weight in zip(nodes[1:], weights[1:], strict=True):
         total += weight * function(eta + node * sd)
     return total
+
+
+def mean_slope(link: Link, eta: Floats, sd: Floats) -> Floats:
+    """The derivative, by `eta`, of the link's mean averaged over a normal of this `sd`."""
+    return normal_mean(lambda at: link.slope(at, link.mean(at)), eta, sd)
+
+
+def variance_as_shift(link: Link, eta: Floats, sd: Floats) -> Floats:
+    """The change in `eta` that moves that average as much as a unit change in its variance."""
+    # A normal average changes with its variance by half its second derivative in eta.
+    above, below = (mean_slope(link, eta + step, sd) + 1e-300 for step in (1e-4, -1e-4))
+    return np.log(above / below) / 4e-4
+
+
+def moved_in_order(values: Floats, noise: Floats) -> Floats:
+    """Increasing `values` plus `noise` to first order, moved so that they still increase.
+
+    The noise in each gap is applied to its logarithm.
+    """
+    gaps = np.diff(values, axis=0)
+    stretched = gaps * np.exp(np.minimum(np.diff(noise, axis=0) / gaps, 50))
+    return np.cumsum(np.concatenate([values[:1] + noise[:1], stretched]), axis=0)

@@ -1,172 +1,213 @@
-"""Type II tests of terms, and the comparison of two nested fits."""
+"""Tests of terms, of equal slopes, and of one fit against another."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from logitree.data.table import Table
+from logitree.arrays import Ints
 from logitree.errors import SpecError, require_choice
-from logitree.estimate.dispatch import fit_alone
-from logitree.estimate.problem import GlmProblem, Problem
-from logitree.fitting.jobs import repeat_job
-from logitree.inference.hypotheses import TEST_COLUMNS, Test, Wald, term_of_coefficients
-from logitree.inference.predict import outputs
-from logitree.model.account import Account, CoefPrior
-from logitree.model.record import Record
-from logitree.model.rules import MeanRule
-from logitree.parallel import thread_map
+from logitree.estimate.engines import fit_stage
+from logitree.inference import hypotheses
+from logitree.inference.fitted import FittedModel
+from logitree.inference.hypotheses import selecting, wald_test
+from logitree.inference.observed import Observed
+from logitree.inference.uncertainty import TEST_COLUMNS, Test
+from logitree.model.account import StageAccount
+from logitree.model.plans import posterior_of
+from logitree.model.pooling import only_complete
+from logitree.parallel import single_threaded_blas, thread_map
+from logitree.refitting.nesting import nesting_of
+from logitree.refitting.refit import refit
+from logitree.spec.aliases import DataLike
+from logitree.spec.prior import DEFAULT_SCALE
 
 _RATIO = "likelihood ratio"
+# With fewer degrees of freedom than this, a likelihood ratio's chi-squared rejects too often.
+_FEW_DEGREES = 50
 
 
-def uses_likelihood_ratios(record: Record, account: Account, test: str, *, refits: bool) -> bool:
-    """They need plain maximum likelihood; `refits` by stage also need the stages apart."""
-    require_choice("test", test, ("auto", "lr", "wald"))
-    pooled = account.pooling is not None and (refits or bool(account.pooling.scale.any()))
-    obstacles = {
-        "it has priors": any(stage.prior is not None for stage in account.stages)
-        or bool(account.beliefs),
-        "its stages are pooled": pooled,
-        "its errors are sandwich errors": account.has_sandwich,
-        "its dispersion is estimated": isinstance(record.rule, MeanRule)
-        and record.rule.family.has_dispersion,
-        "it combines several fits": not account.is_one_model,
-    }
-    found = [reason for reason, holds in obstacles.items() if holds]
-    if found and test == "lr":
-        raise SpecError(
-            f"Likelihood-ratio tests do not suit this fit, since {found[0]}. Use test='wald'."
+def equal_slopes(model: FittedModel, data: DataLike | None) -> pd.DataFrame:
+    """Pooling has drawn the slopes together, so the test is on a fit without it."""
+    hypotheses.require_comparable_slopes(model)
+    if model.account.pooling is not None:
+        model = refit(model, replace(model.spec, pooling="none"), model.training_table(data))
+    return hypotheses.equal_slopes(model)
+
+
+def anova(model: FittedModel, data: DataLike | None, test: str) -> pd.DataFrame:
+    """Type II: each term is tested after all others, except those that contain it."""
+    model = _ready_for_tests(model, data)
+    structure, terms = model.structure, model.structure.coefficient_terms
+    members = [set(term.variables) for term in structure.encoding.terms]
+    tested = sorted(set(terms.tolist()) - {0})
+    containing = {t: frozenset(u for u in tested if members[t] < members[u]) for t in tested}
+    stages = structure.stage_coefficients
+    cases = [(s, t) for s, positions in enumerate(stages) for t in tested if t in terms[positions]]
+
+    def by_wald(positions: Ints, term: int) -> Test:
+        alone, given = (
+            positions[np.isin(terms[positions], list(named))]
+            for named in ([term], containing[term])
         )
-    return not found and test != "wald"
+        return wald_test(model, selecting(structure, alone), given=selecting(structure, given))
 
-
-def anova(record: Record, account: Account, table: Callable[[], Table], test: str) -> pd.DataFrame:
-    """Each term is tested after all others, except those that contain it."""
-    if account.combined_loglik is not None:
-        raise SpecError(
-            f"The stages of lt.{account.kind} overlap, so their tests do not add up. Use "
-            "effects(), or lt.compare."
-        )
-    terms, encoding = term_of_coefficients(record), record.encoding
-    members = [set(term.variables) for term in encoding.terms]
-    containing = {
-        t: {u for u in set(terms) if members[t] < members[u]} for t in sorted(set(terms) - {0})
-    }
-    stages = record.stage_coefficients()
-    cases = [(s, t) for s, own in enumerate(stages) for t in containing if t in terms[own]]
-    tester = Wald(record)
-
-    def by_wald(own: np.ndarray, term: int) -> Test:
-        both, rest = (
-            tester.zero(own[np.isin(terms[own], list(named))])
-            for named in ({term} | containing[term], containing[term])
-        )
-        return replace(both, statistic=both.statistic - rest.statistic, df=both.df - rest.df)
-
-    if uses_likelihood_ratios(record, account, test, refits=True):
-        job = repeat_job(account.call, table())
-        problems = [stage.problem() for stage in job.stages]
-
-        @cache
-        def loglik(stage: int, dropped: frozenset[int]) -> float:
-            columns = record.predictors[record.rule.spans[stage].start].columns
-            columns = np.roll(
-                columns, int(columns[-1] == 0)
-            )  # A cutpoint comes last, but its column first.
-            return _loglik(
-                problems[stage],
-                np.flatnonzero(~np.isin(encoding.term_of_column[columns], list(dropped))),
-            )
-
-        def by_ratio(case: tuple[int, int]) -> Test:
-            stage, term = case
-            rest = frozenset(containing[term])
-            return Test(
-                2 * (loglik(stage, rest) - loglik(stage, rest | {term})),
-                int((terms[stages[stage]] == term).sum()),
-                _RATIO,
-            )
-
-        tests = thread_map(by_ratio, cases, threaded=account.nobs > 20_000, label="Refitting")
-        own = [
+    has_rows = model.has_rows or test == "lr"
+    if _suits_ratios(model, test, by_stage=True) and has_rows:
+        tests = _ratios(model, cases, containing)
+        by_term = [
             [found for (_, t), found in zip(cases, tests, strict=True) if t == term]
-            for term in containing
+            for term in tested
         ]
-        combined = [
-            Test(sum(t.statistic for t in each), sum(t.df for t in each), _RATIO) for each in own
+        totals = [
+            Test(sum(t.statistic for t in each), sum(t.df for t in each), _RATIO)
+            for each in by_term
         ]
     else:
         tests = [by_wald(stages[stage], term) for stage, term in cases]
-        combined = list(map(partial(by_wald, np.arange(len(terms))), containing))
+        totals = [by_wald(np.arange(len(terms)), term) for term in tested]
+    labels = [term.label for term in structure.encoding.terms]
     lines = [
-        (account.stages[s].name, encoding.terms[t].label, *found.line())
+        (model.account.stages[s].name, labels[t], *found.line())
         for (s, t), found in zip(cases, tests, strict=True)
     ]
-    totals = [
-        ("all", encoding.terms[t].label, *found.line())
-        for t, found in zip(containing, combined, strict=True)
-    ]
+    overall = [("all", labels[t], *found.line()) for t, found in zip(tested, totals, strict=True)]
     return pd.DataFrame(
-        lines * (len(stages) > 1) + totals, columns=["stage", "term", *TEST_COLUMNS]
+        lines * (len(stages) > 1) + overall, columns=["stage", "term", *TEST_COLUMNS]
     )
 
 
-def _loglik(problem: Problem, kept: np.ndarray) -> float:
-    if not len(kept):
+def _ready_for_tests(model: FittedModel, data: DataLike | None) -> FittedModel:
+    """Partial pooling would lend a stage the other stages' slopes, so tests do without it."""
+    if model.spec.kind.is_reduction:
         raise SpecError(
-            "A model with no intercept and one term has nothing to be compared with. Use "
-            "test='wald'."
+            f"The stages of lt.{model.spec.model} overlap, so their tests do not add up. Use "
+            "effects(), or lt.compare."
         )
-    flat = CoefPrior(problem.prior.mean[kept], problem.prior.scale[kept], problem.prior.df[kept])
-    smaller = replace(
-        problem, x=problem.x.columns(kept), names=[problem.names[j] for j in kept], prior=flat
-    )
-    return fit_alone(smaller, "numpy" if isinstance(problem, GlmProblem) else "r").account.loglik
+    if data is not None:
+        model = replace(model, training=model.training_table(data).snapshot(model.account.columns))
+    if model.account.pooling is None or not model.account.pooling.scale.any():
+        return model
+    spec = replace(model.spec, pooling=only_complete(model.spec.pooling))
+    return refit(model, spec, model.training_table())
 
 
-def compare_nested(fits: list[tuple[Record, Account, str]], test: str) -> pd.DataFrame:
-    """Each fit comes with a fingerprint of its outcome, which must be the same."""
-    (small, small_account, one), (large, large_account, other) = sorted(
-        fits, key=lambda fit: fit[1].parameters
+def _is_weak(stage: StageAccount, null: float) -> bool:
+    """Whether the slopes' priors are no stronger than the default, and so hardly move a ratio."""
+    prior = stage.stated_prior
+    if prior is None:
+        return True
+    bins = 0.0 if prior.bin_counts is None else prior.bin_counts.sum()
+    is_free = np.isinf(prior.scale)
+    is_wide = (prior.scale >= DEFAULT_SCALE) & np.isin(prior.mean, (0, null)) & bool(stage.scaled)
+    return bool((is_free | is_wide).all() and bins < 1 + 1e-9)
+
+
+def _suits_ratios(
+    model: FittedModel, test: str, *, by_stage: bool, variances: bool = False
+) -> bool:
+    """Whether to use likelihood ratios: for refits `by_stage`, or for a test of `variances`."""
+    require_choice("test", test, ("auto", "lr", "wald"))
+    families = [stage.family for stage in model.rule.stages]
+    obstacles = {
+        "it has informative priors": bool(model.spec.beliefs)
+        or not all(
+            _is_weak(stage, bool(model.spec.baseline_slope)) for stage in model.account.stages
+        ),
+        "its stages are pooled": by_stage and model.account.pooling is not None,
+        "its errors are sandwich errors": model.spec.has_survey_design,
+        "its dispersion is estimated": not variances
+        and any(f and f.has_dispersion for f in families),
+        "it combines several fits": not model.is_one_model,
+    }
+    found = [reason for reason, holds in obstacles.items() if holds]
+    if found and test == "lr":
+        advice = "lt.compare compares any fits." if variances else "Use test='wald'."
+        raise SpecError(f"Likelihood-ratio tests do not suit this fit, since {found[0]}. {advice}")
+    if test != "auto":
+        return test == "lr"
+    df = np.broadcast_to(
+        model.uncertainty.summarise(model.coefficients).df, len(model.structure.labels)
     )
-    if one != other or small_account.nobs != large_account.nobs:
-        raise SpecError(
-            f"The fits are to different rows or outcomes ({small_account.nobs:,.10g} and "
-            f"{large_account.nobs:,.10g} observations). Drop rows with missing values first, and "
-            "fit both again."
+    return not found and bool((df[model.structure.coefficient_terms > 0] >= _FEW_DEGREES).all())
+
+
+def _ratios(
+    model: FittedModel,
+    cases: list[tuple[int, int]],
+    containing: dict[int, frozenset[int]],
+) -> list[Test]:
+    structure = model.structure
+    posterior = replace(
+        posterior_of(model.spec, model.training_table(), structure.encoding), quiet=True
+    )
+    has_slope_one = np.unique(structure.coefficient_columns[model.null_values == 1])
+
+    @cache
+    def loglik(stage: int, dropped: frozenset[int]) -> float:
+        plan = posterior.plans[stage]
+        columns = plan.side.columns
+        kept = ~np.isin(structure.encoding.term_of_column[columns], list(dropped))
+        if not kept.any() and (plan.side.varying or plan.stage.family is None):
+            raise SpecError(
+                "A model with no intercept and one term has no smaller one. Use test='wald'."
+            )
+        offsets = np.append(plan.side.offsets, np.intersect1d(columns[~kept], has_slope_one))
+        side = replace(plan.side, columns=columns[kept], offsets=offsets)
+        smaller = replace(plan, side=side, prior=plan.prior.take(np.flatnonzero(kept)))
+        return fit_stage(posterior, (smaller, "numpy")).account.loglik
+
+    def ratio(case: tuple[int, int]) -> Test:
+        stage, term = case
+        gain = loglik(stage, containing[term]) - loglik(stage, containing[term] | {term})
+        count = int(
+            (structure.coefficient_terms[structure.stage_coefficients[stage]] == term).sum()
         )
-    if _shape(small) != _shape(large) or not set(small.labels) <= set(large.labels):
-        raise SpecError(
-            "Neither fit is nested in the other: they need one tree, link and family, and the "
-            "larger must have every term of the smaller. lt.compare compares any fits."
+        return Test(max(2 * gain, 0.0), count, _RATIO)
+
+    with single_threaded_blas:
+        return thread_map(ratio, cases, threaded=model.account.nobs > 20_000, label="Refitting")
+
+
+def compare_nested(
+    one: FittedModel, other: FittedModel, data: DataLike | None, test: str
+) -> pd.DataFrame:
+    nesting = nesting_of(*(Observed.of(_ready_for_tests(model, data)) for model in (one, other)))
+    small, large = nesting.small, nesting.large
+    if nesting.groups_differ:
+        if test == "wald":
+            raise SpecError(
+                "These fits differ in their group terms, which a Wald test cannot compare."
+            )
+        for model in (small, large):
+            _suits_ratios(model, "lr", by_stage=False, variances=True)
+        small, large = map(_by_maximum_likelihood, (small, large))
+    if nesting.groups_differ or all(_suits_ratios(m, test, by_stage=False) for m in (small, large)):
+        gain, df = (
+            large.account.loglik - small.account.loglik,
+            large.account.parameters - small.account.parameters,
         )
-    if all(
-        uses_likelihood_ratios(record, account, test, refits=False) for record, account, _ in fits
-    ):
-        found = Test(
-            2 * (large_account.loglik - small_account.loglik),
-            large_account.parameters - small_account.parameters,
-            _RATIO,
-        )
+        name = f"{_RATIO}, at a boundary" if nesting.variances else _RATIO
+        found = Test(2 * gain, df, name, at_boundary=nesting.variances)
     else:
-        found = Wald(large).zero(
-            np.flatnonzero([label not in small.labels for label in large.labels])
-        )
+        found = wald_test(large, nesting.restrictions, nesting.values)
     if not found.df:
-        raise SpecError(
-            "The fits have the same coefficients, so this test has nothing to set to zero."
-        )
+        raise SpecError("The fits are the same model, so this test has nothing to set to zero.")
     return pd.DataFrame(
-        [(small_account.formula, large_account.formula, *found.line())],
+        [(small.spec.formula, large.spec.formula, *found.line())],
         columns=["smaller", "larger", *TEST_COLUMNS],
     )
 
 
-def _shape(record: Record) -> object:
-    rule = record.rule
-    return (rule.family if isinstance(rule, MeanRule) else rule.stages), outputs(rule).tolist()
+def _by_maximum_likelihood(model: FittedModel) -> FittedModel:
+    """The prior that keeps variances off zero would decide a test of whether they are zero."""
+    spec = model.spec
+    if not spec.reml and all(stage.prior is None for stage in model.account.stages):
+        return model
+    plain = replace(
+        spec.without_priors(), pooling=spec.pooling, reml=False if spec.reml is not None else None
+    )
+    return refit(model, plain, model.training_table())

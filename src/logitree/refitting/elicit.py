@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,18 +12,16 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from logitree.arrays import Floats
+from logitree.arrays import Bools, Floats
 from logitree.document import Document, Heading
 from logitree.errors import SpecError
-from logitree.estimate.belief_penalty import Statements
-from logitree.fitting.beliefs import EncodedBeliefs
-from logitree.fitting.priors import link_factor
-from logitree.inference.simulate import generator
-from logitree.model.record import Rows
-from logitree.model.rules import Context, MeanRule
+from logitree.model.beliefs import Beliefs, Statements
+from logitree.model.rules.base import Context
 from logitree.parallel import Progress, single_threaded_blas
 from logitree.refitting.prior_model import PriorModel
-from logitree.spec.labels import spell
+from logitree.spec.aliases import ColumnLike, DataLike, LinkLike, Seed, TreeLike
+from logitree.spec.arguments import generator
+from logitree.spec.belief import Belief
 from logitree.spec.prior import DEFAULT_SCALE, Prior
 
 _SEARCH_DRAWS, _CHECK_DRAWS = 1_024, 16_384
@@ -44,13 +43,13 @@ class Elicited:
 
 def elicit(
     formula: str,
-    data: Any,
-    beliefs: Any,
+    data: DataLike,
+    beliefs: Sequence[Belief],
     *,
-    tree: Any = None,
-    link: Any = "logit",
-    weights: Any = None,
-    seed: Any = None,
+    tree: TreeLike | None = None,
+    link: LinkLike | Mapping[str, LinkLike] = "logit",
+    weights: ColumnLike | None = None,
+    seed: Seed = None,
 ) -> Elicited:
     """Find coefficient priors whose implied probabilities have the stated means and spreads.
 
@@ -61,22 +60,20 @@ def elicit(
     from scipy.optimize import least_squares
 
     model, rng = PriorModel.of(formula, data, tree, link, weights), generator(seed)
-    encoded = EncodedBeliefs.of(beliefs, model.record)
-    search = _Search(model, encoded)
+    if not (listed := Belief.listed(beliefs)):
+        raise SpecError("elicit needs at least one lt.Belief.")
+    encoded = Beliefs.of(listed, model.structure)
+    search = _Search(model, encoded.statements.take(encoded.stated))
     with single_threaded_blas, Progress("Eliciting", None):
         noise = search.noise(_SEARCH_DRAWS, rng)
         residuals, jacobian = (partial(search.part_of_misses, part, noise) for part in (0, 1))
         found = least_squares(residuals, search.start(), jacobian, ftol=1e-4, max_nfev=100).x
         means, spreads, _, _ = search.summaries(found, search.noise(_CHECK_DRAWS, rng))
-    owners = [encoded.beliefs[owner] for owner in encoded.owners[encoded.stated]]
+    owners = [encoded.given[owner] for owner in encoded.owners[encoded.stated]]
     table = pd.DataFrame(
         {
             "at": [belief.place for belief in owners],
-            "category": [
-                "+".join(map(spell, own)) or "success"
-                for b in encoded.beliefs
-                for own, _ in b.statements
-            ],
+            "category": encoded.categories,
             "asked_mean": search.means,
             "achieved_mean": means,
             "spread": np.where(search.on_logit, "logit_sd", "sd"),
@@ -105,20 +102,18 @@ class _Search:
     Columns are standardised, and each stage's intercept is its predictor at the centres.
     """
 
-    def __init__(self, model: PriorModel, encoded: EncodedBeliefs) -> None:
-        self.model, record, own, stated = model, model.record, encoded.statements, encoded.stated
-        self.rows: Rows = own.rows
-        masks, constant = own.outputs(record)
-        self.masks, self.shares = masks[stated], own.shares[stated]
-        self.constant = np.broadcast_to(constant, len(stated))[stated]
-        self.means, self.on_logit = own.probabilities[stated], own.forms[stated] == "logit_sd"
-        self.spreads = np.where(self.on_logit, own.spreads[stated], own.probability_sds()[stated])
-        x = self.rows.x.columns(record.predictors[0].columns).to_array()
+    def __init__(self, model: PriorModel, stated: Statements) -> None:
+        structure, rows = stated.structure, stated.rows
+        self.model, self.rule = model, structure.rule.as_tree("elicit")
+        self.masks, self.shares, self.means = stated.masks, stated.shares, stated.probabilities
+        self.on_logit = stated.forms == "logit_sd"
+        self.spreads = np.where(self.on_logit, stated.spreads, stated.probability_sds())
+        x = rows.x.columns(structure.predictors[0].columns).to_array()
         self.z = (x - model.moments.means) / model.moments.spread
         self.z[:, 0] = 1
-        self.offsets = record.eta(self.rows)
-        self.factors = np.array([link_factor(link) for link in model.links])
-        reached = self._reached(own, stated)
+        self.offsets = structure.eta(rows, np.zeros(structure.size))
+        self.factors = np.array([stage.prior_factor for stage in self.rule.stages])
+        reached = self._reached()
         self.centres = np.array(
             [self.z[rows].mean(axis=0) if rows.any() else 0 * self.z[0] for rows in reached]
         )
@@ -135,15 +130,10 @@ class _Search:
         self.stage, self.column = np.nonzero(self.matters)
         self._last: tuple[bytes, tuple[Floats, Floats]] | None = None
 
-    def _reached(self, own: Statements, stated: Any) -> Any:
+    def _reached(self) -> Bools:
         """Stages by rows: whether some statement about that row depends on that stage."""
-        rule = self.model.record.rule
-        if isinstance(rule, MeanRule):
-            return np.ones((1, len(self.z)), dtype=bool)
-        splits = [
-            np.ptp(own.masks[stated][:, list(sum(s.branches, ()))], axis=1) > 0 for s in rule.stages
-        ]
-        return np.array(splits) @ self.shares > 0
+        splits = [np.ptp(self.masks[:, list(s.categories)], axis=1) > 0 for s in self.rule.stages]
+        return np.asarray(np.array(splits) @ self.shares > 0)
 
     def noise(self, draws: int, rng: np.random.Generator) -> Floats:
         from scipy.stats import qmc
@@ -163,21 +153,21 @@ class _Search:
         """Each statement's mean and spread over the draws, and their derivatives by `values`."""
         means, log_scales, centres = values.reshape(3, -1)
         deviations = np.exp(log_scales)[:, None] * noise
-        coef, rule = means[:, None] + deviations, self.model.record.rule
+        coef, rule = means[:, None] + deviations, self.rule
         x = self.z[:, self.column] - np.where(self.column > 0, centres, 0.0)
         members = [self.stage == stage for stage in range(len(self.matters))]
-        p = np.zeros((len(self.means), noise.shape[1])) + self.constant[:, None]
+        p = np.zeros((len(self.means), noise.shape[1]))
         by_coef = np.zeros((*p.shape, len(coef)))
         step = max(_BLOCK_VALUES // noise.shape[1], 1)
         for block in (slice(start, start + step) for start in range(0, len(x), step)):
             eta = (
-                np.stack([coef[own].T @ x[block, own].T for own in members])
+                np.stack([coef[at].T @ x[block, at].T for at in members])
                 + self.offsets[:, None, block]
             )
             shares = self.shares[:, None, block]
             p += (np.tensordot(self.masks, rule.predict(eta, Context()), 1) * shares).sum(axis=2)
-            for own, slopes in zip(members, rule.slopes(eta, Context()), strict=True):
-                by_coef[..., own] += np.tensordot(self.masks, slopes, 1) * shares @ x[block, own]
+            for at, slopes in zip(members, rule.slopes(eta, Context()), strict=True):
+                by_coef[..., at] += np.tensordot(self.masks, slopes, 1) * shares @ x[block, at]
         by_intercept = by_coef[
             ..., np.flatnonzero(self.column == 0)[np.unique(self.stage, return_inverse=True)[1]]
         ]
@@ -221,22 +211,22 @@ class _Search:
 
     def prior(self, values: Floats) -> Prior | dict[str, Prior]:
         model, (means, log_scales, centres) = self.model, values.reshape(3, -1)
-        names = [term for _, term in model.record.labels[1 : self.z.shape[1]]]
+        names = [term for _, term in model.structure.labels[1 : self.z.shape[1]]]
         spread, priors = model.moments.spread, []
         for stage, matters in enumerate(self.matters):
             if not matters.any():
                 priors.append(Prior())
                 continue
-            own = self.stage == stage
+            at = self.stage == stage
             mean, scale, centre = (
                 np.zeros(len(spread)),
                 np.full(len(spread), DEFAULT_SCALE),
                 self.centres[stage].copy(),
             )
             mean[matters], scale[matters], centre[matters] = (
-                means[own],
-                np.exp(log_scales[own]) / self.factors[stage],
-                centres[own],
+                means[at],
+                np.exp(log_scales[at]) / self.factors[stage],
+                centres[at],
             )
             parts = {
                 "mean": mean / spread,

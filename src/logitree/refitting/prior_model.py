@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,37 +10,40 @@ import numpy as np
 import pandas as pd
 
 from logitree.arrays import Floats
+from logitree.data.conditioning import Moments, condition
+from logitree.data.design import prepare
 from logitree.data.table import Table
-from logitree.data.training import prepare
-from logitree.data.weights import row_weights
 from logitree.errors import SpecError
-from logitree.estimate.conditioning import Moments, condition
-from logitree.fitting.layout import Layout
-from logitree.fitting.priors import link_factor, require_known_terms, spell_out
 from logitree.formula.terms import parse_formula
-from logitree.inference.predict import outputs
-from logitree.inference.rows import NewRows
-from logitree.inference.simulate import generator, positive_count
-from logitree.model.record import Record
-from logitree.model.rules import Context, MeanRule, Rule, TreeRule
-from logitree.model.stages import BinaryStage
-from logitree.spec.family import Family
-from logitree.spec.link import BINARY_LINKS, ProbabilityLink, read_link
+from logitree.model.layout import lay_out
+from logitree.model.plans.tree import stages_of
+from logitree.model.priors import require_usable, scale_divisors, spell_out
+from logitree.model.rows import NewRows
+from logitree.model.rules import MeanRule, Rule, TreeRule
+from logitree.model.rules.base import Context
+from logitree.model.stages import stage_for_family
+from logitree.model.stages.base import Stage
+from logitree.model.structure import Rows, Structure
+from logitree.spec.aliases import ColumnLike, DataLike, LinkLike, PriorLike, Seed, TreeLike
+from logitree.spec.arguments import generator, positive_count
+from logitree.spec.link import BINARY_LINKS, read_link
 from logitree.spec.prior import Prior
 from logitree.spec.tree import Tree, leaves_of
 
 
 @dataclass(frozen=True)
 class PriorModel:
-    """Which rows reach a stage depends on the outcome, so `moments` are those of all rows."""
+    """A structure with no data behind it.
 
-    record: Record
+    Which rows reach a stage depends on the outcome, so `moments` are those of all rows.
+    """
+
+    structure: Structure
     tree: Tree | None
-    links: list[ProbabilityLink]
     moments: Moments
 
     @classmethod
-    def of(cls, formula: str, data: Any, tree: Any, link: Any, weights: Any) -> PriorModel:
+    def of(cls, formula: str, data: DataLike, tree: Any, link: Any, weights: Any) -> PriorModel:
         table = Table(data)
         weights = table.attach("weights", weights)
         parsed = parse_formula(formula, tuple(name for name in table.names if name != weights))
@@ -48,10 +52,9 @@ class PriorModel:
                 "Give the formula with its intercept and without group terms: these priors are "
                 "for a typical group."
             )
-        repeats = row_weights(table, {"weights": weights})
-        training = prepare([parsed], table, repeats, as_repeats=True)
-        (side,), encoding = training.sides, training.encoding
-        name = parsed.response_label
+        repeats = table.amounts(weights, "Weights") if weights else np.ones(len(table))
+        design = prepare([parsed], table, repeats, as_repeats=True)
+        (side,), name = design.sides, parsed.response_label
         dtype = table.series(name).dtype if name in table else None
         if tree is None and isinstance(dtype, pd.CategoricalDtype) and len(dtype.categories) > 2:
             if not dtype.ordered:
@@ -60,51 +63,35 @@ class PriorModel:
                 )
             tree = list(dtype.categories)
         checked = None if tree is None else Tree.parse(tree, leaves_of(tree))
-        stages = [""] if checked is None else checked.names
-        given = [link] if checked is None else checked.by_stage("link", link, "logit")
-        links = [
-            own
-            for g in given
-            if isinstance(own := read_link(g, BINARY_LINKS, "a stage"), ProbabilityLink)
-        ]
-        layout = Layout()
-        for stage in stages:
-            layout.add(
-                stage,
-                [encoding.names[column] for column in side.columns],
-                side.columns,
-                side.offsets,
-            )
-        x = encoding.matrix(training.variables, training.rows).columns(side.columns)
-        moments, _ = condition(x, repeats[training.rows], intercept=True)
-        return cls(layout.record(training, _rule(name, checked, links)), checked, links, moments)
+        rule = _rule(name, checked, link)
+        structure = lay_out(design, rule, [side] * len(rule.stages), lambda _: design.rows)
+        x = design.matrix(design.rows).columns(side.columns)
+        return cls(structure, checked, condition(x, repeats[design.rows], intercept=True)[0])
 
 
-def _rule(outcome: str, tree: Tree | None, links: list[ProbabilityLink]) -> Rule:
+def _rule(outcome: str, tree: Tree | None, link: Any) -> Rule:
     if tree is None:
-        return MeanRule(outcome, Family.binomial(links[0]))
-    stages = []
-    for stage, link in zip(tree.stages, links, strict=True):
-        if stage.ordered:
+        stage = stage_for_family("binomial", read_link(link, BINARY_LINKS, "a stage"), None)
+        return MeanRule(stages=(stage,), outcome=outcome)
+    for node in tree.stages:
+        if node.ordered:
             raise SpecError(
-                f"This needs yes/no stages, which {stage.name!r} is not. Write it as a chain."
+                f"This needs yes/no stages, which {node.name!r} is not. Write it as a chain."
             )
-        branches = tuple(tuple(map(tree.categories.index, branch)) for branch in stage.branches)
-        stages.append(BinaryStage(stage.name, branches, link))
-    return TreeRule(tree.categories, tuple(stages))
+    return TreeRule(stages=stages_of(tree, link, tree.categories), categories=tree.categories)
 
 
 def prior_predict(
     formula: str,
-    data: Any,
-    new: Any = None,
+    data: DataLike,
+    new: DataLike | None = None,
     *,
-    prior: Any = None,
-    tree: Any = None,
-    link: Any = "logit",
-    weights: Any = None,
+    prior: PriorLike | None = None,
+    tree: TreeLike | None = None,
+    link: LinkLike | Mapping[str, LinkLike] = "logit",
+    weights: ColumnLike | None = None,
     draws: int = 1000,
-    seed: Any = None,
+    seed: Seed = None,
 ) -> pd.DataFrame:
     """Draws of the probabilities that a prior implies for `new` rows, before any outcome is seen.
 
@@ -113,37 +100,34 @@ def prior_predict(
     the yes/no outcome of `bayesglm`. The result is indexed by (draw, row).
     """
     model, rng = PriorModel.of(formula, data, tree, link, weights), generator(seed)
-    record, draws = model.record, positive_count("draws", draws)
+    structure, rule, draws = model.structure, model.structure.rule, positive_count("draws", draws)
     priors = (
         [prior or Prior()] if model.tree is None else model.tree.by_stage("prior", prior, Prior())
     )
     params = np.vstack(
-        [_draw(model, own, link, draws, rng) for own, link in zip(priors, model.links, strict=True)]
+        [_draw(model, *pair, draws, rng) for pair in zip(priors, rule.stages, strict=True)]
     )
-    rows = NewRows.read(record, Table(data if new is None else new, "the new data"))
-    labels = outputs(record.rule)
-    values = rows.fill(
-        (len(labels), draws), lambda own: record.rule.predict(record.eta(own, params), Context())
-    )
+
+    def predicted(rows: Rows) -> Floats:
+        return rule.predict(structure.eta(rows, params), Context())
+
+    rows = NewRows.read(structure, Table(data if new is None else new, "the new data"))
+    values = rows.fill((len(rule.outputs), draws), predicted)
     index = pd.MultiIndex.from_product(
         [range(draws), rows.table.index.to_flat_index()], names=["draw", "row"]
     )
-    return pd.DataFrame(values.reshape(len(labels), -1).T, index, labels)
+    return pd.DataFrame(values.reshape(len(rule.outputs), -1).T, index, rule.outputs)
 
 
 def _draw(
-    model: PriorModel, prior: Any, link: ProbabilityLink, draws: int, rng: np.random.Generator
+    model: PriorModel, given: Any, stage: Stage, draws: int, rng: np.random.Generator
 ) -> Floats:
-    if not isinstance(prior, Prior):
-        raise SpecError(
-            f"A prior must be an lt.Prior or, with a tree, a dict of them by stage; got {prior!r}."
-        )
-    encoding, columns = model.record.encoding, model.record.predictors[0].columns
-    require_known_terms("The prior", prior.terms, encoding, columns)
-    spelt = spell_out(prior, encoding, columns, link_factor(link))
+    encoding, columns = model.structure.encoding, model.structure.predictors[0].columns
+    prior = require_usable(given, "each stage", encoding, columns)
+    spelt = spell_out(prior, encoding, columns, stage.prior_factor)
     if np.isinf(spelt.scale).any():
         raise SpecError("A flat prior is no distribution, so nothing can be drawn from it.")
-    scale = spelt.scale / (model.moments.spread if prior.scaled else 1.0)
+    scale = spelt.scale / scale_divisors(prior.scaled, model.moments.spread)
     noise = rng.standard_t(np.minimum(spelt.df, 1e12)[:, None], (len(columns), draws))
     coef: Floats = spelt.mean[:, None] + scale[:, None] * noise
     centres = model.moments.means if prior.scaled else spelt.centres

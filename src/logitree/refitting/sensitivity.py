@@ -3,32 +3,42 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations_with_replacement
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from logitree.arrays import Floats, Ints
 from logitree.errors import ConvergenceError, SpecError
-from logitree.estimate.solver import Point, solve
+from logitree.estimate.assemble import assemble
+from logitree.estimate.beliefs import population_penalty
+from logitree.estimate.joint import fit_jointly
+from logitree.estimate.solver import Likelihood, Point
+from logitree.inference.coefficients import tidy
 from logitree.inference.effects import effects
-from logitree.inference.likelihood import expand, prior_share, whole_factor
+from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
-from logitree.inference.predict import INTERVAL_COLUMNS
-from logitree.inference.tables import tidy
-from logitree.model.account import Account
-from logitree.model.record import Record, Source
-from logitree.model.rules import Context, TreeRule, binary_tree
+from logitree.inference.uncertainty import INTERVAL_COLUMNS
+from logitree.linear import positive_definite
+from logitree.model.beliefs import Beliefs
+from logitree.model.plans import posterior_of
+from logitree.model.rules.base import Context
+from logitree.model.rules.tree import TreeRule
+from logitree.model.structure import Structure
+from logitree.parallel import single_threaded_blas
+
+_STEP = 1e-4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TraitRule(TreeRule):
     """A normal trait of this `sd` is added to every stage's predictor, and averaged over."""
 
-    sd: float = 0.0
+    sd: float
 
     def _nodes(self) -> Iterator[tuple[float, float]]:
         # Steps of at most 0.9 in eta integrate a logistic to about 1e-9.
@@ -52,99 +62,115 @@ class TraitRule(TreeRule):
         yield from total[1:] / (total[0] + 1e-300)
 
 
-def sensitivity(observed: Observed, account: Account, sds: Any, level: float) -> pd.DataFrame:
-    record = observed.new.record
-    rule = binary_tree(record.rule, "Sensitivity to a shared trait")
-    if record.encoding.groupings or account.has_sandwich or not account.is_one_model:
+def sensitivity(observed: Observed, sd: float | Sequence[float], level: float) -> pd.DataFrame:
+    model = observed.model
+    model.rule.as_yes_no_tree("Sensitivity to a shared trait")
+    if model.structure.groups or model.spec.has_survey_design or not model.is_one_model:
         raise SpecError(
             "sensitivity() needs a single fit without group terms, sampling weights or clusters."
         )
-    sds = [sds] if isinstance(sds, Real) else list(sds)
+    sds = list(sd) if isinstance(sd, Sequence | np.ndarray) else [sd]
     if not sds or not all(isinstance(sd, Real) and 0 <= float(sd) <= 10 for sd in sds):
         raise SpecError(
             f"sd must be numbers from 0 to 10, on the scale of the linear predictor; got {sds!r}."
         )
     parts = []
-    for sd in sds:
-        own = (
-            _refit(
-                observed,
-                replace(
-                    record,
-                    rule=TraitRule(rule.categories, rule.stages, rule.ordered, rule.available, sd),
-                ),
-            )
-            if sd
-            else record
-        )
-        tables = {"coefficient": tidy(own, account, level)}
-        if record.encoding.variables:
+    for strength in sds:
+        refitted = _with_trait(observed, strength) if strength and model.structure.size else model
+        tables = {"coefficient": tidy(refitted, level)}
+        if model.structure.estimated_columns:
+            new = replace(observed.new, structure=refitted.structure)
             tables["effect"] = effects(
-                replace(observed, new=replace(observed.new, record=own)), None, None, None, level
+                replace(observed, model=refitted, new=new), None, None, None, level
             )
-        parts += [
-            table.assign(sd=float(sd), quantity=quantity) for quantity, table in tables.items()
-        ]
+        parts += [table.assign(sd=float(strength), quantity=name) for name, table in tables.items()]
     columns = ["sd", "quantity", "stage", "term", "contrast", "category", *INTERVAL_COLUMNS]
     return pd.concat(parts, ignore_index=True).reindex(columns=columns)
 
 
+def _with_trait(observed: Observed, sd: float) -> FittedModel:
+    """The same priors, pooling and beliefs, with the trait in the likelihood."""
+    model, rule = observed.model, observed.model.rule
+    with_trait = TraitRule(
+        stages=rule.single_tree.stages,
+        categories=rule.categories,
+        ordered=rule.ordered,
+        available=rule.available,
+        sd=sd,
+    )
+    structure, spec = replace(model.structure, rule=with_trait), replace(model.spec, beliefs=None)
+    posterior = replace(posterior_of(spec, observed.new.table, structure.encoding), quiet=True)
+    beliefs = Beliefs.of(model.spec.beliefs, structure) if model.spec.beliefs else None
+    try:
+        with single_threaded_blas:
+            joint = fit_jointly(
+                [posterior.problem(plan) for plan in posterior.plans],
+                pooling=posterior.pooling,
+                beliefs=population_penalty(beliefs) if beliefs else None,
+                other_likelihood=partial(_TraitLikelihood, observed, structure),
+                tolerance=1e-12,
+            )
+    except ConvergenceError:
+        raise ConvergenceError(
+            "The refit with a shared trait did not converge. Try a smaller sd."
+        ) from None
+    params, uncertainty = assemble(structure, joint.stages, joint=True)
+    return replace(model, structure=structure, params=params, uncertainty=uncertainty)
+
+
 @dataclass(frozen=True)
-class _TraitPoint:
+class _TraitPoint(Point):
     deviance: float
     gradient: Floats
-    precision: Floats
+    observed_information: Floats
+
+    def exact_information(self) -> Floats:
+        return self.observed_information
 
     def information(self) -> Floats:
-        values, vectors = np.linalg.eigh(self.precision)
         # A mixture's likelihood need not be concave far from its optimum.
-        information: Floats = (vectors * np.abs(values)) @ vectors.T
-        return information
+        return positive_definite(self.observed_information)
 
 
-class _TraitLikelihood:
-    """In the coordinates that whiten the plain fit, whose priors are held as they ended."""
+@dataclass(frozen=True)
+class _TraitLikelihood(Likelihood):
+    """The trait ties a row's stages together. The coefficients are `matrix` @ the free ones."""
 
-    dispersion = 1.0
-
-    def __init__(self, observed: Observed, record: Record) -> None:
-        self.observed, self.record, self.factor = observed, record, whole_factor(record)
-        plain = expand(observed.new.record, observed)
-        root = prior_share(self.factor, plain.information)
-        self.stiffness, self.pull = root @ root.T, -plain.gradient @ self.factor
+    observed: Observed
+    structure: Structure
+    matrix: Floats
 
     def at(self, coef: Floats) -> _TraitPoint:
-        observed, record, rule = self.observed, self.record, self.record.rule
-        assert isinstance(rule, TreeRule)
-        params = record.params + self.factor @ coef
+        observed, structure, params = self.observed, self.structure, self.matrix @ coef
+        rule, predictors = structure.rule, structure.predictors
 
-        def loglik(positions: Ints) -> tuple[Floats]:
-            rows = observed.new.encode(positions)
-            logs = np.maximum(
-                rule.log_probabilities(record.eta(rows, params), record.context(rows)), -700
+        def block(positions: Ints) -> tuple[Floats, Floats, Floats]:
+            rows, outcomes = observed.new.encode(positions), observed.response.outcomes(positions)
+            eta, context = structure.eta(rows, params), Context(rows.available)
+            weights, information = observed.weights[positions], np.zeros((len(params),) * 2)
+            # The curvature is a difference of scores, row by row.
+            bends = [
+                rule.scores(eta - step, context, outcomes)
+                - rule.scores(eta + step, context, outcomes)
+                for step in np.eye(len(eta))[:, :, None] * _STEP
+            ]
+            pairs = list(combinations_with_replacement(range(len(eta)), 2))
+            grams = rows.x.grams(np.array([bends[a][b] for a, b in pairs]) * weights / (2 * _STEP))
+            for (a, b), gram in zip(pairs, grams, strict=True):
+                part = gram[np.ix_(predictors[a].columns, predictors[b].columns)]
+                information[np.ix_(predictors[a].params, predictors[b].params)] = part
+                information[np.ix_(predictors[b].params, predictors[a].params)] = part.T
+            scores = rule.scores(eta, context, outcomes) * weights
+            loglik = rule.log_likelihood(eta, context, outcomes) @ weights
+            return (
+                np.array(loglik),
+                structure.gradient(rows, params, list(scores[:, None]))[0],
+                information,
             )
-            return (logs * observed.outcomes(positions) @ observed.weights[positions],)
 
-        own = expand(record, observed, params)
-        log_prior = self.pull @ coef - coef @ self.stiffness @ coef / 2
-        return _TraitPoint(
-            -2 * float(observed.new.total(loglik)[0].sum() + log_prior),
-            own.gradient @ self.factor + self.pull - self.stiffness @ coef,
-            self.factor.T @ own.information @ self.factor + self.stiffness,
+        loglik, gradient, information = observed.new.total(
+            block, len(predictors) * (rule.cost + len(predictors))
         )
-
-    def update(self, before: Point, after: Point, factor: Floats) -> None:
-        """There is no dispersion."""
-
-
-def _refit(observed: Observed, record: Record) -> Record:
-    likelihood = _TraitLikelihood(observed, record)
-    solution = solve(
-        likelihood, [], np.zeros(likelihood.factor.shape[1]), controlled=True, tolerance=1e-11
-    )
-    if solution is None:
-        raise ConvergenceError("The refit with a shared trait did not converge. Try a smaller sd.")
-    source = Source(np.arange(len(record.params)), likelihood.factor @ solution.factor)
-    return replace(
-        record, params=record.params + likelihood.factor @ solution.coef, sources=(source,)
-    )
+        return _TraitPoint(
+            -2 * float(loglik), gradient @ self.matrix, self.matrix.T @ information @ self.matrix
+        )

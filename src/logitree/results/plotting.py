@@ -9,27 +9,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from logitree.errors import SpecError, suggestion
-from logitree.inference.hypotheses import term_of_coefficients
-from logitree.inference.predictors import estimated_columns
-from logitree.model.rules import MeanRule
-from logitree.results.plots import curves, diagram, style
+from logitree.inference.residuals import binned_residuals
+from logitree.results.plots import curves, diagnostics, diagram, style
+from logitree.results.questions import Questions
+from logitree.spec.aliases import DataLike, ScoresLike, Seed, Variables
+from logitree.spec.arguments import positive_count
 from logitree.spec.labels import spell
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from logitree.results.fit import Fit
 
 _MOST_NAMED_GROUPS = 40
 
 
 @dataclass(frozen=True)
 class Plots:
-    fit: Fit
+    """The plots of one fit."""
+
+    fit: Questions
 
     def tree(self, *, ax: Axes | None = None) -> Axes:
         """The stages, with the number of observations down each branch."""
-        return diagram.tree(self.fit.record, self.fit.account, ax)
+        return diagram.tree(self.fit, ax)
 
     def curves(
         self,
@@ -40,14 +41,14 @@ class Plots:
         raw: bool = True,
         ax: Axes | None = None,
     ) -> Axes:
-        """Predictions along one predictor, with bands and with raw fractions.
+        """Predictions along one predictor, with bands and with the data's fractions.
 
-        Other predictors are typical, or as `at` says. The fractions are among the
-        rows that have those factor levels or, if these are few, just the levels in `at`.
+        Other predictors are typical, or as `at` says. The fractions are among the rows that
+        have any factor levels in `at`. They are adjusted to the curve's setting, so that under
+        a true model they scatter around it.
         """
-        fit = self.fit
         return curves.curves(
-            fit.observed(), fit.account.outcome, self._variable(variable), at or {}, level, raw, ax
+            self.fit.observed(), self._variable(variable), at or {}, level, raw, ax
         )
 
     def stacked(
@@ -58,13 +59,11 @@ class Plots:
         ax: Axes | None = None,
     ) -> Axes:
         """The categories' probabilities along one predictor, one upon another."""
-        return curves.stacked(
-            self.fit.observed(), self.fit.account.outcome, self._variable(variable), at or {}, ax
-        )
+        return curves.stacked(self.fit.observed(), self._variable(variable), at or {}, ax)
 
     def coefficients(self, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
         """The slopes, by stage."""
-        table, slopes = self.fit.tidy(level), term_of_coefficients(self.fit.record) > 0
+        table, slopes = self.fit.tidy(level), self.fit.structure.coefficient_terms > 0
         table = table[slopes] if slopes.any() else table
         series = next((name for name in ("stage", "category") if name in table), None)
         return style.intervals(
@@ -72,11 +71,11 @@ class Plots:
         )
 
     def effects(
-        self, variables: Any = None, *, level: float = 0.95, ax: Axes | None = None
+        self, variables: Variables | None = None, *, level: float = 0.95, ax: Axes | None = None
     ) -> Axes:
         """Average slopes and contrasts, for each category."""
         table = self.fit.effects(variables, level=level)
-        what = "the mean" if isinstance(self.fit.record.rule, MeanRule) else "probability"
+        what = "probability" if self.fit.rule.gives_probabilities else "the mean"
         rows = (table["term"] + ": " + table["contrast"]).tolist()
         return style.intervals(
             table, rows, "category", f"Average difference in {what}, with {level:.0%} interval", ax
@@ -106,26 +105,47 @@ class Plots:
             return style.intervals(table, table["level"].tolist(), "stage", label, ax)
         ax = style.axes(ax)
         ax.axhline(0, color=style.GREY, linewidth=0.8)
-        for k, (stage, own) in enumerate(
+        for k, (stage, ranked) in enumerate(
             table.sort_values("estimate").groupby("stage", sort=False)
         ):
-            x = np.linspace(0, 100, len(own))
+            x = np.linspace(0, 100, len(ranked))
             ax.fill_between(
-                x, own["conf_low"], own["conf_high"], color=style.colour(k), alpha=0.15, linewidth=0
+                x,
+                ranked["conf_low"],
+                ranked["conf_high"],
+                color=style.colour(k),
+                alpha=0.15,
+                linewidth=0,
             )
-            ax.plot(x, own["estimate"], label=style.text(stage), **style.line(k))
+            ax.plot(x, ranked["estimate"], label=style.text(stage), **style.line(k))
         ax.set(xlabel="Percentile among groups", ylabel=label)
         style.legend(ax, "stage")
         return ax
 
-    def calibration(self, *, seed: Any = 0, ax: Axes | None = None) -> Axes:
+    def calibration(self, *, seed: Seed = 0, ax: Axes | None = None) -> Axes:
         """Observed against predicted fractions, with the range that the model allows."""
-        return curves.calibration(
+        return diagnostics.calibration(
             self.fit.check(seed=seed).calibration, self.fit.account.outcome, ax
         )
 
+    def binned_residuals(
+        self, by: str | None = None, *, bins: int | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """Average residuals in bins of the prediction, or of the column `by`.
+
+        Under a true model, about 95% of them fall within the lines.
+        """
+        count = None if bins is None else positive_count("bins", bins)
+        table = binned_residuals(self.fit.observed(), by, count)
+        return diagnostics.binned_residuals(table, by, self.fit.account.outcome, ax)
+
     def decomposition(
-        self, variable: str, *, scores: Any = None, at: Any = None, ax: Axes | None = None
+        self,
+        variable: str,
+        *,
+        scores: ScoresLike | None = None,
+        at: DataLike | None = None,
+        ax: Axes | None = None,
     ) -> Axes:
         """Each stage as a rectangle, as wide as its weight and as high as its slope."""
         table = self.fit.decompose(variable, scores=scores, at=at)
@@ -153,7 +173,7 @@ class Plots:
         return ax
 
     def prior_posterior(
-        self, new: Any = None, *, level: float = 0.95, ax: Axes | None = None
+        self, new: DataLike | None = None, *, level: float = 0.95, ax: Axes | None = None
     ) -> Axes:
         """The prior alone, the data alone and both; by default for a typical row."""
         table = self.fit.prior_influence(self.fit.grid() if new is None else new, level)
@@ -167,7 +187,7 @@ class Plots:
         )
 
     def _variable(self, given: str | None) -> str:
-        columns = estimated_columns(self.fit.record)
+        columns = self.fit.structure.estimated_columns
         if not columns:
             raise SpecError("The model has no predictors to plot along.")
         return columns[0] if given is None else given

@@ -8,20 +8,18 @@ import io
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from logitree.document import Document, Heading, Paragraph
 from logitree.errors import LimitError, SpecError
-from logitree.inference.predictors import estimated_columns
 from logitree.io.atomic import replacing
 from logitree.parallel import Progress
-from logitree.results.plots import curves
+from logitree.results.plots import diagnostics
 from logitree.results.plots.style import require_matplotlib
-
-if TYPE_CHECKING:
-    from logitree.results.fit import Fit
+from logitree.results.plotting import Plots
+from logitree.results.questions import Questions
 
 _MOST_CURVES = 8
 _STYLE = """
@@ -40,10 +38,10 @@ img { max-width: 100%; }
 """
 
 
-def write_report(fit: Fit, path: str | PathLike[str], by: Any) -> None:
+def write_report(fit: Questions, path: str | PathLike[str], by: Any) -> None:
     require_matplotlib()
     fit.observed()  # Refuses now if the training rows are missing.
-    plot, columns = fit.plot, estimated_columns(fit.record)
+    plot, columns = Plots(fit), fit.structure.estimated_columns
     checked = _attempt(lambda: fit.check(by, seed=0))
     sections: dict[str, list[Callable[[], str]]] = {
         "Summary": [
@@ -51,10 +49,10 @@ def write_report(fit: Fit, path: str | PathLike[str], by: Any) -> None:
                 _figure,
                 "The tree of stages",
                 plot.tree,
-                0.6 + 0.5 * len(fit.record.rule.categories),
+                0.6 + 0.5 * len(fit.rule.categories),
             ),
             lambda: fit.summary().to_html(),
-            partial(_figure, "Coefficients", plot.coefficients, _height(len(fit.record.labels))),
+            partial(_figure, "Coefficients", plot.coefficients, _height(len(fit.structure.labels))),
             partial(_figure, "Group effects", plot.group_effects, 6),
         ],
         "Predictions": [
@@ -65,7 +63,7 @@ def write_report(fit: Fit, path: str | PathLike[str], by: Any) -> None:
             lambda: _html(
                 Paragraph("These describe associations in the data, and not causes."), fit.effects()
             ),
-            partial(_figure, "Average effects", plot.effects, _height(len(fit.record.labels))),
+            partial(_figure, "Average effects", plot.effects, _height(len(fit.structure.labels))),
         ],
         "Checks": [lambda: _html(Paragraph(checked))]
         if isinstance(checked, str)
@@ -74,17 +72,17 @@ def write_report(fit: Fit, path: str | PathLike[str], by: Any) -> None:
             partial(
                 _figure,
                 "Calibration",
-                lambda ax: curves.calibration(checked.calibration, fit.account.outcome, ax),
+                lambda ax: diagnostics.calibration(checked.calibration, fit.account.outcome, ax),
                 4.6,
             ),
         ],
         "Provenance": [lambda: _provenance(fit.provenance)],
     }
-    title, body = html.escape(fit.account.formula), []
+    title, body = html.escape(fit.spec.formula), []
     with Progress("Writing the report", None):
         for heading, parts in sections.items():
             # A part that does not apply to this kind of fit is left out.
-            if made := [own for part in parts if (own := _attempt(part, otherwise=""))]:
+            if made := [text for part in parts if (text := _attempt(part, otherwise=""))]:
                 body += [f"<h2>{heading}</h2>", *made]
     page = (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from logitree.errors import SpecError
+from logitree.frames import as_pandas
 from logitree.spec.labels import Label, plain, spell
 
 _SPREADS = ("sd", "logit_sd", "n")
@@ -18,10 +19,11 @@ _SPREADS = ("sd", "logit_sd", "n")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Belief:
-    """ "For someone like this, about 30%, give or take 5."
+    """A prior on a probability: "for someone like this, about 30%, give or take 5".
 
     Attributes:
         at: A dict of predictor values; or a DataFrame, for a belief about its average.
+            If it gives a grouping column, the belief is about that group.
         probability: `{category: p}`, where a key may be a tuple of categories; or a
             number, for `bayesglm`.
         sd: The standard deviation of a normal prior on each probability.
@@ -29,14 +31,15 @@ class Belief:
         n: How many observations the belief is worth.
     """
 
-    at: Any
-    probability: Any
+    at: Mapping[str, Any] | pd.DataFrame | None
+    probability: Mapping[Any, float] | float
     _: KW_ONLY
     sd: float | None = None
     logit_sd: float | None = None
     n: float | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "at", as_pandas(self.at, "A belief's rows"))
         if isinstance(self.at, pd.DataFrame) and len(self.at):
             object.__setattr__(self, "at", self.at.copy())
         elif isinstance(self.at, Mapping | pd.Series) and all(
@@ -76,6 +79,28 @@ class Belief:
         if len(set(named)) < len(named):
             raise self.refusal("it names a category twice")
 
+    @staticmethod
+    def listed(given: Any) -> list[Belief]:
+        """One belief, or a sequence of them, as a list."""
+        beliefs = [given] if isinstance(given, Belief) else given
+        if not (isinstance(beliefs, list | tuple) and all(isinstance(b, Belief) for b in beliefs)):
+            raise SpecError(f"beliefs must be a list of lt.Belief; got {given!r}.")
+        return list(beliefs)
+
+    @property
+    def rows(self) -> dict[str, list[Any]]:
+        """The values that it is about, by column."""
+        if self.at is None:
+            raise self.refusal("its rows were left out when the fit was saved without data")
+        if isinstance(self.at, pd.DataFrame):
+            return {str(name): column.tolist() for name, column in self.at.items()}
+        return {name: [value] for name, value in self.at.items()}
+
+    @property
+    def size(self) -> int:
+        """How many rows it is about."""
+        return len(self.at) if isinstance(self.at, pd.DataFrame) else 1
+
     @property
     def form(self) -> str:
         return next(name for name in _SPREADS if getattr(self, name) is not None)
@@ -88,7 +113,7 @@ class Belief:
     @property
     def statements(self) -> list[tuple[tuple[Label, ...], float]]:
         """Categories and their probability. A bare number has no categories."""
-        if not isinstance(self.probability, dict):
+        if not isinstance(self.probability, Mapping):
             return [((), self.probability)]
         return [
             (key if isinstance(key, tuple) else (key,), p) for key, p in self.probability.items()
@@ -104,6 +129,14 @@ class Belief:
 
     def refusal(self, reason: str) -> SpecError:
         return SpecError(f"Cannot use {self!r}: {reason}.")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Belief) or repr(self) != repr(other):
+            return False
+        return self.at is None or self.rows == other.rows
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
     def __repr__(self) -> str:
         at = repr(self.at) if isinstance(self.at, dict) else f"<{self.place}>"

@@ -45,7 +45,7 @@ VARIANCES = {
 _BINOMIAL_LINKS = (*BINARY_LINKS, "log")
 _COUNT_LINKS = ("log", "identity", "sqrt")
 # Each family's variance function and links, the default link first.
-_FAMILIES: dict[str, tuple[str, tuple[str, ...]]] = {
+FAMILIES: dict[str, tuple[str, tuple[str, ...]]] = {
     "gaussian": ("constant", ("identity", "log", "inverse")),
     "binomial": ("mu(1-mu)", _BINOMIAL_LINKS),
     "poisson": ("mu", _COUNT_LINKS),
@@ -59,21 +59,21 @@ _FAMILIES: dict[str, tuple[str, tuple[str, ...]]] = {
 
 @dataclass(frozen=True)
 class Family:
+    """One of R's families, with its link."""
+
     name: str
     link: Link
     variance_name: str
 
     @classmethod
-    def read(cls, name: Any, link: Any = None, variance: Any = None) -> Family:
-        name = {known.lower(): known for known in _FAMILIES}.get(str(name).lower(), name)
-        require_choice("family", name, _FAMILIES)
-        own_variance, links = _FAMILIES[name]
+    def read(cls, name: str, link: Any = None, variance: Any = None) -> Family:
+        usual_variance, links = FAMILIES[name]
         if variance is not None:
             if name != "quasi":
                 raise SpecError(f"variance= is for family='quasi'; the {name} family has its own.")
             require_choice("variance", variance, VARIANCES)
         link = read_link(links[0] if link is None else link, links, f"the {name} family")
-        return cls(name, link, variance or own_variance)
+        return cls(name, link, variance or usual_variance)
 
     @classmethod
     def binomial(cls, link: Link) -> Family:

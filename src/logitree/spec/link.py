@@ -22,8 +22,18 @@ from logitree.errors import SpecError, listing
 EPSILON = float(np.finfo(float).eps)
 
 
+def _share(first: str, second: str) -> str:
+    return f"{first}/({first} + {second})"
+
+
 class Link(ABC):
+    """A link function, with its inverse."""
+
     name: ClassVar[str]
+    # What arm multiplies its default prior scales by.
+    prior_factor: ClassVar[float] = 1.0
+    # Whether plain scoring steps, which are all that R's glm takes, can be trusted to converge.
+    needs_step_control: ClassVar[bool] = False
 
     @abstractmethod
     def predictor(self, mean: Floats) -> Floats:
@@ -51,6 +61,23 @@ class ProbabilityLink(Link):
 
     def log_sf(self, eta: Floats) -> Floats:
         return self.log_cdf(-eta)
+
+    @abstractmethod
+    def log_pdf_slope(self, eta: Floats) -> Floats:
+        """The derivative of `log_pdf`."""
+
+    @abstractmethod
+    def in_formula(self, first: str, second: str) -> str:
+        """The link of first / (first + second), in the formula language."""
+
+    def density_ratio(self, eta: Floats, log_probability: Floats) -> Floats:
+        """The density at `eta`, over some probability."""
+        # Past this, rounding swamps a difference of two logs that are both huge.
+        return np.exp(np.minimum(self.log_pdf(eta) - log_probability, 50.0))
+
+    def noise(self, uniform: Floats) -> Floats:
+        """The latent noise, from uniform draws."""
+        return self.predictor(uniform.ravel()).reshape(uniform.shape)
 
     def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
         return self.log_cdf(eta), self.log_sf(eta)
@@ -88,10 +115,17 @@ class Logit(ProbabilityLink):
         below, above = self.log_tails(eta)
         return below + above
 
+    def log_pdf_slope(self, eta: Floats) -> Floats:
+        return -np.tanh(eta / 2)
+
+    def in_formula(self, first: str, second: str) -> str:
+        return f"log({first}/{second})"
+
 
 @dataclass(frozen=True)
 class Probit(ProbabilityLink):
     name = "probit"
+    prior_factor = 1.6
 
     def predictor(self, mean: Floats) -> Floats:
         return special.ndtri(mean)
@@ -104,6 +138,12 @@ class Probit(ProbabilityLink):
 
     def log_pdf(self, eta: Floats) -> Floats:
         return -0.5 * (eta * eta + math.log(2 * math.pi))
+
+    def log_pdf_slope(self, eta: Floats) -> Floats:
+        return -eta
+
+    def in_formula(self, first: str, second: str) -> str:
+        return f"qnorm({_share(first, second)})"
 
 
 @dataclass(frozen=True)
@@ -122,6 +162,12 @@ class Cloglog(ProbabilityLink):
 
     def log_pdf(self, eta: Floats) -> Floats:
         return eta + self.log_sf(eta)
+
+    def log_pdf_slope(self, eta: Floats) -> Floats:
+        return 1 + self.log_sf(eta)
+
+    def in_formula(self, first: str, second: str) -> str:
+        return f"log(-log1p(-{_share(first, second)}))"
 
 
 @dataclass(frozen=True)
@@ -142,6 +188,12 @@ class Loglog(ProbabilityLink):
     def log_pdf(self, eta: Floats) -> Floats:
         return Cloglog().log_pdf(-eta)
 
+    def log_pdf_slope(self, eta: Floats) -> Floats:
+        return -Cloglog().log_pdf_slope(-eta)
+
+    def in_formula(self, first: str, second: str) -> str:
+        return f"-{Cloglog().in_formula(second, first)}"
+
 
 @dataclass(frozen=True)
 class Cauchit(ProbabilityLink):
@@ -155,6 +207,12 @@ class Cauchit(ProbabilityLink):
 
     def log_pdf(self, eta: Floats) -> Floats:
         return -np.log1p(eta * eta) - math.log(math.pi)
+
+    def log_pdf_slope(self, eta: Floats) -> Floats:
+        return -2 * eta / (1 + eta * eta)
+
+    def in_formula(self, first: str, second: str) -> str:
+        return f"qt({_share(first, second)}, 1)"
 
 
 @dataclass(frozen=True)
@@ -184,6 +242,12 @@ class Robit(ProbabilityLink):
         constant = -0.5 * math.log(self.df) - float(special.betaln(0.5, self.df / 2))
         return constant - (self.df + 1) / 2 * np.log1p(eta * eta / self.df)
 
+    def log_pdf_slope(self, eta: Floats) -> Floats:
+        return -(self.df + 1) * eta / (self.df + eta * eta)
+
+    def in_formula(self, first: str, second: str) -> str:
+        return f"qt({_share(first, second)}, {float(self.df)!r})"
+
     def __str__(self) -> str:
         return f"robit ({self.df:g} df)"
 
@@ -194,6 +258,7 @@ class Robust(ProbabilityLink):
 
     eps: float = 0.01
     name = "robust"
+    needs_step_control = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.eps, Real) and 0 < self.eps < 0.25):
@@ -211,6 +276,21 @@ class Robust(ProbabilityLink):
 
     def log_pdf(self, eta: Floats) -> Floats:
         return math.log1p(-2 * self.eps) + Logit().log_pdf(eta)
+
+    def log_pdf_slope(self, eta: Floats) -> Floats:
+        return Logit().log_pdf_slope(eta)
+
+    def in_formula(self, first: str, second: str) -> str:
+        """A probability that the link cannot reach is taken as very near its limit."""
+        eps = float(self.eps)
+        inner = f"({_share(first, second)} - {eps!r})/{1 - 2 * eps!r}"
+        return f"qlogis(pmin(pmax({inner}, 0.001), 0.999))"
+
+    def noise(self, uniform: Floats) -> Floats:
+        """It is now and then infinite: the label is pure chance."""
+        inner = ((uniform - self.eps) / (1 - 2 * self.eps)).clip(0, 1)
+        with np.errstate(divide="ignore"):
+            return Logit().predictor(inner)
 
     def __str__(self) -> str:
         return f"robust logit (eps {self.eps:g})"
@@ -269,3 +349,9 @@ def read_link(link: Any, allowed: tuple[str, ...], where: str) -> Link:
     choices = listing((name for name in allowed if name in LINKS), most=20)
     robust = ", lt.Robit(df) or lt.Robust(eps)" if "robit" in allowed else ""
     raise SpecError(f"The link of {where} must be one of {choices}{robust}; got {link!r}.")
+
+
+def read_probability_link(link: Any, allowed: tuple[str, ...], where: str) -> ProbabilityLink:
+    found = read_link(link, allowed, where)
+    assert isinstance(found, ProbabilityLink)
+    return found

@@ -6,12 +6,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from logitree.errors import SpecError
 
+# Whether scales follow the columns' spreads. "outcome" follows a Gaussian outcome's alone.
+Scaling: TypeAlias = bool | Literal["outcome"]
 DEFAULT_SCALE = 2.5
 SLOPE_FIELDS = ("mean", "scale", "df")
 INTERCEPT_FIELDS = ("intercept_mean", "intercept_scale", "intercept_df")
@@ -31,6 +33,8 @@ class Prior:
     values and by twice its standard deviation if more, and the intercept's prior
     applies at the column means. A mean is never rescaled. Without `scaled`, the
     intercept's prior applies where the columns are zero, or have the values in `centre`.
+    For a Gaussian outcome, `scaled` also multiplies each scale by twice the outcome's
+    standard deviation, and `scaled="outcome"` does only that.
     """
 
     mean: float | Mapping[str, float] = 0.0
@@ -39,7 +43,7 @@ class Prior:
     intercept_mean: float = 0.0
     intercept_scale: float = 10.0
     intercept_df: float = 1.0
-    scaled: bool = True
+    scaled: Scaling = True
     centre: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
@@ -50,9 +54,10 @@ class Prior:
             else:
                 value = _checked(name, value, "")
             object.__setattr__(self, name, value)
-        if not isinstance(self.scaled, bool | np.bool_):
-            raise SpecError(f"scaled must be True or False; got {self.scaled!r}.")
-        object.__setattr__(self, "scaled", bool(self.scaled))
+        if isinstance(self.scaled, bool | np.bool_):
+            object.__setattr__(self, "scaled", bool(self.scaled))
+        elif self.scaled != "outcome":
+            raise SpecError(f"scaled must be True or False, or 'outcome'; got {self.scaled!r}.")
         if self.centre is not None:
             if self.scaled or not hasattr(self.centre, "items"):
                 raise SpecError(

@@ -53,8 +53,8 @@ class Ordered:
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A question that sends each row down one branch: two, unless the stage is ordered."""
+class Node:
+    """A stage in the user's labels: a question with two branches or, if it is ordered, more."""
 
     name: str
     branches: tuple[tuple[Label, ...], ...]
@@ -72,7 +72,7 @@ class Stage:
 class Tree:
     """A checked tree, as its stages in depth-first order. Accepted wherever `tree=` is."""
 
-    stages: tuple[Stage, ...]
+    stages: tuple[Node, ...]
 
     @classmethod
     def parse(cls, tree: Any, categories: Sequence[Label]) -> Tree:
@@ -111,7 +111,7 @@ class Tree:
     def names(self) -> tuple[str, ...]:
         return tuple(stage.name for stage in self.stages)
 
-    def stage_of(self, branch: tuple[Label, ...]) -> Stage | None:
+    def stage_of(self, branch: tuple[Label, ...]) -> Node | None:
         """The stage that splits `branch` further, unless that is a single category."""
         return next((stage for stage in self.stages if stage.categories == branch), None)
 
@@ -164,7 +164,7 @@ class _Reader:
         self.known = {spell(label): label for label in categories}
         self.seen: set[str] = set()
 
-    def read(self, item: Any, depth: int) -> tuple[list[Stage], tuple[Label, ...]]:
+    def read(self, item: Any, depth: int) -> tuple[list[Node], tuple[Label, ...]]:
         """The stages inside `item`, and its leaves."""
         if depth > MAX_CATEGORIES:
             raise LimitError(f"The tree is nested more than {MAX_CATEGORIES} deep.")
@@ -181,7 +181,7 @@ class _Reader:
 
     def _chain(
         self, items: list[Any], name: str | None, depth: int
-    ) -> tuple[list[Stage], tuple[Label, ...]]:
+    ) -> tuple[list[Node], tuple[Label, ...]]:
         if not items:
             raise SpecError("The tree holds an empty list. Every branch needs a category.")
         parts = [self.read(item, depth + 1) for item in items]
@@ -204,10 +204,10 @@ class _Reader:
         return self.known[key]
 
 
-def _stage(name: str | None, branches: tuple[tuple[Label, ...], ...]) -> Stage:
+def _stage(name: str | None, branches: tuple[tuple[Label, ...], ...]) -> Node:
     if name is not None and not (isinstance(name, str) and name):
         raise SpecError(f"A stage's name must be some text; got {name!r}.")
-    return Stage(name or default_name(branches), branches)
+    return Node(name or default_name(branches), branches)
 
 
 def leaves_of(tree: Any, depth: int = 0) -> list[Label]:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from logitree.model.stages import CumulativeStage
 from logitree.r.export import r_text as r
-from logitree.r.export.stage_code import OPTIMISER, StageCode, compact
+from logitree.r.export.stage_code import NO_TWIN, StageCode, compact
 
 _STANDARDISE = "R's optimiser, and its errors, are accurate only on standardised columns."
-_CONTROL = "list(maxit = 10000, reltol = 1e-16, fnscale = sum(s$data$w))"
+_CONTROL = "tight_control(s)"
 
 
 def _standardised(code: StageCode, function: str, *more: str) -> list[str]:
@@ -26,8 +25,23 @@ def _standardised(code: StageCode, function: str, *more: str) -> list[str]:
     ]
 
 
-def cumulative_code(code: StageCode, stage: CumulativeStage) -> list[str]:
-    prior, link = code.account.stated_prior, stage.link.name
+def _recorded(code: StageCode, probabilities: str) -> list[str]:
+    """For a stage that R cannot fit. `probabilities` is code for the branches', by row."""
+    weights = ["d$.w"] * code.has_weights
+    arguments = [code.recorded, probabilities, f"match(d$.y, {code.labels()})", "rows", *weights]
+    results = r.assign(code.results, "recorded_choices", arguments)
+    return [code.rows(), *code.design(), r.comment(NO_TWIN), results]
+
+
+def _has_twin(code: StageCode) -> bool:
+    return not (code.is_joint or code.stage.r_lacks(flat=code.account.prior is None))
+
+
+def cumulative_code(code: StageCode) -> list[str]:
+    prior, link = code.account.stated_prior, code.stage.link.name
+    if not _has_twin(code):
+        arguments = ["x", f"{code.recorded}$coef", r.string(link), *["shift"] * code.has_offset]
+        return _recorded(code, r.call("ordered_probabilities", arguments))
     method = "logistic" if link == "logit" else link
     bins = None if code.account.prior is None else code.account.prior.bin_counts
     with_priors = prior is not None and len(prior.scale) > 1
@@ -49,11 +63,11 @@ def cumulative_code(code: StageCode, stage: CumulativeStage) -> list[str]:
             )
             method = "cloglog"
         # bayespolr multiplies every probit scale by 1.6, and takes no infinite one.
-        scale = np.minimum(prior.scale[1:] / (1.6 if link == "probit" else 1), 1e100)
+        scale = np.minimum(prior.scale[1:] / code.stage.prior_factor, 1e100)
         means = compact(prior.mean[1:], 0)
         arguments += r.named(
             prior_mean=means and f"{means} * s$unit",
-            prior_scale=f"{compact(scale)} * s$unit" + " / s$spread" * code.account.scaled,
+            prior_scale=f"{compact(scale)} * s$unit" + " / s$spread" * bool(code.account.scaled),
             prior_df=compact(prior.df[1:], 1),
             prior_counts_for_bins="0",
             start="starting_values(s, log_gaps = TRUE)",
@@ -62,11 +76,7 @@ def cumulative_code(code: StageCode, stage: CumulativeStage) -> list[str]:
         arguments.append("start = starting_values(s)")
     arguments += r.named(method=r.string(method), control=_CONTROL)
     results = [code.fit, "s", "x", "rows", r.string(link)]
-    results += r.named(
-        offset="shift" if code.has_offset else None,
-        # polr cuts off the Cauchy's tails, which makes its answer depend on where it starts.
-        tolerance=r.literal(50 * OPTIMISER) if link == "cauchit" else None,
-    )
+    results += r.named(offset="shift" if code.has_offset else None)
     return [
         *lines,
         r.assign(code.fit, "bayespolr" if with_priors else "polr", arguments),
@@ -75,6 +85,11 @@ def cumulative_code(code: StageCode, stage: CumulativeStage) -> list[str]:
 
 
 def multinomial_code(code: StageCode) -> list[str]:
+    if code.offers() or not _has_twin(code):
+        offers = [f"cbind({', '.join(code.offers(every=True))})"] * bool(code.offers())
+        return _recorded(
+            code, r.call("softmax_probabilities", ["x", f"{code.recorded}$coef", *offers])
+        )
     arguments = [
         "y ~ z" if code.formula.intercept else "y ~ 0 + z",
         "s$data",

@@ -12,20 +12,19 @@ import numpy as np
 
 from logitree.data.table import Table
 from logitree.errors import FileError, RError, SpecError
+from logitree.inference.fitted import FittedModel
 from logitree.io.atomic import replacing
-from logitree.model.account import Account
-from logitree.model.record import Record, Rows
-from logitree.model.rules import MeanRule
+from logitree.model.structure import Rows
 from logitree.r.bridge.pool import call_r, scripts_folder
+from logitree.r.export.exported_fit import ExportedFit
 from logitree.r.export.script import write_script
-from logitree.r.export.setting import Setting
 
 SCRIPT = "refit.R"
 _FILES = (SCRIPT, "helpers.R", "data.rds", "python.rds")
 
 
-def export(record: Record, account: Account, table: Table, folder: Path, overwrite: bool) -> Path:
-    if account.imputations > 1:
+def export(model: FittedModel, table: Table, folder: Path, overwrite: bool) -> Path:
+    if model.uncertainty.imputations > 1:
         raise SpecError(
             "A pool has no one data set to refit. Export, or verify, the fit to each completed one."
         )
@@ -35,16 +34,16 @@ def export(record: Record, account: Account, table: Table, folder: Path, overwri
         raise FileError(
             f"{folder} already holds {taken[0]}. Choose another folder, or ask to overwrite it."
         )
-    setting = Setting.of(record, account, table)
-    script, results = write_script(setting), _recorded_results(setting)
+    exported = ExportedFit.of(model, table)
+    script, results = write_script(exported), _recorded_results(exported)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as files:
             paths = [files.enter_context(replacing(folder / name)) for name in _FILES]
             paths[0].write_text(script, encoding="utf-8")
             paths[1].write_text(_helpers(), encoding="utf-8")
-            call_r("write_table", columns=setting.data_for_r(), path=str(paths[2]))
-            call_r("saveRDS", object=results, file=str(paths[3]), version=2)
+            call_r("write_table", columns=exported.data_for_r(), path=str(paths[2]))
+            call_r("write_object", object=results, path=str(paths[3]))
     except (OSError, RError) as error:
         raise FileError(f"Cannot write into {folder}: {error}.") from error
     return folder / SCRIPT
@@ -55,53 +54,50 @@ def _helpers() -> str:
     return "\n".join(["# Helpers for refit.R. They use base R alone.\n", *parts])
 
 
-def _recorded_results(setting: Setting) -> dict[str, Any]:
-    record, account, new = setting.record, setting.account, setting.new
-    rule, coef, se = record.rule, record.coefficients(), record.standard_errors()
+def _recorded_results(exported: ExportedFit) -> dict[str, Any]:
+    model, new = exported.observed.model, exported.new
+    structure, account = model.structure, model.account
 
     def branches(rows: Rows) -> Any:
-        if isinstance(rule, MeanRule):
-            return record.predict(rows)
-        return np.exp(np.concatenate(rule.all_log_branches(record.eta(rows), record.context(rows))))
+        context = structure.context(rows, model.params)
+        return np.concatenate(
+            model.rule.branch_probabilities(model.linear_predictors(rows), context)
+        )
 
     def on_fitted_rows(compute: Any) -> Any:
         return np.concatenate(new.map(lambda positions: compute(new.encode(positions)).T))
 
     stages = []
-    parts = zip(
-        account.stages, record.stage_coefficients(), setting.stage_terms, rule.spans, strict=True
-    )
-    for stage, positions, terms, span in parts:
+    for position, (stage, places) in enumerate(
+        zip(account.stages, structure.stage_coefficients, strict=True)
+    ):
+        # R names a frozen variable after its knots, so those are matched by position.
+        has_names = len(places) and not exported.freezes(exported.formula_of(stage.name))
         stages.append(
             {
                 "name": stage.name or account.outcome,
-                # R names a frozen variable after its knots, so those are matched by position.
-                "terms": None if setting.freezes(setting.formula_of(stage.name)) else terms,
-                "coef": coef[positions],
-                "se": se[positions],
+                "terms": exported.stage_terms[position] if has_names else None,
+                "coef": model.params[places],
+                "se": model.standard_errors[places],
                 "loglik": np.array([stage.loglik]),
-                "sandwich": account.has_sandwich,
-                "groups": list(_covariances(record, span.start)) or None,
+                "sandwich": model.spec.has_survey_design,
+                "groups": list(_covariances(model, position)) or None,
             }
         )
     return {
         "stages": stages,
-        "predictions": on_fitted_rows(record.predict),
+        "predictions": on_fitted_rows(model.predictions),
         "stage_predictions": on_fitted_rows(branches),
         "versions": account.versions,
     }
 
 
-def _covariances(record: Record, predictor: int) -> Iterator[dict[str, Any]]:
+def _covariances(model: FittedModel, stage: int) -> Iterator[dict[str, Any]]:
     """Each group term's covariance, relative to the dispersion as lme4 has it."""
-    dispersion = record.rule.dispersion if isinstance(record.rule, MeanRule) else 1.0
-    for varying in record.predictors[predictor].varying:
-        root, columns = (
-            record.params[varying.root],
-            record.encoding.groupings[varying.grouping].columns,
-        )
-        for low, high in pairwise([0, *accumulate(varying.blocks)]):
+    for term in model.structure.groups_in(stage):
+        root, grouping = model.params[term.root], model.structure.encoding.groupings[term.grouping]
+        for low, high in pairwise([0, *accumulate(term.blocks)]):
             yield {
-                "columns": list(columns),
-                "covariance": (root @ root.T)[low:high, low:high] / dispersion,
+                "columns": list(grouping.columns),
+                "covariance": (root @ root.T)[low:high, low:high] / model.rule.dispersion,
             }

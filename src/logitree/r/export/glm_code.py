@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from logitree.arrays import Floats
-from logitree.model.account import CoefPrior, PseudoRows
-from logitree.model.rules import MeanRule
-from logitree.model.stages import BinaryStage
+from logitree.model.priors import CoefPrior
+from logitree.model.problem import PseudoRows
 from logitree.r.export import r_text as r
+from logitree.r.export.exported_fit import ExportedFit
 from logitree.r.export.joint_code import has_pooled_twin, joint_stage_code
-from logitree.r.export.setting import Setting
 from logitree.r.export.stage_code import OPTIMISER, StageCode, compact, family_code
 from logitree.spec.family import Family
 from logitree.spec.labels import spell
 from logitree.spec.link import Robust
+from logitree.spec.prior import DEFAULT_SCALE, Prior
 
 _BALANCING = (
     "arm scales its priors without the weights. A row of no weight, and scales adjusted "
@@ -22,14 +20,14 @@ _BALANCING = (
 )
 
 
-def binary_stage_code(code: StageCode, stage: BinaryStage) -> list[str]:
-    family, first = Family.binomial(stage.link), code.labels(stage.branches[0])
+def binary_stage_code(code: StageCode) -> list[str]:
+    family, first = code.stage.family, code.labels(code.stage.branches[0])
     lines = [code.rows()]
     if code.is_joint or _has_no_refit(code, family):
         lines += joint_stage_code(
             code, family, f".y %in% {first}", "d$.w" if code.has_weights else None
         )
-        if has_pooled_twin(code.setting):
+        if has_pooled_twin(code.exported):
             return lines
     elif _needs_matrix(code, family):
         weights = "d$.w[rows]" if code.has_weights else None
@@ -40,33 +38,37 @@ def binary_stage_code(code: StageCode, stage: BinaryStage) -> list[str]:
     return [*lines, f"{code.results}$p <- cbind({code.results}$p, 1 - {code.results}$p)"]
 
 
-def bayesglm_code(setting: Setting, rule: MeanRule) -> str:
-    code, response = StageCode(setting, 0), setting.main.response_code
-    weights = r.column(setting.weights) if setting.weights else None
-    if code.is_joint or _has_no_refit(code, rule.family):
+def bayesglm_code(exported: ExportedFit) -> str:
+    rule, family = exported.rule, exported.rule.stages[0].family
+    code, response = StageCode(exported, 0), exported.main.response_code
+    weights = r.column(exported.weights) if exported.weights else None
+    if code.is_joint or _has_no_refit(code, family):
         if rule.categories:
             response = f"as_label({response}) == {r.string(spell(rule.categories[1]))}"
         return "\n".join(
-            ["rows <- rep(TRUE, nrow(d))", *joint_stage_code(code, rule.family, response, weights)]
+            ["rows <- rep(TRUE, nrow(d))", *joint_stage_code(code, family, response, weights)]
         )
-    if not _needs_matrix(code, rule.family):
-        return "\n".join(_formula_fit(code, rule.family, response, "d", weights))
+    if not _needs_matrix(code, family):
+        return "\n".join(_formula_fit(code, family, response, "d", weights))
     lines = [*code.design(), f"y <- with(d, {response})"]
     if rule.categories:
         lines.append(f"y <- as.numeric(as_label(y) == {r.string(spell(rule.categories[1]))})")
-    return "\n".join(lines + _matrix_fit(code, rule.family, None, weights))
+    return "\n".join(lines + _matrix_fit(code, family, None, weights))
 
 
 def _has_no_refit(code: StageCode, family: Family) -> bool:
-    return code.account.pseudo is not None and isinstance(family.link, Robust)
+    if not code.exported.stage_terms[code.position]:
+        return True
+    return code.account.pseudo is not None and family.link.needs_step_control
 
 
 def _needs_matrix(code: StageCode, family: Family) -> bool:
     """Whether an ordinary call with a formula would fit some other model, or fail."""
-    account, nested = code.account, code.setting.account.has_stages
+    account, nested = code.account, code.exported.has_stages
     degrees = [len(term.variables) for term in code.formula.terms]
     return bool(
         account.notes
+        or account.remarks
         or account.centres is not None
         or account.restarted
         or account.pseudo is not None
@@ -74,11 +76,17 @@ def _needs_matrix(code: StageCode, family: Family) -> bool:
         or isinstance(family.link, Robust)
         or code.has_offset
         or (nested and code.has_weights)
-        or code.setting.learns(code.formula)
-        or code.has_polynomial_contrasts
+        or code.exported.learns(code.formula)
+        or any(code.contrasts())
+        or _is_standardised(code, family)
         # predict() scrambles the columns of a bayesglm that has an interaction out of turn.
         or degrees != sorted(degrees)
     )
+
+
+def _is_standardised(code: StageCode, family: Family) -> bool:
+    """arm 1.14 ignores the units of a Gaussian model's columns, so it is given them in none."""
+    return family.name == "gaussian" and code.account.scaled is True and bool(code.account.prior)
 
 
 def _prior_arguments(code: StageCode, family: Family, scale: str | None = None) -> list[str]:
@@ -86,16 +94,19 @@ def _prior_arguments(code: StageCode, family: Family, scale: str | None = None) 
     prior, intercept = code.account.stated_prior, code.formula.intercept
     if prior is None:
         return r.named(prior_scale="Inf", prior_scale_for_intercept="Inf")
-    factor = 1.6 if family.link.name == "probit" else 1.0
-    own, slopes = slice(0, int(intercept)), slice(int(intercept), None)
-    scales = compact(prior.scale[slopes], None if scale else 2.5 * factor)
+    factor = family.link.prior_factor
+    first, slopes = slice(0, int(intercept)), slice(int(intercept), None)
+    scales = compact(prior.scale[slopes], None if scale else DEFAULT_SCALE * factor)
+    means = compact(prior.mean[slopes], 0)
+    if means and _is_standardised(code, family):
+        means += " * units" + "[-1]" * intercept
     return r.named(
-        prior_mean=compact(prior.mean[slopes], 0),
+        prior_mean=means,
         prior_scale=scales and (f"{scales} * {scale}" if scale else scales),
         prior_df=compact(prior.df[slopes], 1),
-        prior_mean_for_intercept=compact(prior.mean[own], 0),
-        prior_scale_for_intercept=compact(prior.scale[own], 10 * factor),
-        prior_df_for_intercept=compact(prior.df[own], 1),
+        prior_mean_for_intercept=compact(prior.mean[first], 0),
+        prior_scale_for_intercept=compact(prior.scale[first], Prior.intercept_scale * factor),
+        prior_df_for_intercept=compact(prior.df[first], 1),
         scaled=None if code.account.scaled else "FALSE",
     )
 
@@ -131,6 +142,12 @@ def _matrix_fit(
             f"centres <- {r.literal(account.centres)}",
             "x <- sweep(x, 2, centres)",
         ]
+    if _is_standardised(code, family):
+        lines += [
+            r.comment("On standardised columns, every version of arm scales the priors alike."),
+            "units <- spread(x)",
+            'x <- sweep(x, 2, units, "/")',
+        ]
     eta = f"x %*% coef({code.fit})" + " + shift" * code.has_offset
     if isinstance(family.link, Robust):
         return lines + _robust_check(code, family.link, x, offset, weights, eta)
@@ -153,7 +170,7 @@ def _matrix_fit(
         if account.scaled and account.stated_prior is not None:
             scale = "s$adjustment[-1]" if code.formula.intercept else "s$adjustment"
     elif account.restarted and family.is_binomial:
-        shares = "y" if code.setting.main.count_names is None else "y[, 1] / rowSums(y)"
+        shares = "y" if code.exported.main.count_names is None else "y[, 1] / rowSums(y)"
         start = f"({shares} + 0.5) / 2"
     arguments = r.named(
         family=family_code(family),
@@ -169,8 +186,9 @@ def _matrix_fit(
     ]
     extra = r.named(
         centres=None if account.centres is None else "centres",
+        units="units" if _is_standardised(code, family) else None,
         boost=None if account.weight_boost == 1 else r.literal(account.weight_boost),
-        trials="rowSums(y)" if not rows and code.setting.main.count_names else None,
+        trials="rowSums(y)" if not rows and code.exported.main.count_names else None,
         frequencies="TRUE" if rows and weights else None,
         observed=None if account.pseudo is None else "s$observed",
     )
@@ -199,8 +217,8 @@ def _tolerance(code: StageCode) -> list[str]:
 def _robust_check(
     code: StageCode, link: Robust, x: str, offset: str | None, weights: str | None, eta: str
 ) -> list[str]:
-    width = len(code.setting.record.predictors[_first_predictor(code)].columns)
-    prior = code.account.prior or CoefPrior(np.zeros(width), np.full(width, np.inf), np.ones(width))
+    width = len(code.exported.stage_terms[code.position])
+    prior = code.account.prior or CoefPrior.flat(width)
     arguments = r.named(
         eps=r.literal(link.eps),
         weights=weights,
@@ -211,7 +229,7 @@ def _robust_check(
     )
     arguments += [
         f"at_means = {r.literal(prior.at_means)}",
-        f"repeats = {r.literal(code.setting.account.has_stages)}",
+        f"repeats = {r.literal(code.exported.has_stages)}",
     ]
     inverse = f"{r.literal(link.eps)} + {r.literal(1 - 2 * link.eps)} * plogis({eta})"
     centres = r.named(centres=None if code.account.centres is None else "centres")
@@ -223,8 +241,3 @@ def _robust_check(
         r.assign(code.fit, "robust_logit", [x, "y", *arguments]),
         r.assign(code.results, "own_results", [code.fit, inverse, *centres]),
     ]
-
-
-def _first_predictor(code: StageCode) -> int:
-    rule = code.setting.record.rule
-    return 0 if isinstance(rule, MeanRule) else rule.spans[code.position].start

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from logitree.r.export import r_text as r
-from logitree.r.export.setting import Setting
-from logitree.r.export.stage_code import StageCode, family_code
+from logitree.r.export.exported_fit import ExportedFit
+from logitree.r.export.stage_code import NO_TWIN, StageCode, family_code
 from logitree.spec.family import Family
 
 
-def has_pooled_twin(setting: Setting) -> bool:
+def has_pooled_twin(exported: ExportedFit) -> bool:
     """Complete pooling with no prior is one glm, fitted to the stages' rows stacked."""
-    account = setting.account
+    account = exported.account
     return bool(
         account.pooling
         and not account.pooling.scale.any()
         and not account.beliefs
-        and not setting.record.encoding.groupings
+        and not exported.structure.encoding.groupings
         and all(stage.prior is None for stage in account.stages)
-        and not setting.has_robust_link
+        and not exported.has_robust_link
     )
 
 
-def pooled_twin_code(setting: Setting, family: Family) -> str:
-    assert setting.account.pooling
-    shared = [setting.record.encoding.names[column] for column in setting.account.pooling.columns]
-    count = len(setting.account.stages)
+def pooled_twin_code(exported: ExportedFit, family: Family) -> str:
+    assert exported.account.pooling
+    shared = [
+        exported.structure.encoding.names[column] for column in exported.account.pooling.columns
+    ]
+    count = len(exported.account.stages)
     stages = ", ".join(f"stage{number + 1}" for number in range(count))
     places = [
         r.literal([position + 1 for position, term in enumerate(terms) if term == name][:1] or [0])
-        for terms in setting.stage_terms
+        for terms in exported.stage_terms
         for name in shared
     ]
     return "\n".join(
@@ -63,25 +63,25 @@ def joint_stage_code(
     code: StageCode, family: Family, response: str, weights: str | None
 ) -> list[str]:
     """`rows` is already set. `response` is code to evaluate in the data frame."""
-    setting, lines = code.setting, code.design()
+    exported, lines = code.exported, code.design()
     shift = "shift" if code.has_offset else "double(nrow(x))"
     lines += [f"d$.shift <- {shift}", f"d$.weight <- {weights or 1}"]
-    if has_pooled_twin(setting):
+    if has_pooled_twin(exported):
         return [
             *lines,
             f"stage{code.position + 1} <- list(x = x, d = d, rows = rows, y = with(d, {response}))",
         ]
-    recorded = f"python$stages[[{code.position + 1}]]"
-    bars = setting.right_side(replace(code.formula, terms=(), offsets=(), intercept=False))
+    recorded = code.recorded
+    bars = exported.right_side(code.formula, terms=(), offsets=(), intercept=False)
     gaussian = family.name == "gaussian"
     arguments = [
         "d[rows, ]",
-        "REML = FALSE" if gaussian else family_code(family),
+        f"REML = {r.literal(bool(exported.spec.reml))}" if gaussian else family_code(family),
         "weights = .weight",
         "offset = .shift",
     ]
     function = "lmer" if gaussian else "glmer"
-    if code.formula.groups and setting.is_lme4_model(code.position):
+    if code.formula.groups and exported.is_lme4_model(code.position):
         formula = f"{response} ~ .z + {bars}"
         return [
             *lines,
@@ -94,10 +94,7 @@ def joint_stage_code(
             r.assign(code.results, "multilevel_results", [code.fit, "rotation", "rows"]),
         ]
     lines += [
-        r.comment(
-            "No R package fits this model, so R takes the estimates from Python, "
-            "and checks the predictions and the log-likelihood that follow from them."
-        ),
+        r.comment(NO_TWIN),
         f"d$.shift <- d$.shift + drop(x %*% {recorded}$coef)",
     ]
     if not code.formula.groups:
@@ -117,5 +114,14 @@ def joint_stage_code(
         r.assign(
             code.fit, function, [formula, *arguments, start, f"control = held({function}Control)"]
         ),
-        r.assign(code.results, "held_results", [code.fit, recorded, "rows"]),
+        r.assign(
+            code.results,
+            "held_results",
+            [
+                code.fit,
+                recorded,
+                "rows",
+                *r.named(moved="TRUE" if exported.has_group_beliefs else None),
+            ],
+        ),
     ]

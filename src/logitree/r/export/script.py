@@ -4,45 +4,47 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
-from logitree.model.combinations import CodeRule, MixtureRule
-from logitree.model.rules import CategoryRule, MeanRule
-from logitree.model.stages import BinaryStage, CumulativeStage
+from logitree.errors import SpecError
 from logitree.r.export import r_text as r
 from logitree.r.export.cumulative_code import cumulative_code, multinomial_code
+from logitree.r.export.exported_fit import ExportedFit
 from logitree.r.export.glm_code import bayesglm_code, binary_stage_code
 from logitree.r.export.joint_code import has_pooled_twin, pooled_twin_code
-from logitree.r.export.setting import Setting
-from logitree.r.export.stage_code import StageCode
-from logitree.spec.family import Family
+from logitree.r.export.stage_code import MODEL_MATRIX, StageCode
 from logitree.spec.labels import spell
 
+_STAGE_CODE = {"glm": binary_stage_code, "polr": cumulative_code, "multinom": multinomial_code}
 _FIND_FOLDER = """\
 script <- sub("^--file=", "", grep("^--file=", commandArgs(), value = TRUE))
 if (length(script)) setwd(dirname(gsub("~+~", " ", script[1], fixed = TRUE)))"""
 
 
-def write_script(setting: Setting) -> str:
-    account, rule = setting.account, setting.record.rule
-    if isinstance(rule, MeanRule):
-        body = [bayesglm_code(setting, rule), "predictions <- cbind(results1$p)"]
+def write_script(exported: ExportedFit) -> str:
+    account, rule = exported.account, exported.rule
+    for stage in rule.stages:
+        if stage.r_twin not in _STAGE_CODE:
+            raise SpecError(f"R has no {stage.kind} model, so there is no script to write.")
+    if not exported.is_for_categories:
+        body = [bayesglm_code(exported), "predictions <- cbind(results1$p)"]
     else:
-        body = [*_observations(setting, rule), *_stages(setting, rule), _probabilities(rule)]
+        body = [*_observations(exported, rule), *_stages(exported, rule), _probabilities(exported)]
     results = ", ".join(f"results{number + 1}" for number in range(len(account.stages)))
     arguments = [f"list({results})", "predictions", "python"]
-    if isinstance(rule, CategoryRule) and setting.weighted:
+    if exported.is_for_categories and exported.weighted:
         arguments.append("kept = match(seq_len(max(d$.row)), d$.row)")
     body.append(r.call("compare", arguments))
     code = "\n\n".join(body) + "\n"
-    return "\n\n".join([_header(setting), _preamble(setting, code), code])
+    return "\n\n".join([_header(exported), _preamble(exported, code), code])
 
 
-def _header(setting: Setting) -> str:
-    account = setting.account
+def _header(exported: ExportedFit) -> str:
+    account = exported.account
     left_out = account.missing_rows + account.weightless_rows
     lines = [
         "Refits this model in R, and checks it against the results recorded in Python:",
-        str(account.call),
+        account.call,
         "Run `Rscript refit.R`, which fails if they differ; or source() it from this folder.",
     ]
     if left_out:
@@ -50,7 +52,7 @@ def _header(setting: Setting) -> str:
     return "\n#\n".join(map(r.comment, lines))
 
 
-def _preamble(setting: Setting, code: str) -> str:
+def _preamble(exported: ExportedFit, code: str) -> str:
     uses = {
         "arm": "bayes(glm|polr)",
         "MASS": "polr",
@@ -67,17 +69,17 @@ def _preamble(setting: Setting, code: str) -> str:
         if re.search(rf"\b{pattern}(\.fit)?\(", code)
     ]
     lines += ['source("helpers.R")', 'options(contrasts = c("contr.treatment", "contr.treatment"))']
-    if any(known.kind == "text" for known in setting.record.encoding.inputs):
+    if any(known.kind == "text" for known in exported.structure.encoding.inputs):
         lines.append('invisible(Sys.setlocale("LC_COLLATE", "C")) # Sort text as Python does.')
     return "\n".join([*lines, "", 'd <- readRDS("data.rds")', 'python <- readRDS("python.rds")'])
 
 
-def _observations(setting: Setting, rule: CategoryRule) -> Iterator[str]:
+def _observations(exported: ExportedFit, rule: Any) -> Iterator[str]:
     """Code that leaves the outcome in `d$.y` and, if rows are weighted, the weights in `d$.w`."""
-    main, labels = setting.main, r.literal(map(spell, rule.categories))
-    weights = r.column(setting.weights) if setting.weights else None
+    main, labels = exported.main, r.literal(map(spell, rule.categories))
+    weights = r.column(exported.weights) if exported.weights else None
     lines = []
-    if setting.weighted:
+    if exported.weighted:
         lines.append("d$.row <- seq_len(nrow(d))")
     if main.count_names is not None:
         kept = r.literal(main.count_names.index(label) + 1 for label in rule.categories)
@@ -92,45 +94,41 @@ def _observations(setting: Setting, rule: CategoryRule) -> Iterator[str]:
         lines += [f"d$.y <- as_label(with(d, {main.response_code}))"] + (
             [f"d$.w <- {weights}"] if weights else []
         )
-    if setting.repeats_rows:
+    if exported.repeats_rows:
         lines += [
             r.comment("One row for each observation."),
-            "d <- d[rep(seq_len(nrow(d)), d$.w), ]",
+            "d <- d[rep(seq_len(nrow(d)), round(d$.w)), ]",
         ]
     yield "\n".join(lines)
 
 
-def _stages(setting: Setting, rule: CategoryRule) -> Iterator[str]:
+def _stages(exported: ExportedFit, rule: Any) -> Iterator[str]:
     design: list[str] = []
     skips = []
     for position, stage in enumerate(rule.stages):
-        code = StageCode(setting, position)
-        if isinstance(stage, BinaryStage):
-            lines = binary_stage_code(code, stage)
-        elif isinstance(stage, CumulativeStage):
-            lines = cumulative_code(code, stage)
-        else:
-            lines = multinomial_code(code)
-        if "x <- model.matrix(terms(frame), frame)" in lines:
+        code = StageCode(exported, position)
+        lines = _STAGE_CODE[stage.r_twin](code)
+        if MODEL_MATRIX in lines:
             if code.design() == design:
                 lines = [line for line in lines if line not in design]
             # A stage that centres its columns leaves them unfit for the next.
             design = code.design() if code.account.centres is None else []
-        if code.offers():
+        if code.offers() and not stage.takes_partial_offers:
             offers = ", ".join(code.offers(every=True))
             skips.append(f"{code.results}$p <- skip_stage({code.results}$p, cbind({offers}))")
-        title = [r.comment(f"Stage {position + 1}: {stage.name}")] * (setting.account.has_stages)
+        title = [r.comment(f"Stage {position + 1}: {stage.name}")] * (exported.has_stages)
         yield "\n".join(title + lines)
-    if has_pooled_twin(setting) and isinstance(first := rule.stages[0], BinaryStage):
-        yield pooled_twin_code(setting, Family.binomial(first.link))
+    if has_pooled_twin(exported):
+        yield pooled_twin_code(exported, rule.stages[0].family)
     if skips:
         yield "\n".join(
             [r.comment("A stage is skipped where one of its branches was not on offer."), *skips]
         )
 
 
-def _probabilities(rule: CategoryRule) -> str:
-    if isinstance(rule, CodeRule):
+def _probabilities(exported: ExportedFit) -> str:
+    rule, is_ensemble = exported.rule, exported.spec.model == "ensemble"
+    if exported.spec.kind.is_reduction and not is_ensemble:
         firsts = [f"results{number + 1}$p[, 1]" for number in range(len(rule.stages))]
         offers = ", ".join(
             r.column(rule.available[k]) if k in rule.available else "TRUE"
@@ -145,7 +143,7 @@ def _probabilities(rule: CategoryRule) -> str:
             [r.assign("stated", "cbind", firsts), r.assign("predictions", rule.decoder, arguments)]
         )
     note = r.comment("A category's probability is the product of its branches'.")
-    if not isinstance(rule, MixtureRule):
+    if not is_ensemble:
         return f"{note}\npredictions <- {_products(rule, range(len(rule.stages)))}"
     parts = (
         f"{r.literal(weight)} * {_products(rule, tree)}"
@@ -155,14 +153,14 @@ def _probabilities(rule: CategoryRule) -> str:
     return f"{note}\n{taken}\npredictions <- " + " + ".join(parts)
 
 
-def _products(rule: CategoryRule, stages: Iterable[int]) -> str:
+def _products(rule: Any, stages: Iterable[int]) -> str:
     factors: list[list[str]] = [[] for _ in rule.categories]
     for position in stages:
         for place, branch in enumerate(rule.stages[position].branches, 1):
             for category in branch:
                 factors[category].append(f"results{position + 1}$p[, {place}]")
     rows = (
-        f"  {r.string(spell(label) or ' ')} = {' * '.join(own)}"
-        for label, own in zip(rule.categories, factors, strict=True)
+        f"  {r.string(spell(label) or ' ')} = {' * '.join(path)}"
+        for label, path in zip(rule.categories, factors, strict=True)
     )
     return "cbind(\n" + ",\n".join(rows) + "\n)"

@@ -4,31 +4,38 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from logitree.arrays import Floats
 from logitree.formula.terms import Formula
 from logitree.model.account import StageAccount
-from logitree.model.rules import CategoryRule
 from logitree.r.export import r_text as r
-from logitree.r.export.setting import Setting
+from logitree.r.export.exported_fit import ExportedFit
 from logitree.spec.family import Family
 from logitree.spec.labels import spell
 from logitree.spec.link import Robit, Robust
 
 # Each side's optimiser stops on its own, about this close to the optimum.
 OPTIMISER = 2e-5
+MODEL_MATRIX = "x <- model.matrix(terms(frame), frame)"
+NO_TWIN = (
+    "No R package fits this model, so R takes the estimates from Python, "
+    "and checks the predictions and the log-likelihood that follow from them."
+)
 
 
 @dataclass(frozen=True)
 class StageCode:
-    setting: Setting
+    """The stage at one `position` in a fit, as the script refers to it."""
+
+    exported: ExportedFit
     position: int
 
     @property
     def account(self) -> StageAccount:
-        return self.setting.account.stages[self.position]
+        return self.exported.account.stages[self.position]
 
     @property
     def fit(self) -> str:
@@ -40,38 +47,40 @@ class StageCode:
 
     @cached_property
     def formula(self) -> Formula:
-        return self.setting.formula_of(self.account.name)
+        return self.exported.formula_of(self.account.name)
 
     @property
     def has_weights(self) -> bool:
         """Whether `d$.w` holds frequency weights that the stage must use."""
-        return self.setting.weighted and not self.setting.repeats_rows
+        return self.exported.weighted and not self.exported.repeats_rows
 
     @property
     def is_joint(self) -> bool:
-        return bool(self.formula.groups) or self.setting.is_joint
+        return bool(self.formula.groups) or self.exported.account.joint
 
     @property
     def frequencies(self) -> list[str]:
         """An argument to say that weights are repeats, which have no binomial coefficient."""
-        return ["frequencies = TRUE"] * (self.setting.account.has_stages and self.has_weights)
+        return ["frequencies = TRUE"] * (self.exported.has_stages and self.has_weights)
 
     @property
-    def _rule(self) -> CategoryRule:
-        assert isinstance(self.setting.record.rule, CategoryRule)
-        return self.setting.record.rule
+    def stage(self) -> Any:
+        return self.exported.rule.stages[self.position]
+
+    @property
+    def recorded(self) -> str:
+        """The stage's results from Python."""
+        return f"python$stages[[{self.position + 1}]]"
 
     def labels(self, categories: tuple[int, ...] | None = None) -> str:
         """Some categories, or all that reach this stage, as an R vector."""
-        own = (
-            sum(self._rule.stages[self.position].branches, ()) if categories is None else categories
-        )
-        return r.literal(spell(self._rule.categories[category]) for category in own)
+        chosen = self.stage.categories if categories is None else categories
+        return r.literal(spell(self.exported.rule.categories[category]) for category in chosen)
 
     def offers(self, every: bool = False) -> list[str]:
         """For each branch that may be unavailable (or for `every` one), whether it was offered."""
-        available, codes = self._rule.available, []
-        for branch in self._rule.stages[self.position].branches:
+        available, codes = self.exported.rule.available, []
+        for branch in self.stage.branches:
             if all(category in available for category in branch):
                 columns = (r.column(available[category]) for category in branch)
                 codes.append(f"({' + '.join(columns)} > 0)")
@@ -80,34 +89,44 @@ class StageCode:
         return codes
 
     def rows(self) -> str:
-        return "rows <- " + " & ".join([f"d$.y %in% {self.labels()}", *self.offers()])
+        offers = [] if self.stage.takes_partial_offers else self.offers()
+        return "rows <- " + " & ".join([f"d$.y %in% {self.labels()}", *offers])
 
     def design(self) -> list[str]:
         """Code that leaves the design matrix of all rows in `x`, and any offset in `shift`."""
-        right, keep_order = (
-            self.setting.right_side(self.formula, with_groups=False),
-            self.setting.account.kind == "bayesglm",
-        )
-        formula = f"terms(~ {right}, keep.order = TRUE)" if keep_order else f"~ {right}"
-        lines = [r.assign("frame", "model.frame", [formula, "d", "drop.unused.levels = TRUE"])]
-        if self.has_polynomial_contrasts:
-            lines.append(
-                'for (v in grep("^ordered[(]", names(frame))) contrasts(frame[[v]]) <- "contr.poly"'
-            )
-        lines.append("x <- model.matrix(terms(frame), frame)")
-        extra = self.setting.account.call.arguments.get("offset")
-        offsets = ["model.offset(frame)"] * bool(self.formula.offsets) + (
-            [r.column(extra)] if extra else []
-        )
+        spec, right = self.exported.spec, self.exported.right_side(self.formula, groups=())
+        formula = f"terms(~ {right}, keep.order = TRUE)" if spec.keeps_order else f"~ {right}"
+        arguments = [formula, "d", "drop.unused.levels = TRUE"]
+        if spec.available:  # A stage's variables may be missing where it is skipped.
+            arguments.append("na.action = na.pass")
+        before, after = self.contrasts()
+        lines = [*before, r.assign("frame", "model.frame", arguments), *after, MODEL_MATRIX]
+        offsets = ["model.offset(frame)"] * bool(self.formula.offsets)
+        offsets += [r.column(spec.offset)] if spec.offset else []
         return lines + ([f"shift <- {' + '.join(offsets)}"] if offsets else [])
 
-    @property
-    def has_polynomial_contrasts(self) -> bool:
-        return any(e.label.startswith("ordered(") for e in self.formula.predictors)
+    def contrasts(self) -> tuple[list[str], list[str]]:
+        """Code that sets the contrasts of the data's factors, and of those the formula makes."""
+        given, of_data, of_frame = self.exported.spec.contrasts or {}, [], []
+        expressions = {expression.label: expression for expression in self.formula.predictors}
+        for variable in self.exported.structure.encoding.variables:
+            if variable.contrasts is None:
+                continue
+            coding = given.get(variable.name, "poly")
+            if isinstance(coding, str):
+                code = r.string("contr." + coding.removeprefix("contr."))
+            else:
+                code = f"rbind({', '.join(map(r.literal, variable.contrasts))})"
+            if variable.expression.code is None:
+                of_data.append(f"contrasts({r.column(variable.name)}) <- {code}")
+            elif expression := expressions.get(variable.label):
+                name = f"deparse1(quote({self.exported.code_of(expression, self.formula)}))"
+                of_frame.append(f"contrasts(frame[[{name}]]) <- {code}")
+        return of_data, of_frame
 
     @property
     def has_offset(self) -> bool:
-        return bool(self.formula.offsets or self.setting.account.call.arguments.get("offset"))
+        return bool(self.formula.offsets or self.exported.spec.offset)
 
 
 def compact(values: Floats, default: float | None = None) -> str | None:

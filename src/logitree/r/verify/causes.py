@@ -64,7 +64,12 @@ def _coding_causes(ours: Stage, theirs: SavedModel) -> Iterator[str]:
     for name, there in theirs.factors.items():
         here = ours.factors.get(name, there)
         if here.contrasts != there.contrasts:
-            advice = f" Write ordered({name}) in the formula." * (there.contrasts == "contr.poly")
+            advice = (
+                f" Use contrasts={{{name!r}: {there.contrasts!r}}}."
+                * there.contrasts.startswith("contr.")
+            )
+            if there.contrasts == "contr.poly":
+                advice = f" Write ordered({name}) in the formula."
             yield (
                 f"different contrasts for {name}: {here.contrasts} here, and "
                 f"{there.contrasts} in R.{advice}"

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from logitree.arrays import Floats, Ints
+from logitree.data.encoding import Variable
 from logitree.data.table import fingerprint
-from logitree.formula.terms import parse_formula
-from logitree.model.rules import CategoryRule, MeanRule
-from logitree.model.stages import BinaryStage, CumulativeStage
+from logitree.errors import SpecError
+from logitree.inference.estimand import rows_for
 from logitree.r.export.folder import export
 from logitree.r.verify.description import (
     RESIDUAL,
@@ -39,35 +39,33 @@ def stage_names(fit: Fit) -> list[str]:
 
 
 def describe_stages(fit: Fit) -> Iterator[Stage]:
-    record = fit.record
+    structure = fit.structure
     account = fit.account
     coef = fit.coef.to_numpy()
     covariance = fit.vcov.to_numpy()
     factors = {
-        variable.label: Coding(
-            variable.levels, "contr.treatment" if variable.contrasts is None else "contr.poly"
-        )
-        for variable in record.encoding.variables
+        variable.label: Coding(variable.levels, _coding(fit, variable))
+        for variable in structure.encoding.variables
         if variable.levels
     }
     labeller = Labeller(list(factors))
     additions = {
         "beliefs": account.beliefs,
         "pooling": account.pooling,
-        "pooled imputations": account.imputations > 1,
+        "pooled imputations": fit.uncertainty.imputations > 1,
     }
-    counts_rows = isinstance(record.rule, MeanRule)
+    counts_rows = fit.spec.model == "bayesglm"
     names = stage_names(fit)
-    for position, places in enumerate(record.stage_coefficients()):
+    for position, places in enumerate(structure.stage_coefficients):
         stage = account.stages[position]
         prior = stage.prior
         shape, link, branches = _form(fit, position)
         categories = () if shape == "glm" else tuple(branch[0] for branch in branches)
-        keys = labeller.keys([record.labels[place][1] for place in places], shape, categories)
+        keys = labeller.keys([structure.labels[place][1] for place in places], shape, categories)
         scales = list(_scales(fit, names[position], labeller))
         yield Stage(
             name=names[position],
-            function=account.kind,
+            function=fit.spec.model,
             shape=shape,
             link=link,
             keys=keys,
@@ -83,34 +81,41 @@ def describe_stages(fit: Fit) -> Iterator[Stage]:
             priors=proper_priors(keys, prior.mean, prior.scale, prior.df) if prior else {},
             bin_counts=nonzero_counts(prior.bin_counts if prior else None),
             scaling=_scaling(stage.scaled, link),
-            reml=False,
+            reml=bool(fit.spec.reml),
             scales={key: estimate for key, estimate, _ in scales},
             scale_errors={key: error for key, _, error in scales},
             notes=stage.notes,
-            sandwich=account.has_sandwich,
-            sampling_weights="sampling_weights" in account.call.arguments,
+            sandwich=fit.spec.has_survey_design,
+            sampling_weights=bool(fit.spec.sampling_weights),
             additions=tuple(name for name, present in additions.items() if present),
         )
 
 
-def _scaling(scaled: bool, link: str) -> Scaling:
-    if not scaled:
-        return "nothing"
-    return "outcome" if link.startswith("gaussian") else "predictors"
+def _coding(fit: Fit, variable: Variable) -> str:
+    """R's name for a factor's contrasts."""
+    given = (fit.spec.contrasts or {}).get(variable.name)
+    if given is None:
+        return "contr.treatment" if variable.contrasts is None else "contr.poly"
+    return "contr." + given.removeprefix("contr.") if isinstance(given, str) else "a matrix"
+
+
+def _scaling(scaled: bool | str, link: str) -> Scaling:
+    if scaled is True:
+        return "both" if link.startswith("gaussian") else "predictors"
+    return "outcome" if scaled else "nothing"
 
 
 def _form(fit: Fit, position: int) -> tuple[Shape, str, list[tuple[str, ...]]]:
     """A stage's shape, its family and link, and the categories down each branch."""
-    rule = fit.record.rule
-    if isinstance(rule, MeanRule):
-        return "glm", f"{rule.family.name} {rule.family.link.name}", []
-    stage = rule.stages[position]
-    branches = [tuple(spell(rule.categories[k]) for k in branch) for branch in stage.branches]
-    if isinstance(stage, BinaryStage):
-        return "glm", f"binomial {stage.link.name}", branches
-    if isinstance(stage, CumulativeStage):
-        return "polr", stage.link.name, branches
-    return "multinom", "", branches
+    stage: Any = fit.rule.stages[position]
+    if stage.r_twin is None:
+        raise SpecError(f"R has no {stage.kind} model to compare this fit with.")
+    branches = [
+        tuple(spell(fit.rule.categories[k]) for k in branch)
+        for branch in getattr(stage, "branches", ())
+    ]
+    link = getattr(getattr(stage, "link", None), "name", "")
+    return stage.r_twin, f"{stage.family.name} {link}" if stage.family else link, branches
 
 
 def _scales(fit: Fit, stage: str, labeller: Labeller) -> Iterator[tuple[ScaleKey, float, float]]:
@@ -122,20 +127,19 @@ def _scales(fit: Fit, stage: str, labeller: Labeller) -> Iterator[tuple[ScaleKey
         ["group", "term", "estimate", "std_error"]
     ].to_numpy():
         yield labeller.scale_key(group, pairs.get(term, [term])), estimate, error
-    rule = fit.record.rule
-    if len(scales) and isinstance(rule, MeanRule) and rule.family.name == "gaussian":
-        residual_sd = math.sqrt(rule.dispersion)
+    if len(scales) and fit.spec.reml is not None:
+        residual_sd = math.sqrt(fit.dispersion)
         yield RESIDUAL, residual_sd, residual_sd / math.sqrt(2 * fit.nobs)
 
 
 def _errors_given_scales(fit: Fit, places: Ints) -> Floats:
     """What is left of some coefficients' errors once the group scales are held fixed."""
-    roots = [varying.root.ravel() for _, varying in fit.record.varying()]
+    roots = [term.root.ravel() for term in fit.structure.groups]
     if not roots:
         return fit.se.to_numpy()[places]
     wanted = np.concatenate([places, *roots])
     covariance = np.zeros((len(wanted), len(wanted)))
-    for moved, factor in fit.record.sources_of(wanted):
+    for moved, factor in rows_for(fit.uncertainty.all_factors, wanted):
         covariance[np.ix_(moved, moved)] += factor @ factor.T
     count = len(places)
     cross = covariance[:count, count:]
@@ -145,13 +149,13 @@ def _errors_given_scales(fit: Fit, places: Ints) -> Floats:
 
 def taken_from_python(fit: Fit) -> list[str]:
     """Estimates, other than the stages', that the exported script uses without checking."""
-    return ["tree weights"] if fit.account.kind == "ensemble" else []
+    return ["tree weights"] if fit.spec.model == "ensemble" else []
 
 
 def export_script(fit: Fit, data: Any, folder: Path) -> Path:
     """As `fit.to_r`, but `data` may differ from the rows that were fitted."""
     table = fit.training_table(data, check=False)
-    return export(fit.record, fit.account, table, folder, overwrite=False)
+    return export(fit, table, folder, overwrite=False)
 
 
 def are_training_rows(fit: Fit, data: Any) -> bool:
@@ -172,19 +176,19 @@ class CategoryProblem:
 
 def category_problem(fit: Fit, data: Any) -> CategoryProblem | None:
     """None for a fit that predicts a mean."""
-    rule = fit.record.rule
+    rule = fit.rule
     account = fit.account
-    if not isinstance(rule, CategoryRule):
+    if len(rule.outputs) == 1:
         return None
     frame = fit.training_table(data, check=False).snapshot(account.columns).to_frame()
     if account.outcome in frame and frame[account.outcome].dtype.kind == "O":
         dtype = pd.CategoricalDtype(pd.Index(rule.categories), rule.ordered)
         frame[account.outcome] = frame[account.outcome].astype(object).astype(dtype)
-    main = parse_formula(account.call.explicit_formula, ())
+    main = fit.spec.terms
     return CategoryProblem(
-        function=account.kind,
+        function=fit.spec.model,
         formula=f"{main.response_code} ~ {replace(main, groups=()).right_side()}",
         frame=frame,
-        weights=account.call.arguments.get("weights"),
+        weights=fit.spec.weights,
         ordered=rule.ordered and len(rule.categories) > 2,
     )

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logitree.api import multinom, polr
 from logitree.errors import LogitreeError, LogitreeWarning
 from logitree.r.verify.from_fit import category_problem
-from logitree.regression import multinom, polr
 from logitree.results.fit import Fit
 
 # Rows times coefficients, past which this would take far longer than the check itself.
@@ -37,7 +37,7 @@ def other_models(fit: Fit, data: Any) -> pd.DataFrame | None:
             continue
         try:
             with warnings.catch_warnings(action="ignore", category=LogitreeWarning):
-                other = model(problem.formula, frame, weights=problem.weights)
+                other = model(problem.formula, frame, weights=problem.weights, engine="r")
                 gaps = np.abs(other.predict().to_numpy() - ours[predicted].to_numpy())
             rows.append((name, np.nanmax(gaps), other.loglik - fit.loglik, ""))
         except LogitreeError as error:

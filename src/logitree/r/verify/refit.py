@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
-import subprocess
 import tempfile
 from os import PathLike
 from pathlib import Path
@@ -11,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from logitree.errors import RError, RuntimeSetupError
+from logitree.errors import RError
 from logitree.parallel import Progress
-from logitree.r.bridge.runtime import current_runtime, foreign_environment
+from logitree.r.bridge.runtime import run_script
 from logitree.r.verify import from_fit
 from logitree.r.verify.other_models import other_models
 from logitree.r.verify.report import Line, Verification, as_table
@@ -47,21 +45,8 @@ def verify_by_refitting(fit: Fit, rscript: str | PathLike[str] | None, data: Any
 
 
 def _run(script: Path, rscript: str | PathLike[str] | None) -> None:
-    if rscript is None:
-        runtime = current_runtime()
-        program, environment = str(runtime.rscript), runtime.environment
-    elif found := shutil.which(Path(rscript).expanduser()):
-        program, environment = found, foreign_environment()
-    else:
-        raise RuntimeSetupError(
-            f"There is no program {str(rscript)!r}. Give the path of an Rscript."
-        )
-    done = subprocess.run(
-        [program, "--no-init-file", script],
-        env=environment | {"LOGITREE_REPORT": str(script.parent)},
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )
+    done = run_script(script, rscript, {"LOGITREE_REPORT": str(script.parent)})
     if not (script.parent / "versions.txt").exists():
-        raise RError(f"{program} could not run the exported script:\n{done.stderr.strip()[-1500:]}")
+        raise RError(
+            f"{done.args[0]} could not run the exported script:\n{done.stderr.strip()[-1500:]}"
+        )

@@ -5,34 +5,30 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from logitree.errors import SpecError
-from logitree.model.account import Account
-from logitree.model.record import Record
-from logitree.model.rules import TreeRule
+from logitree.inference.fitted import FittedModel
 from logitree.results.plots import style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def tree(record: Record, account: Account, ax: Axes | None) -> Axes:
-    rule = record.rule
-    if not isinstance(rule, TreeRule):
+def tree(model: FittedModel, ax: Axes | None) -> Axes:
+    rule, account = model.rule.single_tree, model.account
+    if rule is None:
         raise SpecError("This fit is not a single tree.")
-    leaves = sum(rule.stages[0].branches, ())
+    leaves = rule.leaves
     ax, depths = style.axes(ax, 0.6 + 0.5 * len(leaves)), {leaves: 0}
     for stage in rule.stages:
-        depths |= dict.fromkeys(stage.branches, depths[sum(stage.branches, ())] + 1)
+        depths |= dict.fromkeys(stage.branches, depths[stage.categories] + 1)
     heights: dict[tuple[int, ...], float] = {
         (leaf,): float(place) for place, leaf in enumerate(leaves)
     }
     for stage in reversed(rule.stages):
-        heights[sum(stage.branches, ())] = (
-            heights[stage.branches[0]] + heights[stage.branches[-1]]
-        ) / 2
+        heights[stage.categories] = (heights[stage.branches[0]] + heights[stage.branches[-1]]) / 2
     end = max(depths.values())
-    for number, (stage, own) in enumerate(zip(rule.stages, account.stages, strict=True), 1):
-        x, y = depths[sum(stage.branches, ())], heights[sum(stage.branches, ())]
-        for branch, count in zip(stage.branches, own.counts, strict=True):
+    for number, (stage, fitted) in enumerate(zip(rule.stages, account.stages, strict=True), 1):
+        x, y = depths[stage.categories], heights[stage.categories]
+        for branch, count in zip(stage.branches, fitted.counts, strict=True):
             stop, height = end if len(branch) == 1 else x + 1, heights[branch]
             ax.plot(
                 [x, x, stop],

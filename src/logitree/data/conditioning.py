@@ -1,0 +1,147 @@
+"""The statistics of a stage's columns, and a basis for them that is safe to compute in."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitree.arrays import Bools, Floats, Ints
+from logitree.data.matrix import Matrix
+from logitree.linear import inverse_factor, null_space
+
+# Columns within ten standard deviations of zero lose under two digits, so are left uncopied.
+_CENTRE_BELOW = 1e-2
+# A column whose share of variance not explained by the others is smaller is redundant.
+_REDUNDANT_BELOW = 1e-12
+# Cholesky loses as many digits as the largest variance inflation factor has.
+_WHITEN_ABOVE = 1e5
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each column's weighted mean and standard deviation, and arm's measure of its spread.
+
+    `spread` is the range of a column that takes two values, twice the standard
+    deviation of one that takes more, and 1 for a constant.
+    """
+
+    total: float
+    means: Floats
+    sds: Floats
+    spread: Floats
+
+    @property
+    def constant(self) -> Bools:
+        return self.sds <= 0
+
+
+@dataclass(frozen=True)
+class Basis:
+    """A design `z` = (x - centres) @ rotation, and its cross-product weighted by the repeats."""
+
+    z: Matrix
+    gram: Floats
+    centres: Floats
+    rotation: Floats | None = None
+
+    def intercept_at(self, point: Floats) -> Floats:
+        """The map from the coefficients of `z` to those of `x - point`."""
+        matrix = np.eye(len(point))
+        matrix[0, 1:] = (point - self.centres)[1:]
+        return matrix if self.rotation is None else matrix @ self.rotation
+
+    def to_original(self, coef: Floats) -> Floats:
+        """Coefficients of `x`, or the rows of a factor of their covariance."""
+        coef = coef.copy() if self.rotation is None else self.rotation @ coef
+        coef[0] -= self.centres @ coef
+        return coef
+
+    def as_matrix(self) -> Floats:
+        """`to_original`, as a matrix."""
+        return self.to_original(np.eye(self.z.width))
+
+    def from_original(self, coef: Floats) -> Floats:
+        coef = coef.copy()
+        coef[0] += self.centres @ coef
+        return coef if self.rotation is None else np.linalg.solve(self.rotation, coef)
+
+    def whitened(self, weights: Floats | None, precision: Floats, *, always: bool = False) -> Basis:
+        """Rotate the dense columns apart if, even with the prior's `precision`, they overlap."""
+        dense = np.ix_(self.z.dense_at, self.z.dense_at)
+        overlap = self.gram[dense] + np.diag(precision[self.z.dense_at])
+        if not len(overlap):
+            return self
+        # The small ridge lets the factorisation finish; the result need only be near white.
+        factor = inverse_factor(overlap + 1e-14 * np.diag(overlap.diagonal()))
+        if factor is None:
+            return self
+        if not always and ((factor**2).sum(axis=1) * overlap.diagonal()).max() < _WHITEN_ABOVE:
+            return self
+        rotation = np.eye(self.z.width)
+        rotation[dense] = factor
+        z = self.z.with_dense((factor.T @ self.z.dense.T).T)
+        return Basis(z, z.gram(weights), self.centres, rotation)
+
+    def redundant(self) -> Ints:
+        """The columns that take part in some exact linear dependency."""
+        sizes = np.sqrt(self.gram.diagonal())
+        involved = sizes == 0
+        filled = np.flatnonzero(~involved)
+        if len(filled):
+            unit = self.gram[filled][:, filled] / np.outer(sizes[filled], sizes[filled])
+            involved[filled] = (np.abs(null_space(unit, _REDUNDANT_BELOW)) > 1e-6).any(axis=1)
+        return np.flatnonzero(involved)
+
+
+def condition(x: Matrix, repeats: Floats | None, intercept: bool) -> tuple[Moments, Basis]:
+    """Measure the columns and, given an intercept, centre those that lie far from zero."""
+    weights = np.ones(len(x)) if repeats is None else repeats
+    total = float(weights.sum())
+    gram = x.gram(repeats)
+    means = (gram[0] if intercept else x.transposed_times(weights)) / total
+    squares = gram.diagonal() / total
+    variances = squares - means**2
+    low, high, few = _few_valued(x if repeats is None or repeats.all() else x.rows(repeats > 0))
+    constant = few & (low == high)
+    means[constant] = low[constant]
+    far = np.flatnonzero((variances < _CENTRE_BELOW * squares)[x.dense_at])
+    far = far[far > 0] if intercept else far
+    centres = np.zeros(x.width)
+    if len(far):
+        at = x.dense_at[far]
+        deviations = x.dense[:, far] - means[at]
+        variances[at] = weights @ deviations**2 / total - (weights @ deviations / total) ** 2
+        if intercept:
+            centres[at] = means[at]
+            x = x.with_dense(x.dense - centres[x.dense_at])
+            gram = x.gram(repeats)
+    # Weights that sum to under two cannot be counts, and get the factor for two.
+    correction = total / max(total - 1, total / 2)
+    sds = np.where(constant, 0.0, np.sqrt(np.maximum(variances, math.ulp(0)) * correction))
+    spread = np.where(constant, 1.0, np.where(few, high - low, 2 * sds))
+    return Moments(total, means, sds, spread), Basis(x, gram, centres)
+
+
+def _few_valued(x: Matrix) -> tuple[Floats, Floats, Bools]:
+    """Which columns take at most two values and, for those, the lower and the higher."""
+    low, high, few = np.zeros(x.width), np.zeros(x.width), np.zeros(x.width, dtype=bool)
+    # A glance at a few rows settles it for most measurements.
+    glance = np.sort(x.dense[:: len(x) // 16 + 1], axis=0)
+    for j in np.flatnonzero((glance[1:] != glance[:-1]).sum(axis=0) < 2):
+        column, at = x.dense[:, j], x.dense_at[j]
+        low[at], high[at] = column.min(), column.max()
+        few[at] = low[at] == high[at] or not ((column > low[at]) & (column < high[at])).any()
+    if x.sparse is not None:
+        at, columns, values = x.sparse_at, x.sparse.indices, x.sparse.data
+        has_zeros = np.bincount(columns, minlength=len(at)) < len(x)
+        lowest, highest = np.where(has_zeros, 0.0, np.inf), np.where(has_zeros, 0.0, -np.inf)
+        np.minimum.at(lowest, columns, values)
+        np.maximum.at(highest, columns, values)
+        between = columns[(values > lowest[columns]) & (values < highest[columns])]
+        low[at], high[at] = lowest, highest
+        few[at] = (np.bincount(between, minlength=len(at)) == 0) & ~(
+            has_zeros & (lowest < 0) & (highest > 0)
+        )
+    return low, high, few

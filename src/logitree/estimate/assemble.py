@@ -1,0 +1,49 @@
+"""The stages' estimates, as one vector of parameters with its uncertainty."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from logitree.arrays import Floats
+from logitree.estimate.result import Estimate
+from logitree.inference.estimand import CovarianceFactor
+from logitree.inference.uncertainty import EstimatedVariance, Uncertainty
+from logitree.model.structure import Structure
+
+
+def assemble(
+    structure: Structure, estimates: Sequence[Estimate], *, joint: bool
+) -> tuple[Floats, Uncertainty]:
+    """The factors of `joint` estimates share their columns."""
+    params, main, conditional = np.zeros(structure.size), [], []
+    start = len(structure.labels)
+    for at, estimate in zip(structure.stage_coefficients, estimates, strict=True):
+        values, factor = estimate.params, estimate.factor
+        if groups := estimate.groups:
+            at = np.concatenate([at, start + np.arange(len(groups.params))])
+            values, factor = (
+                np.concatenate([values, groups.params]),
+                np.vstack([factor, groups.factor]),
+            )
+            conditional += [
+                CovarianceFactor(start + rows, part) for rows, part in groups.conditional
+            ]
+            start += len(groups.params)
+        params[at] = values
+        main.append(CovarianceFactor(at, factor))
+    if joint:
+        positions = np.concatenate([part.params for part in main])
+        main = [CovarianceFactor(positions, np.vstack([part.matrix for part in main]))]
+    variances = {
+        f"{estimate.account.name}: {share.grouping}": EstimatedVariance(
+            (CovarianceFactor(whole.params, whole.matrix @ share.directions),), share.df
+        )
+        for position, estimate in enumerate(estimates)
+        for whole in [main[0 if joint else position]]
+        for share in (estimate.groups.shares if estimate.groups else ())
+    }
+    factors = tuple(part for part in (*main, *conditional) if len(part.params))
+    df = min(estimate.df for estimate in estimates)
+    return params, Uncertainty(factors=factors, df=df, estimated_variances=variances)

@@ -1,0 +1,147 @@
+"""What a reduction's yes/no models share: a prior scale, their data, and their weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from logitree.arrays import Floats, Ints
+from logitree.estimate.learned_scale import fit_with_learned_scale, learn_scale
+from logitree.estimate.result import Estimate
+from logitree.inference.estimand import CovarianceFactor
+from logitree.inference.uncertainty import Uncertainty
+from logitree.model.posterior import Posterior
+from logitree.model.rules.base import Context
+from logitree.model.stage_rows import CategoryRows, StagePlan
+from logitree.model.structure import Rows, Structure
+
+_BLOCK_VALUES = 2_000_000
+# Stacking adds this many observations, spread over the trees, in favour of equal weights.
+_STACKING_PRIOR = 2.0
+_MOST_PILOT_PARAMETERS = 600
+
+
+def common_scale(posterior: Posterior) -> float:
+    """The scale of the standardised slopes, around which each split's own is learned."""
+    problems = list(map(posterior.problem, posterior.pilots))
+    if sum(problem.x.width for problem in problems) <= _MOST_PILOT_PARAMETERS:
+        return learn_scale(problems)[0]
+    # With this many slopes, each model can say enough about the scale alone.
+    return float(np.sqrt(np.mean([learn_scale([problem])[0] ** 2 for problem in problems])))
+
+
+def fit_member(posterior: Posterior, around: float, stage: tuple[StagePlan, str]) -> Estimate:
+    return fit_with_learned_scale(posterior.problem(stage[0]), around)
+
+
+def combine(
+    posterior: Posterior, params: Floats, apart: Uncertainty
+) -> tuple[Structure, Uncertainty, float]:
+    """The structure with any weights, the joint uncertainty, and the combined log-likelihood."""
+    structure, data = posterior.structure, posterior.rows
+    assert isinstance(data, CategoryRows)
+    members = _Members(structure, params, apart.factors, data)
+    if posterior.spec.weighting == "stacked":
+        rule = replace(structure.rule.as_mixture(), weights=members.stacked_weights())
+        members = replace(members, structure=replace(structure, rule=rule))
+    return members.structure, Uncertainty(factors=(members.joint_factor(),)), members.loglik()
+
+
+@dataclass(frozen=True)
+class _Members:
+    """Yes/no models on the same columns, each with its own covariance factor."""
+
+    structure: Structure
+    params: Floats
+    factors: tuple[CovarianceFactor, ...]
+    data: CategoryRows
+
+    @property
+    def rule(self) -> Any:
+        return self.structure.rule
+
+    def _rows(self, which: slice | Ints) -> Rows:
+        return Rows(self.data.x, self.data.available).take(which)
+
+    def _blocks(self, cost: int) -> list[slice]:
+        size = max(_BLOCK_VALUES // cost, 64)
+        return [slice(start, start + size) for start in range(0, len(self.data.x), size)]
+
+    def _chosen(self, values: Floats, which: slice | Ints) -> Floats:
+        """From an array that ends in categories by rows, the entries for what each row chose."""
+        return values[..., self.data.choices.category[which], np.arange(values.shape[-1])]
+
+    def _scores(self, which: slice | Ints, rows: Rows, eta: Floats) -> Floats:
+        """Models by rows: the derivative of each one's own log-likelihood, for one observation."""
+        slopes = self.rule.branch_log_slopes(eta, Context(rows.available))
+        return np.stack([self._chosen(slope, which) for slope in slopes])
+
+    def _moves(self, rows: Rows, models: Sequence[int]) -> Floats:
+        """Rows by models by each one's whitened coordinates."""
+        factors = np.hstack([np.asarray(self.factors[i].matrix) for i in models])
+        x = rows.x.columns(self.structure.predictors[0].columns)
+        return x.times(factors).reshape(len(x), len(models), -1)
+
+    def joint_factor(self) -> CovarianceFactor:
+        """Each model keeps its own covariance, and they correlate as their scores do."""
+        size, choices = len(self.params), self.data.choices
+        products = 1e-8 * np.eye(size)
+        for category in np.unique(choices.category):
+            # Only the models that hold a row's category have a score in it.
+            live = [i for i, stage in enumerate(self.rule.stages) if category in stage.categories]
+            params = np.concatenate([self.factors[i].params for i in live])
+            chosen = np.flatnonzero(choices.category == category)
+            for block in np.array_split(chosen, 1 + len(chosen) * len(params) // _BLOCK_VALUES):
+                rows = self._rows(block)
+                scores = self._scores(block, rows, self.structure.eta(rows, self.params))[live]
+                weighted = (scores * np.sqrt(choices.weights[block])).T[..., None]
+                flat = (self._moves(rows, live) * weighted).reshape(len(block), -1)
+                products[np.ix_(params, params)] += flat.T @ flat
+        joint = np.linalg.cholesky(products)
+        for factor in self.factors:
+            values, vectors = np.linalg.eigh(products[np.ix_(factor.params, factor.params)])
+            whitening = (vectors / np.sqrt(values)) @ vectors.T
+            joint[factor.params] = factor.matrix @ (whitening @ joint[factor.params])
+        return CovarianceFactor(np.arange(size), joint)
+
+    def stacked_weights(self) -> tuple[float, ...]:
+        """Those that best predict each observation from fits without it, a Newton step away."""
+        rule, weights, parts = self.rule, self.data.choices.weights, []
+        for block in self._blocks(len(self.params) + len(rule.trees) * len(rule.categories)):
+            rows = self._rows(block)
+            eta = self.structure.eta(rows, self.params)
+            moves, scores = self._moves(rows, range(len(eta))), self._scores(block, rows, eta)
+            information = rule.stages[0].expand(eta[None], np.zeros(1)).information[0, 0]
+            # One of a row's observations is left out, or all of it if it weighs less than one.
+            variances = np.einsum("nlr,nlr->ln", moves, moves) * np.minimum(weights[block], 1)
+            left_out = eta - variances * scores / np.maximum(1 - information * variances, 0.05)
+            parts.append(self._chosen(rule.by_tree(left_out, Context(rows.available)), block))
+        return tuple(_best_mixture(np.hstack(parts) + 1e-300, weights).tolist())
+
+    def loglik(self) -> float:
+        total = 0.0
+        for block in self._blocks(self.rule.cost):
+            rows = self._rows(block)
+            eta = self.structure.eta(rows, self.params)
+            logs = self.rule.log_probabilities(eta, Context(rows.available))
+            total += float(self.data.choices.weights[block] @ self._chosen(logs, block))
+        return total
+
+
+def _best_mixture(likelihoods: Floats, counts: Floats) -> Floats:
+    """Newton's method for the mixture's weights; the prior keeps them off zero."""
+    trees = len(likelihoods)
+    weights = np.full(trees, 1 / trees)
+    prior = _STACKING_PRIOR / trees
+    total = counts.sum() + _STACKING_PRIOR
+    for _ in range(200):
+        shares = likelihoods * weights[:, None] / (weights @ likelihoods)
+        gradient = shares @ counts + prior - total * weights
+        step = np.linalg.solve((shares * counts) @ shares.T + prior * np.eye(trees), gradient)
+        weights = weights * (1 + step / max(1.0, -1.25 * step.min()))
+        if step @ gradient < 1e-14 * total:
+            break
+    return np.asarray(weights / weights.sum())

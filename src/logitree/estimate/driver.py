@@ -1,0 +1,193 @@
+"""Fitting a spec to a table: stage by stage where the stages are apart, and otherwise jointly."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from logitree.data.encoding import Encoding
+from logitree.data.table import Table
+from logitree.errors import BeliefWarning, FitError, IdentificationWarning, RWarning, warn
+from logitree.estimate.assemble import assemble
+from logitree.estimate.beliefs import belief_accounts, population_penalty, with_group_beliefs
+from logitree.estimate.combine import combine, common_scale, fit_member
+from logitree.estimate.engines import choose_engine, fit_stage
+from logitree.estimate.joint import JointEstimate, fit_jointly
+from logitree.estimate.pooling import SHARED_SLOPES
+from logitree.estimate.result import Estimate
+from logitree.inference.fitted import FittedModel
+from logitree.inference.observed import Observed
+from logitree.inference.sandwich import sandwich
+from logitree.model.account import Account, PoolingAccount, PoolingScale
+from logitree.model.plans import posterior_of
+from logitree.model.pooling import ALL_SLOPES, Pooling
+from logitree.model.posterior import Posterior
+from logitree.model.priors import CoefPrior
+from logitree.parallel import Progress, process_map, single_threaded_blas, thread_map
+from logitree.r.bridge.versions import python_versions, r_versions
+from logitree.spec.spec import Spec
+
+# Rows times columns from which a second thread, or a second R, repays its start.
+_THREADED_FROM_VALUES, _SECOND_R_FROM_VALUES = 200_000, 50_000
+
+
+def fit_model(
+    spec: Spec, table: Table, like: Encoding | None = None, *, silence_data: bool = False
+) -> FittedModel:
+    """The fit of `spec` to `table`, with knots and centres `like` another fit's if that is given.
+
+    `silence_data` leaves only the priors, which the rows still scale.
+    """
+    with single_threaded_blas:
+        posterior = replace(posterior_of(spec, table, like), silenced=silence_data)
+        spec, structure, beliefs = posterior.spec, posterior.structure, posterior.beliefs
+        warm = _without_beliefs(posterior) if beliefs else None
+        estimates, joint = _estimate(posterior, warm)
+        params, uncertainty = assemble(structure, estimates, joint=joint is not None)
+        logliks = [estimate.account.loglik for estimate in estimates]
+        if beliefs and joint and beliefs.about_groups.any():
+            params, uncertainty = with_group_beliefs(beliefs, params, uncertainty)
+            for position, at in enumerate(structure.stage_coefficients):
+                logliks[position] = joint.loglik_at(position, params[at])
+        account = _account(posterior, estimates, logliks, joint)
+        if spec.kind.is_reduction:
+            structure, uncertainty, loglik = combine(posterior, params, uncertainty)
+            account = replace(account, loglik=loglik, parameters=math.nan)
+        if beliefs:
+            without = warm and assemble(structure, warm, joint=posterior.pooling is not None)
+            account = replace(account, beliefs=belief_accounts(beliefs, params, without or None))
+        model = FittedModel(
+            spec=spec,
+            structure=replace(
+                structure, rule=structure.rule.with_dispersion(estimates[0].dispersion)
+            ),
+            params=params,
+            uncertainty=uncertainty,
+            account=account,
+            training=table.snapshot(account.columns),
+        )
+        if spec.has_survey_design:
+            shares = [
+                e.prior_share
+                for e in estimates[: 1 if joint else None]
+                if e.prior_share is not None
+            ]
+            model = replace(model, uncertainty=sandwich(Observed.of(model), block_diag(*shares)))
+    _warn(posterior, estimates, account)
+    return model
+
+
+def _estimate(
+    posterior: Posterior, warm: list[Estimate] | None = None
+) -> tuple[list[Estimate], JointEstimate | None]:
+    """The stages' estimates, and any joint fit behind them."""
+    stages = [(plan, choose_engine(posterior, plan)) for plan in posterior.plans]
+    if posterior.joined_by:
+        with Progress("Fitting stages together", None):
+            joint = fit_jointly(
+                [posterior.problem(plan) for plan in posterior.plans],
+                pooling=posterior.pooling,
+                beliefs=population_penalty(posterior.beliefs) if posterior.beliefs else None,
+                warm=warm,
+            )
+        return joint.stages, joint
+    size = len(posterior.rows.weights) * posterior.structure.encoding.starts[-1]
+    in_r = [plan for plan, engine in stages if engine != "numpy"]
+    # lme4 is slow enough to be worth a second R at any size.
+    threaded = any(plan.side.varying for plan in in_r) or size >= (
+        _SECOND_R_FROM_VALUES if in_r or posterior.spec.kind.is_reduction else _THREADED_FROM_VALUES
+    )
+    task = partial(fit_stage, posterior)
+    if posterior.pilots:
+        task = partial(fit_member, posterior, common_scale(posterior))
+    if posterior.spec.kind.is_reduction:
+        return process_map(task, stages, posterior.spec.n_jobs, "Fitting", threaded=threaded), None
+    return thread_map(task, stages, threaded=threaded, label="Fitting"), None
+
+
+def _without_beliefs(posterior: Posterior) -> list[Estimate] | None:
+    plain = replace(
+        posterior, spec=replace(posterior.spec, engine="numpy"), beliefs=None, quiet=True
+    )
+    try:
+        return _estimate(plain)[0]
+    except FitError:  # Beliefs can determine what the data alone do not.
+        return None
+
+
+def _account(
+    posterior: Posterior,
+    estimates: list[Estimate],
+    logliks: list[float],
+    joint: JointEstimate | None,
+) -> Account:
+    spec, rows, structure = posterior.spec, posterior.rows, posterior.structure
+    encoding, design, pooling = structure.encoding, rows.design, posterior.pooling
+    stages = tuple(
+        replace(
+            estimate.account,
+            counts=rows.counts(plan.stage),
+            loglik=loglik + rows.loglik_constant(plan.stage),
+        )
+        for plan, estimate, loglik in zip(posterior.plans, estimates, logliks, strict=True)
+    )
+    outcome = [name for part in spec.terms.response for name in part.inputs]
+    columns = (*outcome, *encoding.source_columns, *encoding.group_columns, *spec.columns)
+    variances = sum(size * (size + 1) // 2 for term in structure.groups for size in term.blocks)
+    dispersions = sum(bool(s.family and s.family.has_dispersion) for s in structure.rule.stages)
+    used_r = any(stage.engine == "r" for stage in stages)
+    return Account(
+        call=spec.as_call(),
+        outcome=spec.terms.response_label,
+        stages=stages,
+        nobs=int(posterior.nobs) if float(posterior.nobs).is_integer() else posterior.nobs,
+        loglik=sum(stage.loglik for stage in stages),
+        parameters=joint.parameters if joint else len(structure.labels) + variances + dispersions,
+        missing_rows=design.missing_rows,
+        weightless_rows=design.weightless_rows,
+        columns=tuple(dict.fromkeys(columns)),
+        versions=python_versions() | (r_versions() if used_r else {}),
+        pooling=_pooling_account(pooling, encoding, joint) if pooling and joint else None,
+        stage_formulas=posterior.stage_formulas,
+        joint=joint is not None,
+    )
+
+
+def _pooling_account(pooling: Pooling, encoding: Encoding, joint: JointEstimate) -> PoolingAccount:
+    scale, shared_scale, df = (
+        pooling.scale.copy(),
+        pooling.shared.scale.copy(),
+        pooling.shared.df.copy(),
+    )
+    lines = []
+    for given in np.unique(scale[scale > 0]):
+        names = ", ".join(encoding.names[column] for column in pooling.columns[scale == given])
+        lines.append(
+            PoolingScale("stage", ALL_SLOPES if (scale == given).all() else names, given, math.nan)
+        )
+    for name, slopes in pooling.learned.items():
+        scale[slopes] = joint.scales[name][0]
+        lines.append(PoolingScale("stage", name, *joint.scales[name]))
+    if pooling.learn_shared.any():
+        shared_scale[pooling.learn_shared] = joint.scales[SHARED_SLOPES][0]
+        df[pooling.learn_shared] = math.inf
+        lines.append(PoolingScale("term", SHARED_SLOPES, *joint.scales[SHARED_SLOPES]))
+    shared = CoefPrior(pooling.shared.mean / pooling.spread, shared_scale / pooling.spread, df)
+    return PoolingAccount(pooling.columns, pooling.spread, scale, shared, tuple(lines))
+
+
+def _warn(posterior: Posterior, estimates: list[Estimate], account: Account) -> None:
+    # An ensemble's members are not read one by one, so their doubts stay in its notes.
+    if posterior.spec.model != "ensemble":
+        for plan, estimate in zip(posterior.plans, estimates, strict=True):
+            for message in estimate.r_warnings:
+                warn(f"R, fitting {plan.where}: {message}", RWarning)
+            for note in estimate.account.notes:
+                warn(note, IdentificationWarning)
+    for belief in account.beliefs:
+        if belief.contradicted:
+            warn(belief.complaint(), BeliefWarning)

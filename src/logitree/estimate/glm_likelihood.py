@@ -1,0 +1,142 @@
+"""The likelihood of a generalised linear model, evaluated block by block."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from logitree.arrays import Floats
+from logitree.data.conditioning import Basis
+from logitree.data.matrix import Matrix
+from logitree.estimate.solver import Likelihood, Point
+from logitree.model.problem import Problem
+from logitree.parallel import thread_map
+
+Result = TypeVar("Result")
+
+# The vectors of one block stay in cache between the steps that make them.
+_BLOCK_ROWS = 16_384
+_THREADED_FROM_VALUES = 1_000_000
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One block's share. `weights` are the working weights; the last two may be left out."""
+
+    deviance: float
+    gradient: Floats
+    weights: Floats
+    eta: Floats | None
+    score: Floats | None
+
+
+@dataclass(frozen=True)
+class GlmPoint(Point):
+    """A generalised linear model at some coefficients. Its information is Fisher's."""
+
+    likelihood: GlmLikelihood
+    parts: list[_Part]
+    deviance: float
+    gradient: Floats
+
+    def information(self) -> Floats:
+        return self.likelihood.information([part.weights for part in self.parts])
+
+    def rows(self, name: str) -> Floats:
+        """The `weights`, `eta` or `score` of every row."""
+        return np.concatenate([getattr(part, name) for part in self.parts])
+
+
+class GlmLikelihood(Likelihood):
+    """A fast path for one predictor. With `keep_rows`, points keep each row's eta and score."""
+
+    def __init__(self, problem: Problem, basis: Basis, *, keep_rows: bool = False) -> None:
+        self.problem, self.basis, self.family = problem, basis, problem.family
+        self.keep_rows = keep_rows or self.family.has_dispersion
+        self.dispersion, self.pearson = problem.starting_dispersion, 0.0
+        z = basis.z
+        size = max(_BLOCK_ROWS, z.width**2 // 4)
+        spans = [slice(start, start + size) for start in range(0, len(z), size)]
+        self.blocks = [(span, z.rows(span)) for span in spans] if spans[1:] else [(spans[0], z)]
+
+    def _over_blocks(self, task: Callable[[int, slice, Matrix], Result]) -> list[Result]:
+        if len(self.blocks) == 1:
+            return [task(0, *self.blocks[0])]
+        threaded = len(self.basis.z) * self.basis.z.width >= _THREADED_FROM_VALUES
+        return thread_map(
+            lambda i: task(i, *self.blocks[i]), range(len(self.blocks)), threaded=threaded
+        )
+
+    def at(self, coef: Floats) -> GlmPoint | None:
+        return self._expand(lambda span, z: self._part(span, z, z.times(coef) + self._offset(span)))
+
+    def at_means(self, means: Floats, coef: Floats) -> GlmPoint | None:
+        """The expansion about starting `means`, for a step that begins at `coef`."""
+
+        def part(span: slice, z: Matrix) -> _Part | None:
+            eta = self.family.link.predictor(means[span])
+            return self._part(span, z, eta, lag=eta - self._offset(span) - z.times(coef))
+
+        return self._expand(part)
+
+    def _offset(self, span: slice) -> Floats | float:
+        return 0.0 if self.problem.offset is None else self.problem.offset[span]
+
+    def _expand(self, part_of: Callable[[slice, Matrix], _Part | None]) -> GlmPoint | None:
+        def quietly(_: int, span: slice, z: Matrix) -> _Part | None:
+            with np.errstate(all="ignore"):
+                return part_of(span, z)
+
+        parts = [part for part in self._over_blocks(quietly) if part]
+        if len(parts) < len(self.blocks):
+            return None
+        gradient = sum((part.gradient for part in parts[1:]), parts[0].gradient)
+        return GlmPoint(self, parts, sum(part.deviance for part in parts), gradient)
+
+    def _part(self, span: slice, z: Matrix, eta: Floats, lag: Floats | None = None) -> _Part | None:
+        family, y, prior_weights = self.family, self.problem.y[span], self.problem.weights[span]
+        mean = family.link.mean(eta)
+        deviance = 2 * float(prior_weights @ family.variance.half_deviance(y, mean))
+        if not math.isfinite(deviance) or (family.link.name == "sqrt" and eta.min() <= 0):
+            return None
+        score, weights = family.score_and_weights(y, eta, mean, prior_weights)
+        gradient = z.transposed_times(score if lag is None else score + weights * lag)
+        if self.keep_rows:
+            return _Part(deviance, gradient, weights, eta, score)
+        return _Part(deviance, gradient, weights, None, None)
+
+    def information(self, weights: list[Floats]) -> Floats:
+        # In a Gaussian model, and on a logit's first step, the cross-product is already known.
+        repeats = self.problem.repeats
+        ratio = weights[0][0] / (1.0 if repeats is None else repeats[0])
+        if self.problem.pseudo is None and all(
+            _proportional(part, ratio, None if repeats is None else repeats[span])
+            for part, (span, _) in zip(weights, self.blocks, strict=True)
+        ):
+            return ratio * self.basis.gram  # type: ignore[no-any-return]
+        grams = self._over_blocks(lambda i, _, z: z.gram(weights[i]))
+        return sum(grams[1:], grams[0])
+
+    def update(self, before: Point, after: Point, factor: Floats) -> None:
+        """arm's step for the dispersion: the working residuals, plus the doubt about the fit."""
+        if not self.family.has_dispersion:
+            return
+        assert isinstance(before, GlmPoint)
+        assert isinstance(after, GlmPoint)
+        weights = before.rows("weights")
+        residuals = before.rows("score") / weights + (before.rows("eta") - after.rows("eta"))
+        doubt = float(((self.basis.gram @ factor) * factor).sum()) * self.dispersion
+        self.pearson = float(weights @ residuals**2)
+        self.dispersion = (self.pearson + doubt) / len(weights)
+
+
+def _proportional(values: Floats, ratio: float, repeats: Floats | None) -> bool:
+    last = values[-1] / (1.0 if repeats is None else repeats[-1])
+    if abs(last - ratio) > 1e-15 * ratio:
+        return False
+    each = values if repeats is None else values / repeats
+    return bool(each.max() - ratio <= 1e-15 * ratio and ratio - each.min() <= 1e-15 * ratio)

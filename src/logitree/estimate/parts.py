@@ -1,0 +1,283 @@
+"""One stage's part in a joint fit: its likelihood, its own priors, its start and its estimate."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from logitree.arrays import Floats, Ints
+from logitree.data.matrix import Matrix
+from logitree.errors import LimitError
+from logitree.estimate import separation
+from logitree.estimate.glm import fit_glm
+from logitree.estimate.glm_likelihood import GlmLikelihood
+from logitree.estimate.laplace import LaplaceLikelihood, LaplacePoint
+from logitree.estimate.multilevel import boundary_notes, check_groups, fit_by_lme4, group_estimate
+from logitree.estimate.penalties import AddedObservations, StudentByEM, StudentDensity
+from logitree.estimate.r_categories import R_TWINS, RFit
+from logitree.estimate.result import Estimate
+from logitree.estimate.setup import BY_NUMPY, Setup
+from logitree.estimate.solver import Likelihood, Penalty, Point, solve
+from logitree.estimate.stage_likelihood import StageLikelihood
+from logitree.limits import MAX_JOINT_PARAMETERS
+from logitree.model.priors import CoefPrior
+from logitree.model.problem import Problem
+from logitree.spec.prior import DEFAULT_SCALE
+
+# A deviance below this means that every outcome is predicted with certainty.
+_PERFECT_FIT = 0.02
+
+
+def part_for(problem: Problem, pooled: Ints, *, aided: bool) -> Part:
+    """`pooled` are the columns that it shares with other stages. It may be `aided` by beliefs."""
+    if problem.stage.family is None:
+        return GeneralPart(problem, pooled, aided)
+    return (MultilevelPart if problem.varying else GlmPart)(problem, pooled, aided)
+
+
+class Part(ABC):
+    """Its parameters are those of its `likelihood`, in a `basis` that is safe to compute in.
+
+    `prior` is in the columns' own units, and is flat on those that are pooled.
+    """
+
+    likelihood: Likelihood
+    size: int
+    # Whether R is to start from the NumPy solver's estimate.
+    r_needs_start = False
+
+    def __init__(self, problem: Problem, pooled: Ints, aided: bool) -> None:
+        self.problem, self.aided, is_flat = problem, aided, np.isinf(problem.prior.scale)
+        # What other stages or beliefs help to determine is no fault in this stage's own rows.
+        helped = is_flat & (np.isin(np.arange(len(is_flat)), pooled) | aided)
+        stand_in = replace(
+            problem.prior, scale=np.where(helped, DEFAULT_SCALE, problem.prior.scale)
+        )
+        self.setup = Setup.of(problem.with_prior(stand_in))
+        scale = np.where(is_flat, np.inf, self.setup.prior.scale)
+        scale[pooled] = np.inf
+        self.prior = replace(self.setup.prior, scale=scale)
+        self.basis = self.setup.centred if len(pooled) else self.setup.basis
+        self.notes = () if len(pooled) else self.setup.notes
+
+    @abstractmethod
+    def penalties(self, matrix: Floats) -> list[Penalty]:
+        """`matrix` maps the free parameters to this part's."""
+
+    @abstractmethod
+    def start(self, warm: Estimate | None) -> Floats: ...
+
+    @abstractmethod
+    def to_original(self, values: Floats) -> Floats:
+        """The stage's coefficients and then any roots, from this part's parameters."""
+
+    @abstractmethod
+    def estimate(self, point: Point, params: Floats, factor: Floats) -> Estimate: ...
+
+    def check_solution(self, point: Point | None, step: Floats | None) -> None:  # noqa: B027
+        """Refuse infinite estimates, given the solver's last point and step if it converged."""
+
+    def fit_in_r(self, start: Floats) -> RFit:
+        raise AssertionError("R fits a plain stage by arm's steps, and not as a part.")
+
+    def _estimate(self, coef: Floats, factor: Floats, **account: Any) -> Estimate:
+        usual = {
+            "engine": "numpy",
+            "method": BY_NUMPY,
+            "prior": self.prior,
+            "stated_prior": self.problem.prior,
+            "notes": self.notes,
+            "controlled": True,
+        }
+        if not self.problem.flat:
+            usual["remarks"] = separation.separation_remarks(self.setup, coef, factor)
+        return Estimate(params=coef, factor=factor, account=self.setup.account(**usual | account))
+
+
+class GlmPart(Part):
+    """A generalised linear model, whose priors are revised as arm revises them."""
+
+    def __init__(self, problem: Problem, pooled: Ints, aided: bool) -> None:
+        super().__init__(problem, pooled, aided)
+        self.likelihood, self.size = GlmLikelihood(problem, self.basis), problem.x.width
+
+    def penalties(self, matrix: Floats) -> list[Penalty]:
+        if np.isinf(self.prior.scale).all():
+            return []
+        coef = matrix[: self.problem.x.width]
+        target, watched = (each @ coef for each in self.setup.prior_maps(self.basis))
+        return [StudentByEM(self.prior, target, watched)]
+
+    def start(self, warm: Estimate | None) -> Floats:
+        problem, coef = self.problem, np.zeros(self.problem.x.width)
+        if warm is None and problem.intercept:
+            coef[:1] = problem.stage.start(problem.y, problem.weights)
+        return self.basis.from_original(coef if warm is None else warm.params)
+
+    def to_original(self, values: Floats) -> Floats:
+        return self.basis.to_original(values)
+
+    def estimate(self, point: Point, params: Floats, factor: Floats) -> Estimate:
+        coef = self.to_original(params)
+        loglik = self.problem.loglik(self.problem.eta(coef))
+        return self._estimate(coef, self.to_original(factor), loglik=loglik)
+
+
+class MultilevelPart(GlmPart):
+    """The same with group effects, which are integrated out."""
+
+    likelihood: LaplaceLikelihood
+
+    def __init__(self, problem: Problem, pooled: Ints, aided: bool) -> None:
+        group_notes = check_groups(problem)
+        super().__init__(problem, pooled, aided)
+        self.notes = group_notes + self.notes
+        self.width = problem.x.width
+        priors = super().penalties(np.eye(self.width)) if problem.reml else []
+        stiffness = sum(prior.curvature(np.zeros(self.width)) for prior in priors)
+        self.likelihood = LaplaceLikelihood(problem, self.basis, stiffness)
+        self.size = len(self.likelihood.units)
+
+    def start(self, warm: Estimate | None) -> Floats:
+        if warm is None:
+            # This also refuses separation, where there is no prior.
+            warm = fit_glm(replace(self.setup.problem, varying=(), explains=False), "numpy")
+        coef = super().start(warm)
+        if warm.groups is None:
+            return self.likelihood.start(coef)
+        return np.concatenate([coef, warm.groups.scales])
+
+    def to_original(self, values: Floats) -> Floats:
+        likelihood = self.likelihood
+        roots = likelihood.unit * likelihood.design.original_roots(values[likelihood.entries])
+        return np.concatenate([self.basis.to_original(values[: self.width]), roots])
+
+    def fit_in_r(self, start: Floats) -> RFit:
+        coef, warnings = fit_by_lme4(self.likelihood)
+        return coef, "lme4::lmer" if self.likelihood.gaussian else "lme4::glmer", warnings
+
+    def estimate(self, point: Point, params: Floats, factor: Floats) -> Estimate:
+        assert isinstance(point, LaplacePoint)
+        likelihood = self.likelihood
+        estimate = self._estimate(
+            *(self.basis.to_original(values[: self.width]) for values in (params, factor)),
+            method=f"{BY_NUMPY} ({'REML' if likelihood.reml else 'Laplace'})",
+            loglik=point.loglik,
+            notes=self.notes + boundary_notes(point),
+        )
+        return replace(
+            estimate,
+            dispersion=likelihood.residual_variance(params),
+            df=point.residual_df,
+            groups=group_estimate(point, factor),
+        )
+
+
+class GeneralPart(Part):
+    """Any other stage, at the exact mode of its posterior."""
+
+    likelihood: StageLikelihood
+    r_needs_start = True
+
+    def __init__(self, problem: Problem, pooled: Ints, aided: bool) -> None:
+        size = StageLikelihood(problem, problem.x).size
+        if size > MAX_JOINT_PARAMETERS:
+            raise LimitError(
+                f"Cannot fit {problem.where}: it has {size:,} coefficients to estimate together, "
+                f"and the limit is {MAX_JOINT_PARAMETERS:,}. Use fewer terms or categories."
+            )
+        super().__init__(problem, pooled, aided)
+        self.likelihood, self.size = StageLikelihood(problem, self.basis.z), size
+        self.matrix = self.likelihood.by_predictor(self.basis.as_matrix())
+        likelihood, width = self.likelihood, problem.x.width
+        # The column behind each parameter that has a prior; the lone ones come last.
+        self.columns = np.concatenate(
+            [np.arange(width)[likelihood.columns[p]] for p in likelihood.on_columns]
+        )
+
+    def penalties(self, matrix: Floats) -> list[Penalty]:
+        return self._penalties(self.prior, matrix)
+
+    def _penalties(self, by_column: CoefPrior, matrix: Floats) -> list[Penalty]:
+        penalties: list[Penalty] = []
+        problem, prior = self.problem, by_column.take(self.columns)
+        if np.isfinite(prior.scale).any():
+            target = self.likelihood.by_predictor(self.setup.prior_maps(self.basis)[0])
+            penalties.append(StudentDensity(prior, target[: len(self.columns)] @ matrix))
+        if prior.bin_counts is not None and len(bins := np.flatnonzero(prior.bin_counts)):
+            at_means = Matrix.of(np.tile(self.setup.moments.means, (len(bins), 1)))
+            added = replace(
+                problem, y=bins.astype(np.float64), weights=prior.bin_counts[bins], offset=None
+            )
+            penalties.append(
+                AddedObservations(StageLikelihood(added, at_means), self.matrix @ matrix)
+            )
+        return penalties
+
+    def start(self, warm: Estimate | None) -> Floats:
+        if warm is not None:
+            return self._from_original(warm.params)
+        problem, coef = self.problem, np.zeros(self.size)
+        shift = 0.0 if problem.offset is None else np.average(problem.offset, None, problem.weights)
+        values = problem.stage.start(problem.y, problem.weights)
+        for role, span, value in zip(
+            problem.stage.roles, self.likelihood.spans, values, strict=True
+        ):
+            if role == "linear":
+                coef[span.start] = (value - shift * (not span.start)) * problem.intercept
+            elif role != "score":
+                coef[span.start] = value + shift * (role == "cutpoint")
+        return self._near_the_data(self._from_original(coef))
+
+    def _near_the_data(self, start: Floats) -> Floats:
+        """A narrow t prior can have a second mode at its own centre. arm finds the data's."""
+        usual = DEFAULT_SCALE / self.setup.moments.spread
+        is_narrow = np.isfinite(self.prior.df) & (self.prior.scale < 0.99 * usual)
+        if not is_narrow.any():
+            return start
+        wider = replace(self.prior, scale=np.where(is_narrow, usual, self.prior.scale))
+        penalties = self._penalties(wider, np.eye(self.size))
+        rough = solve(self.likelihood, penalties, start, controlled=True, tolerance=1e-6)
+        return start if rough is None else rough.coef
+
+    def to_original(self, values: Floats) -> Floats:
+        return self.matrix @ values
+
+    def _from_original(self, values: Floats) -> Floats:
+        return np.linalg.solve(self.matrix, values)
+
+    def check_solution(self, point: Point | None, step: Floats | None) -> None:
+        problem, setup = self.problem, self.setup
+        if self.aided or np.isfinite(self.prior.scale[self.columns]).all():
+            return
+        if step is not None and problem.flat and separation.is_settled(self.likelihood, step):
+            return
+        if (cause := separation.separation(setup, with_priors=True)) is None:
+            return
+        if point and point.deviance < _PERFECT_FIT:
+            raise separation.separation_error(problem, f"{cause} completely")
+        if not (point and problem.stage.survives_separation):
+            raise separation.separation_error(problem, cause)
+        self.notes += (
+            f"In {problem.where}, {cause} in part: some coefficients are really infinite, and "
+            "their errors mean nothing, though the fitted probabilities have converged. "
+            + problem.stage.flat_advice,
+        )
+
+    def fit_in_r(self, start: Floats) -> RFit:
+        fit = R_TWINS[self.problem.stage.r_twin]
+        coef, method, warnings = fit(self.setup, self.to_original(start))
+        return self._from_original(coef), method, warnings
+
+    def estimate(self, point: Point, params: Floats, factor: Floats) -> Estimate:
+        prior = self.prior.take(self.columns)
+        return self._estimate(
+            self.to_original(params),
+            self.to_original(factor),
+            loglik=-point.deviance / 2,
+            prior=replace(prior, at_means=prior.at_means and 0 in self.columns),
+            centres=None,
+        )

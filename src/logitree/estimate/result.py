@@ -1,0 +1,55 @@
+"""What an engine returns for one stage."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from logitree.arrays import Floats, Ints
+from logitree.model.account import StageAccount
+
+
+class GroupShare(NamedTuple):
+    """The part of an estimate's covariance that rests on one grouping's estimated variance.
+
+    That part has the factor `estimate.factor @ directions`, and the variance has `df`.
+    """
+
+    grouping: str
+    directions: Floats
+    df: float
+
+
+@dataclass(frozen=True)
+class GroupEstimate:
+    """`params` are each factor's root and then each factor's effects, column by column.
+
+    `factor` continues the estimate's own. `conditional` are further factors, each with its
+    positions in `params`, for the effects given everything else. `scales` are the solver's own
+    parameters, from which it can resume.
+    """
+
+    params: Floats
+    factor: Floats
+    conditional: list[tuple[Ints, Any]]
+    scales: Floats
+    shares: list[GroupShare]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """Coefficients, and a `factor` of their covariance, in the units of the problem's columns.
+
+    For sandwich errors, `prior_share` is the priors' precision in the coordinates that the
+    factor whitens.
+    """
+
+    params: Floats
+    factor: Floats
+    account: StageAccount
+    dispersion: float = 1.0
+    df: float = math.inf
+    groups: GroupEstimate | None = None
+    prior_share: Floats | None = None
+    r_warnings: list[str] = field(default_factory=list)

@@ -1,1 +1,0 @@
-"""The fitting functions: from a formula, data and arguments to a `Fit`."""

@@ -1,0 +1,107 @@
+"""A fitted model, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from logitree.arrays import Floats
+from logitree.data.table import Snapshot, Table, fingerprint
+from logitree.errors import DataError, listing
+from logitree.inference.estimand import Parameters
+from logitree.inference.uncertainty import Uncertainty
+from logitree.model.account import Account
+from logitree.model.quadrature import moved_in_order
+from logitree.model.rules.base import Rule
+from logitree.model.structure import Rows, Structure
+from logitree.spec.aliases import DataLike
+from logitree.spec.spec import Spec
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FittedModel:
+    """What was asked for, the model's shape, its estimates, and how far they can be trusted.
+
+    `training` holds the rows that it was fitted to or, if it was saved without them, their
+    fingerprint.
+    """
+
+    spec: Spec
+    structure: Structure
+    params: Floats
+    uncertainty: Uncertainty
+    account: Account
+    training: Snapshot | str
+
+    @property
+    def rule(self) -> Rule:
+        return self.structure.rule
+
+    @property
+    def is_one_model(self) -> bool:
+        """False for what averages or pools several fits."""
+        return self.uncertainty.imputations == 1 and not self.spec.kind.is_reduction
+
+    @property
+    def coefficients(self) -> Parameters:
+        count = len(self.structure.labels)
+        return Parameters(self.params[:count].copy(), np.arange(count))
+
+    @cached_property
+    def standard_errors(self) -> Floats:
+        return np.sqrt(self.uncertainty.variance(self.coefficients))
+
+    @cached_property
+    def null_values(self) -> Floats:
+        """What each coefficient is tested against: 1 for the slope on a baseline, otherwise 0."""
+        spec, structure = self.spec, self.structure
+        if not spec.baseline_slope:
+            return np.zeros(len(structure.labels))
+        written = [spec.terms, *map(spec.stage_terms, (spec.stage_formulas or {}).values())]
+        labels = {term.label for formula in written for term in formula.terms}
+        terms = [structure.encoding.terms[term] for term in structure.coefficient_terms]
+        return np.array([bool(t.variables) and t.label not in labels for t in terms], np.float64)
+
+    def linear_predictors(self, rows: Rows) -> Floats:
+        return self.structure.eta(rows, self.params)
+
+    def predictions(self, rows: Rows) -> Floats:
+        """The rule's outputs by rows."""
+        return self.structure.predict(rows, self.params)
+
+    def draw_params(self, count: int, rng: np.random.Generator, *, groups: bool = True) -> Floats:
+        """Parameters by draws: the coefficients and, with `groups`, the rest."""
+        coefficients = len(self.structure.labels)
+        size = self.structure.size if groups else coefficients
+        noise = self.uncertainty.draw(size, coefficients, count, rng)
+        drawn = self.params[:size, None] + noise
+        for run in self.structure.cutpoints:
+            drawn[run] = moved_in_order(self.params[run, None], noise[run])
+        return drawn
+
+    @property
+    def has_rows(self) -> bool:
+        return not isinstance(self.training, str)
+
+    @property
+    def data_fingerprint(self) -> str:
+        return self.training if isinstance(self.training, str) else self.training.fingerprint
+
+    def training_table(self, data: DataLike | None = None, *, check: bool = True) -> Table:
+        """The training rows: the fit's own, or `data` once it is seen to be the same."""
+        if data is None:
+            if not self.has_rows:
+                raise DataError(
+                    "This fit was saved without its training rows. Pass the rows to use "
+                    "(as new= or data=), or save it with data=True."
+                )
+            return Table(self.training)
+        table = Table(data)
+        if check and fingerprint(table, self.account.columns) != self.data_fingerprint:
+            raise DataError(
+                "These are not the data that the model was fitted on: in one of the columns "
+                f"{listing(self.account.columns)}, the values or the order of the rows differ."
+            )
+        return table

@@ -1,0 +1,82 @@
+"""The steps that every model for categories takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from logitree.data.design import Design, RightSide
+from logitree.data.response import CategoryResponse
+from logitree.data.table import Table
+from logitree.errors import DataError, FormulaError
+from logitree.model.layout import lay_out
+from logitree.model.posterior import Posterior
+from logitree.model.rules.category import CategoryRule
+from logitree.model.stage_rows import CategoryRows, StagePlan
+from logitree.model.stages.base import Stage
+from logitree.spec.spec import Spec
+
+
+def require_fitting_side(stage: Stage, where: str, side: RightSide) -> None:
+    """Refuse a right side that the stage cannot use."""
+    if side.varying and stage.family is None:
+        raise FormulaError(
+            f"Group terms are for yes/no stages and generalised linear models, which {where} is "
+            "not. Fit categories as a chain with lt.nested."
+        )
+    if "cutpoint" in stage.roles and not side.intercept:
+        raise FormulaError(
+            f"The cutpoints of {where} are its intercepts, so its formula cannot drop "
+            "the intercept. Remove the '- 1' or '0 +'."
+        )
+    if not len(side.columns) and (side.varying or stage.family is None or not len(side.offsets)):
+        raise FormulaError("The formula has no terms and no intercept: nothing to estimate.")
+
+
+def category_posterior(
+    spec: Spec,
+    table: Table,
+    response: CategoryResponse,
+    design: Design,
+    rule: CategoryRule,
+    plans: Sequence[StagePlan],
+    **more: Any,
+) -> Posterior:
+    for plan in plans:
+        require_fitting_side(plan.stage, plan.where, plan.side)
+    if response.available is not None:
+        _require_choices_offered(rule, response, design, table)
+    tree = rule.single_tree
+    leaves = tree.leaves if tree else tuple(range(len(rule.categories)))
+    rows = CategoryRows.of(design, response, leaves)
+    structure = lay_out(
+        design,
+        tree.without_unused() if tree else rule,
+        [plan.side for plan in plans],
+        lambda position: rows.choices.rows[rows.decided_by(plans[position].stage)[0]],
+    )
+    nobs = float(response.frequencies[design.rows].sum())
+    return Posterior(
+        spec=spec, structure=structure, plans=list(plans), rows=rows, nobs=nobs, **more
+    )
+
+
+def _require_choices_offered(
+    rule: CategoryRule, response: CategoryResponse, design: Design, table: Table
+) -> None:
+    assert response.available is not None
+    choices = response.choices(design.rows)
+    fitted, refused = np.zeros((2, len(table)), dtype=bool)
+    fitted[choices.rows] = True
+    wrong = ~response.available[choices.category, choices.rows]
+    if wrong.any():
+        category = choices.category[wrong][0]
+        refused[choices.rows[wrong & (choices.category == category)]] = True
+        raise DataError(
+            f"{rule.categories[category]!r} was chosen in {table.describe_rows(refused)}, where "
+            f"{rule.available[category]!r} says that it was not available. Correct one or the "
+            "other."
+        )
+    rule.check_offers(response.available, fitted, table)

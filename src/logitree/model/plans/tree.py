@@ -1,0 +1,147 @@
+"""`lt.nested`: regression for categories, as a tree of stages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from logitree.arrays import Floats
+from logitree.data.design import Design, RightSide, prepare
+from logitree.data.encoding import Encoding
+from logitree.data.response import CategoryResponse
+from logitree.data.table import Table
+from logitree.errors import SpecError, listing
+from logitree.model.baseline import Baseline
+from logitree.model.plans.categories import category_posterior
+from logitree.model.pooling import plan_pooling, read_pooling, require_one_direction
+from logitree.model.posterior import Posterior
+from logitree.model.priors import require_usable, spell_out
+from logitree.model.rules.tree import TreeRule
+from logitree.model.stage_rows import CategoryRows, StagePlan
+from logitree.model.stages.base import CategoryStage
+from logitree.model.stages.binary import BinaryStage
+from logitree.model.stages.cumulative import CumulativeStage
+from logitree.spec.labels import Label
+from logitree.spec.link import BINARY_LINKS, ORDERED_LINKS, read_probability_link
+from logitree.spec.prior import Prior
+from logitree.spec.spec import Spec
+from logitree.spec.tree import Tree
+
+_REMOVE_IT = "Remove it from the tree, or merge it with another category."
+
+
+def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
+    response, baseline = CategoryResponse.read(spec, table), None
+    if isinstance(spec.baseline, Mapping):
+        columns = {response.position(category): name for category, name in spec.baseline.items()}
+        baseline = Baseline(columns, response.offers)
+        usable = baseline.check(table, response.labels, response.available)
+        response = replace(response, frequencies=np.where(usable, response.frequencies, np.nan))
+
+    def prepared(texts: Mapping[str, str], **more: Any) -> Design:
+        formulas = [spec.terms, *map(spec.stage_terms, texts.values())]
+        options: dict[str, Any] = {"as_repeats": True, "like": like, "contrasts": spec.contrasts}
+        return prepare(formulas, table, response.frequencies, **(options | more))
+
+    # The default tree depends on the rows, and which rows have all they need on the tree.
+    texts = dict(spec.stage_formulas or {})
+    can_skip = bool(texts and response.offers)
+    design = prepared({}, contrasts=None) if can_skip else prepared(texts)
+    tree = _choose_tree(spec.tree, response, response.totals(response.choices(design.rows)))
+    stages = stages_of(tree, spec.link, response.labels)
+    rule = TreeRule(
+        stages=stages,
+        categories=response.labels,
+        ordered=response.ordered,
+        available=response.offers,
+    )
+    slopes: dict[str, str | None] = {}
+    rights = tree.by_stage("stage_formulas", texts, "~ .")
+    if baseline:
+        for stage, right in zip(stages, rights, strict=True):
+            texts[stage.name], slopes[stage.name] = baseline.added_to(right, stage, spec)
+    formula_of = tree.by_stage("stage_formulas", {name: i for i, name in enumerate(texts, 1)}, 0)
+    if baseline or can_skip:
+        offers = None if response.available is None else rule.reached_offers(response.available)
+        design = prepared(texts, stages=offers and list(zip(formula_of, offers, strict=True)))
+        totals = response.totals(response.choices(design.rows))
+        response.require_observed(totals, tree.categories, _REMOVE_IT)
+
+    sides = [design.sides[position] for position in formula_of]
+    priors = tree.by_stage("prior", spec.prior, Prior())
+    _require_priors_used(priors, stages, sides, design.encoding)
+    plans = [
+        _stage_plan(stage, side, prior, slopes.get(stage.name), design.encoding)
+        for stage, side, prior in zip(stages, sides, priors, strict=True)
+    ]
+    posterior = category_posterior(
+        replace(spec, tree=tree), table, response, design, rule, plans, stage_formulas=texts
+    )
+    if (scales := read_pooling(spec.pooling)) is None:
+        return posterior
+    require_one_direction(rule, tree_was_given=not isinstance(spec.tree, str | None))
+    assert isinstance(posterior.rows, CategoryRows)
+    return replace(posterior, pooling=plan_pooling(scales, plans, posterior.rows))
+
+
+def _choose_tree(tree: Any, response: CategoryResponse, totals: Floats) -> Tree:
+    labels = response.labels
+    if tree is None or (isinstance(tree, str) and tree == "frequency"):
+        response.require_observed(
+            totals, labels, "Give a tree without it, or call .cat.remove_unused_categories()."
+        )
+        if tree is None and response.ordered:
+            return Tree.parse(labels, labels)
+        return Tree.by_frequency(labels, totals)
+    checked = Tree.parse(tree, labels)
+    seen = (label for label, total in zip(labels, totals, strict=True) if total)
+    if left_out := [label for label in seen if label not in checked.categories]:
+        raise SpecError(
+            f"The tree leaves out {listing(left_out)}, which {response.name!r} takes. "
+            "Add each to the tree, or drop those rows."
+        )
+    response.require_observed(totals, checked.categories, _REMOVE_IT)
+    return checked
+
+
+def stages_of(tree: Tree, links: Any, labels: tuple[Label, ...]) -> tuple[CategoryStage, ...]:
+    """`links` is one for all, or a dict by stage, whose others get the logit."""
+    stages: list[CategoryStage] = []
+    for node, given in zip(tree.stages, tree.by_stage("link", links, BINARY_LINKS[0]), strict=True):
+        allowed = ORDERED_LINKS if node.ordered else BINARY_LINKS
+        link = read_probability_link(given, allowed, f"stage {node.name!r}")
+        branches = tuple(tuple(map(labels.index, branch)) for branch in node.branches)
+        stage_type = CumulativeStage if node.ordered else BinaryStage
+        stages.append(stage_type(name=node.name, branches=branches, link=link))
+    return tuple(stages)
+
+
+def _stage_plan(
+    stage: CategoryStage,
+    side: RightSide,
+    prior: Prior,
+    baseline_slope: str | None,
+    encoding: Encoding,
+) -> StagePlan:
+    spelt = spell_out(prior, encoding, side.columns, stage.prior_factor, baseline_slope)
+    if "cutpoint" in stage.roles:
+        # One observation, spread over the categories, takes the place of the intercept's prior.
+        count = len(stage.branches)
+        bins = np.full(count, np.isfinite(prior.intercept_scale) / count)
+        scale = np.where(side.columns == 0, np.inf, spelt.scale)
+        spelt = replace(spelt, scale=scale, bin_counts=bins)
+    return StagePlan(stage, f"stage {stage.name!r}", side, spelt, prior.scaled)
+
+
+def _require_priors_used(
+    priors: list[Any], stages: tuple[CategoryStage, ...], sides: list[RightSide], encoding: Encoding
+) -> None:
+    """Every part of a prior must apply in at least one of the stages that share it."""
+    for prior in {id(prior): prior for prior in priors}.values():
+        users = [position for position, other in enumerate(priors) if other is prior]
+        columns = [sides[i].columns[int("cutpoint" in stages[i].roles) :] for i in users]
+        where = f"stage {stages[users[0]].name!r}"
+        require_usable(prior, where, encoding, np.concatenate(columns))

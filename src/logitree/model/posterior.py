@@ -1,0 +1,82 @@
+"""A model together with its data: everything that an engine needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from logitree.model.beliefs import Beliefs
+from logitree.model.pooling import Pooling
+from logitree.model.problem import MAX_STEPS, Problem
+from logitree.model.stage_rows import StagePlan, StageRows
+from logitree.model.structure import Structure
+from logitree.spec.spec import Spec
+
+# Weights this small silence the data.
+_SILENT = 1e-12
+# These stand in for flat priors, which alone predict nothing.
+_VAGUE_SCALE, _VAGUE_COUNT = 100.0, 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Posterior:
+    """The stages' likelihoods and priors, and whatever ties the stages together.
+
+    Attributes:
+        spec: The request, with its tree settled.
+        stage_formulas: The right sides that differ from the formula's, with any baseline in them.
+        pilots: For an ensemble that learns its prior's scale, the stages that it is learned from.
+        quiet: Whether nobody will read the fit's remarks.
+        silenced: Whether the data count for nothing, though their rows still scale the priors.
+    """
+
+    spec: Spec
+    structure: Structure
+    plans: list[StagePlan]
+    rows: StageRows
+    nobs: float
+    stage_formulas: dict[str, str] = field(default_factory=dict)
+    pooling: Pooling | None = None
+    beliefs: Beliefs | None = None
+    pilots: list[StagePlan] = field(default_factory=list)
+    quiet: bool = False
+    silenced: bool = False
+
+    @property
+    def joined_by(self) -> str | None:
+        """What makes the stages one block, to be fitted together; None if each is its own."""
+        if self.pooling is not None:
+            return "pooling across stages"
+        if self.beliefs is not None and not self.beliefs.are_rows:
+            return "beliefs, other than pseudo-data for yes/no stages"
+        return None
+
+    def problem(self, plan: StagePlan) -> Problem:
+        """One stage's likelihood and prior, with any beliefs that are just more rows."""
+        spec = self.spec
+        problem = replace(
+            self.rows.problem(plan),
+            reml=bool(spec.reml),
+            sandwich=spec.has_survey_design,
+            explains=not (self.quiet or self.silenced or spec.model == "ensemble"),
+            max_steps=spec.maxit or MAX_STEPS,
+        )
+        if self.silenced:
+            problem = _silenced(problem)
+        if self.beliefs is None or self.joined_by:
+            return problem
+        position = [other is plan for other in self.plans].index(True)
+        return problem.with_pseudo_rows(self.beliefs.pseudo_rows(position))
+
+
+def _silenced(problem: Problem) -> Problem:
+    bins = problem.prior.bin_counts
+    prior = replace(
+        problem.prior,
+        scale=np.minimum(problem.prior.scale, _VAGUE_SCALE),
+        bin_counts=None if bins is None else np.maximum(bins, _VAGUE_COUNT),
+    )
+    repeats = np.ones(len(problem.x)) if problem.repeats is None else problem.repeats
+    weights = problem.weights * _SILENT
+    return replace(problem, weights=weights, repeats=repeats, row_weights=1.0, prior=prior)

@@ -1,0 +1,152 @@
+"""One stage's rows, design and prior, ready for an engine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from logitree.arrays import Bools, Floats, Ints
+from logitree.data.conditioning import Basis, Moments, condition
+from logitree.data.matrix import Matrix
+from logitree.model.priors import CoefPrior, scale_divisors
+from logitree.model.stages.base import Stage
+from logitree.spec.family import Family
+from logitree.spec.prior import Scaling
+
+MAX_STEPS = 1_000
+
+
+@dataclass(frozen=True)
+class Varying:
+    """Columns `z` whose coefficients vary by `groups`, numbered from zero with none unused.
+
+    `blocks` are the sizes of the runs of columns whose effects are correlated.
+    """
+
+    name: str
+    groups: Ints
+    z: Floats
+    blocks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class PseudoRows:
+    """Beliefs as weighted rows of one stage, which count in nothing but the estimates."""
+
+    x: Floats
+    y: Floats
+    weights: Floats
+    offset: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """The regression of `y` on the columns of `x`, which have the given `names`.
+
+    Attributes:
+        where: What messages call it.
+        weights: How much each row counts in the likelihood.
+        repeats: How many observations it stands for when priors are scaled; None for one each.
+        row_weights: The weights before any rows were merged, which R's starting means use.
+        prior: As the user stated it, before any scaling.
+        offered: Branches by rows, if some rows were offered only some.
+        pseudo: Beliefs, already added as the last rows.
+        reml: Whether a Gaussian's variances are to maximise the restricted likelihood.
+        sandwich: Whether the estimate is to say how much of its precision is the prior's.
+        explains: Whether it is to remark on separation that the prior has made up for.
+    """
+
+    stage: Stage
+    where: str
+    x: Matrix
+    names: list[str]
+    intercept: bool
+    y: Floats
+    weights: Floats
+    prior: CoefPrior
+    scaled: Scaling
+    repeats: Floats | None = None
+    row_weights: Floats | float = 1.0
+    offset: Floats | None = None
+    offered: Bools | None = None
+    varying: tuple[Varying, ...] = ()
+    pseudo: PseudoRows | None = None
+    reml: bool = False
+    sandwich: bool = False
+    explains: bool = False
+    max_steps: int = MAX_STEPS
+
+    @property
+    def flat(self) -> bool:
+        return self.prior.is_flat
+
+    @property
+    def family(self) -> Family:
+        """For the engines of generalised linear models."""
+        family = self.stage.family
+        assert family is not None
+        return family
+
+    @cached_property
+    def measured(self) -> tuple[Moments, Basis]:
+        """The columns' statistics, and a basis for them that is safe to compute in."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return condition(self.x, self.repeats, self.intercept)
+
+    def with_prior(self, prior: CoefPrior) -> Problem:
+        """The same rows, which need not be measured again."""
+        changed = replace(self, prior=prior)
+        vars(changed)["measured"] = self.measured
+        return changed
+
+    @property
+    def observed(self) -> slice:
+        """The rows that are data, and not beliefs."""
+        return slice(None if self.pseudo is None else -len(self.pseudo.y))
+
+    def eta(self, coef: Floats) -> Floats:
+        """The linear predictor, for a stage that has just one."""
+        eta = self.x.times(coef)
+        return eta if self.offset is None else eta + self.offset
+
+    def loglik(self, eta: Floats) -> float:
+        """For a generalised linear model, without any binomial coefficients."""
+        rows = self.observed
+        return self.family.loglik(self.y[rows], eta[rows], self.weights[rows])
+
+    @property
+    def starting_dispersion(self) -> float:
+        """arm starts from next to no noise, so that its first step all but ignores the prior."""
+        family = self.stage.family
+        return float(self.y.var(ddof=1)) / 1e4 if family and family.has_dispersion else 1.0
+
+    def prior_divisors(self, spread: Floats, scaled: Scaling | None = None) -> Floats:
+        family = self.stage.family
+        y = self.y if family and family.name == "gaussian" else None
+        return scale_divisors(self.scaled if scaled is None else scaled, spread, y)
+
+    def with_columns(self, kept: Ints) -> Problem:
+        return replace(
+            self,
+            x=self.x.columns(kept),
+            names=[self.names[j] for j in kept],
+            prior=self.prior.take(kept),
+        )
+
+    def with_pseudo_rows(self, pseudo: PseudoRows) -> Problem:
+        count, zeros = len(self.x), np.zeros(len(pseudo.y))
+        weights = np.append(self.weights, pseudo.weights)
+        repeats = np.append(np.ones(count) if self.repeats is None else self.repeats, zeros)
+        return replace(
+            self,
+            x=self.x.stacked_on(Matrix.of(pseudo.x)),
+            y=np.append(self.y, pseudo.y),
+            weights=weights,
+            # With no prior to scale, the added rows may help to tell the columns apart.
+            repeats=weights if self.flat else repeats,
+            offset=None if self.offset is None else np.append(self.offset, pseudo.offset),
+            row_weights=np.append(np.broadcast_to(self.row_weights, count), zeros + 1),
+            pseudo=pseudo,
+        )

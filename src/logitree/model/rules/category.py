@@ -1,0 +1,180 @@
+"""What all the rules that give probabilities of categories have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from logitree.arrays import Bools, Floats, Ints
+from logitree.data.availability import offered_branches
+from logitree.data.response import CategoryResponse
+from logitree.data.table import Table
+from logitree.errors import DataError, SpecError
+from logitree.model.quadrature import normal_mean
+from logitree.model.rules.base import Context, Errors, Rule
+from logitree.model.stages.base import CategoryStage
+from logitree.spec.spec import Spec
+
+_TINY = 1e-300
+
+
+@dataclass(frozen=True, kw_only=True)
+class CategoryRule(Rule):
+    """Probabilities of categories, from stages whose branches hold positions in `categories`."""
+
+    stages: tuple[CategoryStage, ...]
+
+    @cached_property
+    def outputs(self) -> pd.Index[Any]:
+        return pd.Index(self.categories)
+
+    @property
+    def cost(self) -> int:
+        return len(self.categories) ** 2 * len(self.stages)
+
+    def read_response(self, spec: Spec, table: Table) -> CategoryResponse:
+        return CategoryResponse.read(spec, table, self.categories)
+
+    @abstractmethod
+    def log_probabilities(self, eta: Floats, context: Context) -> Floats:
+        """Categories by rows."""
+
+    @abstractmethod
+    def log_slopes(self, eta: Floats, context: Context) -> Iterator[Floats]:
+        """As `slopes`, for the log-probabilities."""
+
+    def log_branches(self, position: int, eta: Floats, context: Context) -> Floats:
+        """One stage's branches by rows, among those on offer. `eta` is that stage's alone."""
+        stage, sd = self.stages[position], context.spread_in(self.spans[position])
+        if sd is None:
+            logs = stage.log_branches(eta)
+        else:
+            logs = np.log(normal_mean(lambda at: np.exp(stage.log_branches(at)), eta, sd) + _TINY)
+        if context.available is None:
+            return logs
+        offered = offered_branches(stage.branches, context.available)
+        total = np.logaddexp.reduce(np.where(offered, logs, -np.inf), axis=0)
+        return np.where(offered, logs - np.where(offered.all(axis=0), 0, total), -np.inf)
+
+    def all_log_branches(self, eta: Floats, context: Context) -> list[Floats]:
+        return [self.log_branches(s, eta[span], context) for s, span in enumerate(self.spans)]
+
+    def branch_log_slopes(self, eta: Floats, context: Context) -> Iterator[Floats]:
+        """For each linear predictor, the derivative of the log of each category's own branch."""
+        for position, (stage, span) in enumerate(zip(self.stages, self.spans, strict=True)):
+            slopes = _log_slopes(stage, eta[span], context.spread_in(span))
+            if context.available is not None:
+                offered = offered_branches(stage.branches, context.available)
+                shares = np.exp(self.log_branches(position, eta[span], context))[:, None]
+                slopes = slopes - (shares * slopes).sum(axis=0) * ~offered.all(axis=0)
+                slopes = slopes * offered[:, None]
+            for by_branch in slopes.swapaxes(0, 1):
+                by_category = np.zeros((len(self.categories), *eta.shape[1:]))
+                for branch, slope in zip(stage.branches, by_branch, strict=True):
+                    by_category[list(branch)] = slope
+                yield by_category
+
+    def predict(self, eta: Floats, context: Context) -> Floats:
+        return np.exp(self.log_probabilities(eta, context))
+
+    def slopes(self, eta: Floats, context: Context) -> list[Floats]:
+        probabilities = self.predict(eta, context)
+        return [probabilities * slope for slope in self.log_slopes(eta, context)]
+
+    def interval(self, eta: Floats, context: Context, errors: Errors) -> Floats:
+        """A Wald interval for the logit of each probability, which keeps it inside [0, 1]."""
+        log_p = self.log_probabilities(eta, context)
+        log_error, log_margin = errors(list(self.log_slopes(eta, context)))
+        p, rest = np.exp(log_p), np.maximum(-np.expm1(log_p), _TINY)
+        logit, margin = log_p - np.log(rest), np.minimum(log_margin, 1e6) / rest
+        low, high = special.expit(logit - margin), special.expit(logit + margin)
+        return np.stack([p, probability_error(p * log_error, p, rest), low, high])
+
+    def branch_probabilities(self, eta: Floats, context: Context) -> list[Floats]:
+        return [np.exp(logs) for logs in self.all_log_branches(eta, context)]
+
+    def stage_columns(self) -> Sequence[Sequence[str]]:
+        return [
+            [stage.name]
+            if stage.is_yes_no
+            else [f"{stage.name}: {branch}" for branch in stage.branch_names(self.categories)]
+            for stage in self.stages
+        ]
+
+    def labelled(self, values: Floats, index: pd.Index[Any]) -> pd.DataFrame:
+        return pd.DataFrame(values.T, index=index, columns=self.outputs.copy(), copy=False)
+
+    def simulate(
+        self, eta: Floats, context: Context, trials: Ints | None, rng: np.random.Generator
+    ) -> Floats:
+        """A category of probability zero is never drawn."""
+        cumulative = np.cumsum(self.predict(eta, context), axis=0)
+        passed = cumulative <= rng.random(cumulative.shape[1:]) * cumulative[-1]
+        return np.asarray(passed.sum(axis=0), dtype=np.float64)
+
+    def log_likelihood(self, eta: Floats, context: Context, outcomes: Floats) -> Floats:
+        logs = np.maximum(self.log_probabilities(eta, context), -1e300)
+        return np.asarray((logs * outcomes).sum(axis=0))
+
+    def scores(self, eta: Floats, context: Context, outcomes: Floats) -> Floats:
+        return np.stack([(slope * outcomes).sum(axis=0) for slope in self.log_slopes(eta, context)])
+
+    def residuals(self, kind: str, eta: Floats, context: Context, outcomes: Floats) -> Floats:
+        if kind == "working":
+            raise SpecError(
+                "Only lt.bayesglm has working residuals. Use 'response', 'pearson' or 'deviance'."
+            )
+        if kind == "deviance":
+            return np.sqrt(np.maximum(-2 * self.log_likelihood(eta, context, outcomes), 0))[None]
+        p = self.predict(eta, context)
+        return (outcomes - p) / (np.sqrt(p * (1 - p) + _TINY) if kind == "pearson" else 1.0)
+
+    def stage_outcomes(
+        self, position: int, outcomes: Floats, context: Context
+    ) -> tuple[Floats, Floats]:
+        branches = self.stages[position].branches
+        first, second = (outcomes[list(branch)].sum(axis=0) for branch in branches)
+        share = first + second
+        if context.available is not None:
+            share = share * offered_branches(branches, context.available).all(axis=0)
+        return first / np.maximum(first + second, _TINY), share
+
+    def reached_offers(self, available: Bools) -> list[Bools]:
+        return [offered_branches(stage.branches, available) for stage in self.stages]
+
+    def check_offers(self, available: Bools, rows: Bools, table: Table) -> None:
+        offers = self.reached_offers(available)
+        if (nothing := rows & ~np.concatenate(offers).any(axis=0)).any():
+            raise DataError(f"No category is available in {table.describe_rows(nothing)}.")
+        for stage, offered in zip(self.stages, offers, strict=True):
+            partial = rows & (offered.sum(axis=0) > 1) & ~offered.all(axis=0)
+            if partial.any() and not stage.takes_partial_offers:
+                raise DataError(
+                    f"Only some categories of the ordered stage {stage.name!r} are available in "
+                    f"{table.describe_rows(partial)}. Write that stage as a chain, which can skip "
+                    "one."
+                )
+
+
+def probability_error(by_delta_method: Floats, p: Floats, rest: Floats) -> Floats:
+    """No probability with mean p varies by more than sqrt(p (1 - p)), whatever its slope says."""
+    return np.minimum(by_delta_method, np.sqrt(np.maximum(p * rest, 0)))
+
+
+def _log_slopes(stage: CategoryStage, eta: Floats, sd: Floats | None) -> Floats:
+    if sd is None:
+        return stage.log_slopes(eta)
+
+    def level_and_slopes(at: Floats) -> Floats:
+        level = np.exp(stage.log_branches(at))[:, None]
+        return np.concatenate([level, level * stage.log_slopes(at)], axis=1)
+
+    means = normal_mean(level_and_slopes, eta, sd)
+    return means[:, 1:] / (means[:, :1] + _TINY)

@@ -1,0 +1,216 @@
+"""The rows of each stage, cut from one design matrix."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logitree.arrays import Bools, Floats, Ints
+from logitree.data.availability import offered_branches
+from logitree.data.collapse import find_patterns
+from logitree.data.design import Design, RightSide
+from logitree.data.matrix import Matrix, as_slice
+from logitree.data.response import CategoryResponse, Choices, NumericResponse
+from logitree.errors import DataError
+from logitree.model.layout import group_slots
+from logitree.model.priors import CoefPrior
+from logitree.model.problem import Problem, Varying
+from logitree.model.stages.base import Stage
+from logitree.spec.family import Family, log_binomial_coefficients
+from logitree.spec.link import ProbabilityLink
+from logitree.spec.prior import Scaling
+
+
+@dataclass(frozen=True)
+class StagePlan:
+    """A stage, its formula's columns and its prior. `where` is what messages call it."""
+
+    stage: Any
+    where: str
+    side: RightSide
+    prior: CoefPrior
+    scaled: Scaling
+
+
+@dataclass(frozen=True)
+class StageRows(ABC):
+    """The data of all a model's stages, from which each one's are cut when it is fitted."""
+
+    design: Design
+
+    @property
+    @abstractmethod
+    def weights(self) -> Floats:
+        """Of all the fitted rows."""
+
+    @abstractmethod
+    def problem(self, plan: StagePlan) -> Problem: ...
+
+    def counts(self, stage: Any) -> tuple[float, ...]:
+        """The observations down each branch."""
+        return ()
+
+    def loglik_constant(self, stage: Stage) -> float:
+        """What belongs in the stage's log-likelihood but depends on no parameter."""
+        return 0.0
+
+    def _problem(self, plan: StagePlan, x: Matrix, rows: Ints, **outcome: Any) -> Problem:
+        """For the design `x`, whose rows are the table's `rows`."""
+        side, design, varying = plan.side, self.design, []
+        for term in side.varying:
+            groups = group_slots(design, term, rows)[design.groups[term.grouping][rows]]
+            name, z = design.encoding.groupings[term.grouping].name, x.columns(term.columns)
+            varying.append(Varying(name, groups, z.to_array(), tuple(map(len, term.blocks))))
+        offsets = side.offsets
+        return Problem(
+            stage=plan.stage,
+            where=plan.where,
+            x=x.columns(side.columns),
+            names=[design.encoding.names[column] for column in side.columns],
+            intercept=side.intercept,
+            offset=x.columns(offsets).times(np.ones(len(offsets))) if len(offsets) else None,
+            prior=plan.prior,
+            scaled=plan.scaled,
+            varying=tuple(varying),
+            **outcome,
+        )
+
+
+@dataclass(frozen=True)
+class CategoryRows(StageRows):
+    """Choices in the order of the tree's leaves, so that a stage's rows are one slice of `x`.
+
+    `bounds` give the span of each category's rows.
+    """
+
+    x: Matrix
+    choices: Choices
+    available: Bools | None
+    bounds: dict[int, tuple[int, int]]
+
+    @classmethod
+    def of(
+        cls, design: Design, response: CategoryResponse, leaves: tuple[int, ...]
+    ) -> CategoryRows:
+        choices, available = response.choices(design.rows), response.available
+        keys = design.keys + ([] if available is None else [available.T])
+        keyed = [*((key, choices.rows) for key in keys), (choices.category, None)]
+        if patterns := find_patterns(keyed, len(choices.rows)):
+            choices = replace(
+                choices.take(patterns.examples), weights=patterns.total(choices.weights)
+            )
+        place = np.zeros(len(response.labels), dtype=np.uint8)
+        place[list(leaves)] = np.arange(len(leaves))
+        places = place[choices.category]
+        choices = choices.take(np.argsort(places, kind="stable"))
+        stops = np.cumsum(np.bincount(places, minlength=len(leaves))).tolist()
+        return cls(
+            design,
+            design.matrix(choices.rows),
+            choices,
+            None if available is None else available[:, choices.rows],
+            dict(zip(leaves, zip([0, *stops], stops, strict=False), strict=True)),
+        )
+
+    @property
+    def weights(self) -> Floats:
+        return self.choices.weights
+
+    @cached_property
+    def _totals(self) -> Floats:
+        return np.bincount(self.choices.category, self.choices.weights).astype(np.float64)
+
+    def counts(self, stage: Any) -> tuple[float, ...]:
+        return tuple(float(self._totals[list(branch)].sum()) for branch in stage.branches)
+
+    def decided_by(self, stage: Any) -> tuple[Ints | slice, Ints]:
+        """The choices that a stage decides, and the branch that each one took."""
+        spans = sorted(
+            (*self.bounds[k], place) for place, branch in enumerate(stage.branches) for k in branch
+        )
+        starts, stops, places = np.array(spans).T
+        taken = np.repeat(places, stops - starts)
+        if self.available is None and (starts[1:] == stops[:-1]).all():
+            return slice(starts[0], stops[-1]), taken
+        reach = np.concatenate(list(map(np.arange, starts, stops)))
+        if self.available is None:
+            return reach, taken
+        decided = offered_branches(stage.branches, self.available[:, reach]).sum(axis=0) > 1
+        return as_slice(reach[decided]), taken[decided]
+
+    def problem(self, plan: StagePlan) -> Problem:
+        stage, offered = plan.stage, None
+        rows, taken = self.decided_by(stage)
+        fewest = np.bincount(taken, minlength=len(stage.branches)).min()
+        if not len(taken) or not (stage.is_yes_no or fewest):
+            raise DataError(
+                f"Cannot fit {plan.where}: too few of the rows that reach it were offered all its "
+                "branches. Choose a tree whose stages compare categories offered together."
+            )
+        if self.available is not None and stage.takes_partial_offers:
+            offered = offered_branches(stage.branches, self.available[:, rows])
+        weights = self.choices.weights[rows]
+        return self._problem(
+            plan,
+            self.x.rows(rows),
+            self.choices.rows[rows],
+            y=stage.outcome(taken),
+            weights=weights,
+            repeats=None if (weights == 1).all() else weights,
+            offered=offered,
+        )
+
+
+@dataclass(frozen=True)
+class NumericRows(StageRows):
+    """The rows of a model with one stage and a numeric outcome."""
+
+    response: NumericResponse
+
+    @cached_property
+    def _all_weights(self) -> Floats:
+        return self.response.weights(self.design.rows)
+
+    @property
+    def weights(self) -> Floats:
+        return self._all_weights[self.design.rows]
+
+    def loglik_constant(self, stage: Stage) -> float:
+        if stage.family is None or stage.family.name != "binomial":
+            return 0.0
+        y, rows, weights = self.response.y, self.design.rows, self._all_weights
+        mixed = rows[(y[rows] > 0) & (y[rows] < 1)]
+        trials = (weights if self.response.trials is None else self.response.trials)[mixed]
+        return float(weights[mixed] / trials @ log_binomial_coefficients(y[mixed], trials))
+
+    def problem(self, plan: StagePlan) -> Problem:
+        rows, y, weights, repeats = self.design.rows, self.response.y, self._all_weights, None
+        family = plan.stage.family
+        if family is None or _rows_can_merge(family):
+            keys = [(key, rows) for key in (*self.design.keys, y, weights)]
+            if patterns := find_patterns(keys, len(rows)):
+                rows, repeats = rows[patterns.examples], patterns.total(None)
+        return self._problem(
+            plan,
+            self.design.matrix(rows),
+            rows,
+            y=y[rows],
+            weights=weights[rows] if repeats is None else weights[rows] * repeats,
+            row_weights=weights[rows],
+            repeats=repeats,
+        )
+
+
+def _rows_can_merge(family: Family) -> bool:
+    """Not if a dispersion counts them; nor if the row that then balances arm's column means,
+    which lies far out, could have an impossible mean."""
+    is_safe = (
+        isinstance(family.link, ProbabilityLink)
+        if family.is_binomial
+        else family.link.name == "log"
+    )
+    return is_safe and not family.has_dispersion

@@ -1,0 +1,197 @@
+"""What a stage must provide: one regression's likelihood, over one or more linear predictors.
+
+Throughout, `eta` has a row for each of the stage's predictors, and the rows of the data run
+along its last axis. Any axes between those two hold draws or quadrature nodes.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from logitree.arrays import Bools, Floats, Ints
+from logitree.errors import SpecError
+from logitree.spec.aliases import LinkLike
+from logitree.spec.family import Family
+from logitree.spec.labels import Label, spell
+from logitree.spec.link import Link
+
+# What a linear predictor is made of:
+#   "linear"    the formula's columns, with any intercept
+#   "score"     the same without the intercept, whose place the cutpoints take
+#   "cutpoint"  one parameter, on the score's scale and above the cutpoint before it
+#   "constant"  one parameter, free and with no prior, such as the log of a shape
+Role: TypeAlias = Literal["linear", "score", "cutpoint", "constant"]
+# Some rows, and the combination of their predictors whose growth improves their fit.
+Margin: TypeAlias = tuple[Bools, Sequence[float]]
+
+
+class Expansion(NamedTuple):
+    """One observation's log-likelihood in each row, and its derivatives by the predictors.
+
+    Attributes:
+        log_likelihood: One value for each row.
+        score: Predictors by rows.
+        information: Minus the second derivatives, or their expectation, by pair of predictors
+            (a, b) with a <= b. A pair that is left out is zero.
+    """
+
+    log_likelihood: Floats
+    score: Floats
+    information: dict[tuple[int, int], Floats]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(ABC):
+    """One regression within a model. Its fields are saved with a fit, under their own names."""
+
+    # The stage's name in a saved file.
+    kind: ClassVar[str]
+    # Which of R's models it is, if any: "glm", "polr" or "multinom".
+    r_twin: ClassVar[str | None] = None
+    # What to suggest when maximum likelihood has no answer.
+    flat_advice: ClassVar[str] = (
+        "Use the default prior, which always gives finite estimates, or simplify the formula."
+    )
+    # Whether partial separation, which leaves the probabilities meaningful, is only noted.
+    survives_separation: ClassVar[bool] = False
+    # Whether a row may be offered several of its branches, but not all.
+    takes_partial_offers: ClassVar[bool] = False
+
+    name: str = ""
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        """One for each linear predictor. Offsets go to the first."""
+        return ("linear",)
+
+    def predictor_names(self, categories: Sequence[Label]) -> list[str]:
+        """A lone parameter's name; or, for several linear predictors, what each is about."""
+        return [""]
+
+    @property
+    def family(self) -> Family | None:
+        """R's family, if this is a generalised linear model, for which arm's steps are defined."""
+        return None
+
+    @property
+    def prior_factor(self) -> float:
+        """What the prior's scales are multiplied by."""
+        return 1.0
+
+    @abstractmethod
+    def expand(self, eta: Floats, y: Floats, offered: Bools | None = None) -> Expansion:
+        """`offered` is branches by rows. An impossible `eta` gives a log-likelihood of NaN."""
+
+    @abstractmethod
+    def start(self, y: Floats, weights: Floats) -> Sequence[float]:
+        """A value for each predictor that roughly fits all the rows."""
+
+    @abstractmethod
+    def describe(self, categories: Sequence[Label]) -> str:
+        """The stage in a few words, for the summary."""
+
+    def margins(self, y: Floats, offered: Bools | None = None) -> Iterator[Margin]:
+        """The ways to fit rows ever better, if the stage can suffer from separation.
+
+        A row that is fitted best at a finite value is listed in both directions.
+        """
+        return iter(())
+
+    def r_lacks(self, *, flat: bool) -> str | None:
+        """What keeps R from fitting exactly this stage, if anything does."""
+        return None if self.r_twin else f"the {self.kind} model"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CategoryStage(Stage):
+    """A stage that sends each row down one of its `branches`, which hold categories' positions."""
+
+    branches: tuple[tuple[int, ...], ...]
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        return sum(self.branches, ())
+
+    @property
+    def is_yes_no(self) -> bool:
+        """Whether it models the probability of its first branch, by one predictor."""
+        return False
+
+    def branch_names(self, categories: Sequence[Label]) -> list[str]:
+        return ["+".join(spell(categories[k]) for k in branch) for branch in self.branches]
+
+    def outcome(self, taken: Ints) -> Floats:
+        """The `y` of rows that took these branches."""
+        return taken.astype(np.float64)
+
+    @abstractmethod
+    def log_branches(self, eta: Floats) -> Floats:
+        """The branches' log-probabilities: branches by rows."""
+
+    @abstractmethod
+    def log_slopes(self, eta: Floats) -> Floats:
+        """Derivatives of `log_branches`: branches by predictors by rows."""
+
+    def decide(self, eta: Floats, uniform: Floats) -> tuple[Floats, Floats, Ints]:
+        """The latent story, from uniform draws: a score, its noise, and the branch taken."""
+        raise SpecError(
+            "latent=True needs one tree of yes/no or ordered stages, or a binomial bayesglm."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanStage(Stage):
+    """A stage for a numeric outcome, whose mean is the inverse `link` of the first predictor."""
+
+    # The values of `lt.bayesglm`'s family= that ask for it.
+    families: ClassVar[tuple[str, ...]]
+
+    link: Link
+
+    @classmethod
+    @abstractmethod
+    def from_options(cls, family: str, link: LinkLike | None, variance: str | None) -> Self:
+        """From the arguments of `lt.bayesglm`, refusing any that do not apply."""
+
+    @abstractmethod
+    def simulate(self, eta: Floats, trials: Ints, rng: np.random.Generator) -> Floats:
+        """One outcome for each row. `trials` are all 1, unless the outcome is a share."""
+
+    @property
+    def prior_factor(self) -> float:
+        return self.link.prior_factor
+
+    @property
+    def is_share(self) -> bool:
+        """Whether the outcome is a share of successes."""
+        return False
+
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        return -math.inf, math.inf
+
+    def impossible(self, y: Floats) -> tuple[Bools, str]:
+        """Which outcomes the stage cannot have, and what it needs instead."""
+        return np.zeros(len(y), dtype=bool), "finite"
+
+    def variances(self, eta: Floats) -> Floats:
+        """Each row's variance, apart from any dispersion. Pearson residuals need it."""
+        raise SpecError(f"The {self.kind} model has no Pearson residuals.")
+
+    def deviances(self, eta: Floats, y: Floats) -> Floats:
+        """Each row's deviance, for a weight of one."""
+        raise SpecError(f"The {self.kind} model has no deviance.")
+
+    @property
+    def dispersion(self) -> float:
+        """What the variances are multiplied by."""
+        return 1.0
+
+    def with_dispersion(self, dispersion: float) -> Self:
+        return self

@@ -1,0 +1,187 @@
+"""Whether one fit is a special case of another, and by which restrictions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+from scipy.linalg import null_space
+
+from logitree.arrays import Floats, Ints
+from logitree.data.grouping import group_labels
+from logitree.data.matrix import Matrix
+from logitree.errors import SpecError
+from logitree.inference.fitted import FittedModel
+from logitree.inference.observed import Observed
+from logitree.model.layout import is_lone
+
+_ROUNDING = 1e-7
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """The `small` model is the `large` with `restrictions` @ coefficients = `values`.
+
+    If their `groups_differ`, it also sets so many `variances` of group effects to zero.
+    """
+
+    small: FittedModel
+    large: FittedModel
+    restrictions: Floats
+    values: Floats
+    groups_differ: bool
+    variances: int
+
+
+def nesting_of(one: Observed, other: Observed) -> Nesting:
+    _require_same_observations(one, other)
+    shapes = [
+        (o.model.rule.with_dispersion(1.0).stages, list(o.model.rule.outputs)) for o in (one, other)
+    ]
+    pairs = sorted([(one, other), (other, one)], key=lambda pair: pair[0].model.account.parameters)
+    for small, large in pairs if shapes[0] == shapes[1] else ():
+        if nesting := _nested_in(small, large):
+            return nesting
+    raise SpecError(
+        "Neither fit is nested in the other: they need one tree, link and family, and the larger "
+        "must be able to reproduce every term, offset and group term of the smaller. lt.compare "
+        "compares any fits."
+    )
+
+
+def _require_same_observations(one: Observed, other: Observed) -> None:
+    def facts(observed: Observed) -> list[Floats | Ints | None]:
+        rows, available, cluster = (
+            observed.new.complete,
+            observed.new.available,
+            observed.model.spec.cluster,
+        )
+        return [
+            observed.response.outcomes(rows),
+            observed.weights[rows],
+            None if available is None else available[:, rows].astype(np.intp),
+            None if observed.factors is None else observed.factors[rows],
+            _partition(group_labels(observed.new.table, cluster).values[rows]) if cluster else None,
+        ]
+
+    same = [
+        a is b
+        or (a is not None and b is not None and a.shape == b.shape and np.allclose(a, b, 1e-12, 0))
+        for a, b in zip(facts(one), facts(other), strict=True)
+    ]
+    if not all(same[:2]):
+        raise SpecError(
+            f"The fits are to different rows or outcomes ({one.model.account.nobs:,.10g} and "
+            f"{other.model.account.nobs:,.10g} observations), so neither is nested in the other. "
+            "Drop rows with missing values first, and fit both again."
+        )
+    if not all(same):
+        raise SpecError(
+            "Neither fit is nested in the other: their choice sets, sampling weights or clusters "
+            "differ."
+        )
+
+
+def _partition(codes: Ints) -> Ints:
+    """Codes that are the same for any labelling of the same groups."""
+    _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+    return np.asarray(firsts[places])
+
+
+def _nested_in(small: Observed, large: Observed) -> Nesting | None:
+    x_small, x_large = (o.new.encode(o.new.complete).x for o in (small, large))
+    groups = _added_groups(small, large, x_small, x_large)
+    embedding = _embedding(small.model, large.model, x_small, x_large)
+    if groups is None or embedding is None:
+        return None
+    # In standard errors, so that the columns' units do not decide what counts as zero.
+    errors = np.maximum(large.model.standard_errors, 1e-300)[:, None]
+    reach, shift = (
+        embedding[:, :-1] @ _free_directions(small.model) / errors,
+        embedding[:, -1:] / errors,
+    )
+    directions = np.hstack([reach, shift])
+    directions /= np.maximum(np.linalg.norm(directions, axis=0), 1e-300)
+    imposed = null_space((_free_directions(large.model) / errors * errors.min()).T)
+    if imposed.size and np.abs(imposed.T @ directions).max() > _ROUNDING:
+        return None
+    restrictions = (
+        null_space(directions[:, :-1].T, _ROUNDING).T if reach.size else np.eye(len(errors))
+    )
+    values = (restrictions @ shift)[:, 0]
+    return Nesting(small.model, large.model, restrictions / errors.T, values, *groups)
+
+
+def _free_directions(model: FittedModel) -> Floats:
+    """Coefficients by the free parameters that complete pooling leaves."""
+    columns, pooling = model.structure.coefficient_columns, model.account.pooling
+    is_shared = np.isin(columns, () if pooling is None else pooling.columns)
+    owners = np.where(is_shared, -1 - columns, np.arange(len(columns)))
+    return np.asarray(owners[:, None] == np.unique(owners), np.float64)
+
+
+def _embedding(
+    small: FittedModel, large: FittedModel, x_small: Matrix, x_large: Matrix
+) -> Floats | None:
+    """The large model's coefficients, as a matrix times the small one's followed by a one."""
+    embedding = np.zeros((len(large.structure.labels), len(small.structure.labels) + 1))
+    roles = [role for stage in large.rule.stages for role in stage.roles]
+    for role, ours, theirs in zip(
+        roles, small.structure.predictors, large.structure.predictors, strict=True
+    ):
+        if is_lone(role):
+            embedding[theirs.params, ours.params] = 1
+            continue
+        offset = x_small.columns(ours.offsets).to_array().sum(axis=1) - x_large.columns(
+            theirs.offsets
+        ).to_array().sum(axis=1)
+        wanted = np.column_stack([x_small.columns(ours.columns).to_array(), offset])
+        # Cutpoints absorb any constant in a score.
+        columns = np.append(theirs.columns, 0) if role == "score" else theirs.columns
+        if (weights := _combinations(x_large.columns(columns).to_array(), wanted)) is None:
+            return None
+        embedding[np.ix_(theirs.params, np.append(ours.params, -1))] = weights[: len(theirs.params)]
+    return embedding
+
+
+def _combinations(available: Floats, wanted: Floats) -> Floats | None:
+    """Weights on the `available` columns that give each of the `wanted`, if there are any."""
+    weights = np.zeros((available.shape[1], wanted.shape[1]))
+    places = {column.tobytes(): place for place, column in enumerate(available.T)}
+    found = np.array([places.get(column.tobytes(), -1) for column in wanted.T])
+    weights[found[found >= 0], found >= 0] = 1
+    if len(rest := np.flatnonzero((found < 0) & wanted.any(axis=0))):
+        sizes, wanted = np.maximum(np.linalg.norm(available, axis=0), 1e-300), wanted[:, rest]
+        solved = np.linalg.lstsq(available / sizes, wanted, rcond=1e-13)[0]
+        left = np.linalg.norm(wanted - available / sizes @ solved, axis=0)
+        if (
+            left
+            > _ROUNDING * wanted.std(axis=0) * np.sqrt(len(wanted))
+            + 1e-12 * np.linalg.norm(wanted, axis=0)
+        ).any():
+            return None
+        weights[:, rest] = solved / sizes[:, None]
+    return weights
+
+
+def _added_groups(
+    small: Observed, large: Observed, x_small: Matrix, x_large: Matrix
+) -> tuple[bool, int] | None:
+    """Whether the group terms differ, and by how many variances; None if they are not nested."""
+
+    def blocks(observed: Observed, x: Matrix) -> list[tuple[int, bytes, Floats]]:
+        return [
+            (term.predictor, groups.tobytes(), x.columns(term.columns[low:high]).to_array())
+            for term in observed.model.structure.groups
+            for groups in [_partition(observed.new.groups[term.grouping][observed.new.complete])]
+            for low, high in pairwise([0, *accumulate(term.blocks)])
+        ]
+
+    ours, theirs = blocks(small, x_small), blocks(large, x_large)
+    for predictor, groups, z in ours:
+        same = (z_large for *key, z_large in theirs if key == [predictor, groups])
+        if all(_combinations(z_large, z) is None for z_large in same):
+            return None
+    added = sum(z.shape[1] for *_, z in theirs) - sum(z.shape[1] for *_, z in ours)
+    return bool(added) or len(ours) != len(theirs), added

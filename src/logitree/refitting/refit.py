@@ -1,0 +1,90 @@
+"""Fitting again, with some part of the spec changed."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from logitree.data.request import read_spec
+from logitree.data.table import Table
+from logitree.errors import LogitreeWarning, SpecError
+from logitree.estimate.driver import fit_model
+from logitree.formula.terms import Formula, update_formula
+from logitree.inference.fitted import FittedModel
+from logitree.inference.observed import Observed
+from logitree.inference.residuals import deviance
+from logitree.inference.rubin import pool_models
+from logitree.spec.aliases import DataLike
+from logitree.spec.spec import Spec
+
+
+def refit(model: FittedModel, spec: Spec, table: Table) -> FittedModel:
+    """For use inside another answer: by the faster engine, with no warnings, and the same knots."""
+    with warnings.catch_warnings(action="ignore", category=LogitreeWarning):
+        spec, like = replace(spec, engine="numpy"), model.structure.encoding
+        if model.uncertainty.imputations == 1:
+            return fit_model(spec, table, like)
+        frame = table.snapshot(model.account.columns).to_frame()
+        return pool_models(
+            [fit_model(spec, Table(rows), like) for _, rows in frame.groupby(level=0)]
+        )
+
+
+def updated(
+    model: FittedModel, formula: str | None, data: DataLike | None, changes: Mapping[str, Any]
+) -> FittedModel:
+    """The fit's own call again, with these changes."""
+    spec = model.spec
+    if model.uncertainty.imputations > 1:
+        raise SpecError(
+            "A pool of imputations cannot be updated. Call the imputations' .fit() again."
+        )
+    table = model.training_table() if data is None else Table(data)
+    if model.has_rows:
+        table.adopt_attached(model.training_table(), spec.columns)
+    # What the first fit worked out for itself is worked out again.
+    options = spec.options | {
+        n: None for n in ("tree", "reml") if n in spec.options and n not in spec.stated
+    }
+    if "seed" in changes and isinstance(spec.trees, list):
+        options["trees"] = len(spec.trees)
+    if "seed" in changes and isinstance(spec.code, Mapping):
+        options["code"] = len(next(iter(spec.code.values())))
+    text = (
+        spec.explicit_formula if formula is None else update_formula(spec.explicit_formula, formula)
+    )
+    stated = tuple(dict.fromkeys([*spec.stated, *changes]))
+    return fit_model(read_spec(spec.model, text, table, options | dict(changes), stated), table)
+
+
+def null_deviance(observed: Observed) -> float:
+    """The deviance with no predictors but the intercept and any offsets, and with no prior."""
+    model, spec = observed.model, observed.model.spec
+    deviance(observed.among(observed.new.complete[:1]))  # Refuses whatever has none.
+
+    def bare(formula: Formula) -> Formula:
+        return replace(formula, terms=(), groups=())
+
+    main = bare(spec.terms)
+    if not (main.intercept or main.offsets or spec.offset or spec.baseline):
+        return deviance(replace(observed, model=replace(model, params=np.zeros(len(model.params)))))
+    by_stage = spec.stage_formulas or {}
+    null = replace(
+        spec.without_priors(),
+        explicit_formula=f"{main.response_code} ~ {main.right_side()}",
+        parsed=None,
+        stage_formulas={
+            n: f"~ {bare(spec.stage_terms(t)).right_side()}" for n, t in by_stage.items()
+        }
+        or None,
+        contrasts=None,
+        baseline_slope=None,
+        reml=None,
+        cluster=None,
+    )
+    rows = observed.new.table.snapshot(model.account.columns).to_frame().iloc[observed.new.complete]
+    return deviance(Observed.of(refit(model, null, Table(rows))))

@@ -1,0 +1,196 @@
+"""The printed summary of a fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from logitree.document import Block, Document, Heading, Listing, Paragraph
+from logitree.inference.coefficients import tidy
+from logitree.inference.fitted import FittedModel
+from logitree.inference.groups import scales
+from logitree.inference.members import members
+from logitree.inference.uncertainty import critical_value
+from logitree.model.account import Account, PoolingAccount, StageAccount
+from logitree.model.priors import CoefPrior
+from logitree.model.rules import TreeRule
+
+_MOST_TREES_SHOWN = 20
+
+
+def summarise(model: FittedModel, level: float, raw: pd.DataFrame | None = None) -> Document:
+    """`raw` holds a one-against-the-rest fit's probabilities before they are rescaled."""
+    account, spec = model.account, model.spec
+    blocks: list[Block] = [
+        Heading(f"{spec.kind.title}: {spec.formula}"),
+        Paragraph(_rows_line(account) + "\n" + _likelihood_line(model)),
+    ]
+    if tree := model.rule.single_tree:
+        blocks.append(
+            Listing("\n".join(_tree_lines(tree, account, numbered=spec.model == "nested")))
+        )
+    if raw is not None:
+        blocks.append(Paragraph(_raw_sums_line(raw)))
+    blocks += _ensemble_blocks(model) if spec.model == "ensemble" else _stage_blocks(model, level)
+    if len(spreads := scales(model)):
+        blocks += [Heading("Scales", level=2), Paragraph("\n".join(_scale_lines(model))), spreads]
+    if account.beliefs:
+        blocks += [Heading("Beliefs", level=2), pd.DataFrame(map(vars, account.beliefs))]
+    blocks.append(Paragraph("\n".join(_closing_lines(model, level))))
+    return Document(tuple(blocks))
+
+
+def _stage_blocks(model: FittedModel, level: float) -> Iterator[Block]:
+    account, structure = model.account, model.structure
+    table = tidy(model, level).drop(columns=["stage", "statistic", "p_value"], errors="ignore")
+    columns = account.pooling.columns if account.pooling else ()
+    pooled = {structure.encoding.names[column]: place for place, column in enumerate(columns)}
+    stages = zip(model.rule.stages, account.stages, structure.stage_coefficients, strict=True)
+    for number, (stage, fitted, positions) in enumerate(stages, 1):
+        if model.spec.kind.part == "stage":
+            yield Heading(f"Stage {number}: {stage.name}", level=2)
+        lines = [f"{stage.describe(model.rule.categories)}, by {fitted.method}."]
+        if formula := account.stage_formulas.get(stage.name):
+            lines.append(f"Formula: {formula}")
+        yield Paragraph("\n".join([*lines, _prior_line(fitted)]))
+        if len(positions):
+            yield _with_priors(table.iloc[positions], fitted.prior, account.pooling, pooled)
+
+
+def _closing_lines(model: FittedModel, level: float) -> Iterator[str]:
+    critical_value(level)
+    is_t = np.isfinite(model.uncertainty.summarise(model.coefficients).df).any()
+    yield (
+        f"Intervals are {100 * level:g}% Wald intervals"
+        + ", from t distributions" * bool(is_t)
+        + "."
+    )
+    if model.spec.has_survey_design:
+        cluster = model.spec.cluster
+        yield "Errors are sandwich errors" + (f", clustered by {cluster}." if cluster else ".")
+    if model.spec.baseline_slope:
+        yield "A slope of 1 takes the baseline at its word, so that slope is tested against 1."
+    yield from (f"Note: {note}" for note in model.account.notes)
+
+
+def _ensemble_blocks(model: FittedModel) -> list[Block]:
+    table, account = members(model), model.account
+    lines = [
+        f"{len(table):,} trees with {model.spec.weighting} weights, "
+        f"from {len(account.stages):,} different splits."
+    ]
+    learned = [stage.stated_prior.scale[-1] for stage in account.stages if stage.stated_prior]
+    if model.spec.prior is None and np.ptp(learned) > 0:
+        lines.append(
+            f"The slopes have normal priors, with learned scales from {min(learned):.3g} to "
+            f"{max(learned):.3g}."
+        )
+    if len(table) > _MOST_TREES_SHOWN:
+        lines.append(f"These are the {_MOST_TREES_SHOWN} weightiest; .trees has them all.")
+    return [Paragraph("\n".join(lines)), table.head(_MOST_TREES_SHOWN)]
+
+
+def _raw_sums_line(raw: pd.DataFrame) -> str:
+    """From each row's one-against-the-rest probabilities."""
+    sums = raw.dropna().sum(axis=1)
+    return (
+        f"Before rescaling, the probabilities' sums ran from {sums.min():.3f} to "
+        f"{sums.max():.3f}, and {(sums - 1).abs().mean():.3f} from one on average."
+    )
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}"
+
+
+def _rows_line(account: Account) -> str:
+    reasons = {
+        "with missing values": account.missing_rows,
+        "of zero weight": account.weightless_rows,
+    }
+    dropped = [f"{n:,} row{'s' * (n > 1)} {reason}" for reason, n in reasons.items() if n]
+    left_out = f" ({' and '.join(dropped)} dropped)" if dropped else ""
+    return f"{_count(account.nobs)} observations{left_out}; engine: {account.engine}."
+
+
+def _likelihood_line(model: FittedModel) -> str:
+    account, imputations = model.account, model.uncertainty.imputations
+    if imputations > 1:
+        return (
+            f"Pooled over {imputations} imputations by Rubin's rules; priors are the first fit's."
+        )
+    if model.spec.kind.is_reduction:
+        return f"Log-likelihood {account.loglik:,.3f}."
+    if math.isnan(account.loglik):
+        return "A quasi family has no likelihood."
+    name = "Restricted (REML) log-likelihood" if model.spec.reml else "Log-likelihood"
+    return f"{name} {account.loglik:,.3f}, AIC {account.aic:,.2f}, BIC {account.bic:,.2f}."
+
+
+def _tree_lines(rule: TreeRule, account: Account, *, numbered: bool) -> Iterator[str]:
+    splitting = {stage.categories: position for position, stage in enumerate(rule.stages)}
+
+    def below(position: int, indent: str) -> Iterator[str]:
+        stage, counts = rule.stages[position], account.stages[position].counts
+        names = stage.branch_names(rule.categories)
+        for branch, name, count in zip(stage.branches, names, counts, strict=True):
+            last, inner = branch == stage.branches[-1], splitting.get(branch)
+            suffix = "" if inner is None else f"  [stage {inner + 1}]"
+            yield indent + ("`-- " if last else "|-- ") + f"{name} ({_count(count)}){suffix}"
+            if inner is not None:
+                yield from below(inner, indent + ("    " if last else "|   "))
+
+    yield f"{account.outcome} ({_count(account.nobs)})" + "  [stage 1]" * numbered
+    yield from below(0, "")
+
+
+def _prior_line(stage: StageAccount) -> str:
+    if stage.prior is None:
+        return "No prior: maximum likelihood."
+    line = "Priors are in each column's own units"
+    if stage.prior.bin_counts is not None and stage.prior.bin_counts.any():
+        total = stage.prior.bin_counts.sum()
+        added = f"{total:g} added observation{'s' * bool(total != 1)}"
+        return f"{line}; the cutpoints' is {added} at the means."
+    if stage.prior.at_means:
+        return f"{line}; the intercept's applies at the means."
+    return line + (
+        "." if stage.prior.centres is None else "; the intercept's applies at its centre."
+    )
+
+
+def _scale_lines(model: FittedModel) -> Iterator[str]:
+    account = model.account
+    if groupings := model.structure.encoding.groupings:
+        counts = ", ".join(f"{len(grouping):,} of {grouping.name}" for grouping in groupings)
+        yield f"Standard deviations and correlations among groups ({counts})."
+        if any(stage.prior is not None for stage in account.stages):
+            yield "Where a stage has priors, a weak Wishart prior keeps these off the boundary."
+    if account.pooling and account.pooling.scales:
+        yield "Pooling's scales are those of the standardised slopes, among stages and among terms."
+
+
+def _with_priors(
+    table: pd.DataFrame,
+    prior: CoefPrior | None,
+    pooling: PoolingAccount | None,
+    pooled: dict[str, int],
+) -> pd.DataFrame:
+    described = [] if prior is None else list(map(_distribution, prior.mean, prior.scale, prior.df))
+    described += [""] * (len(table) - len(described))
+    for row, term in enumerate(table["term"]):
+        if pooling is not None and (place := pooled.get(term)) is not None:
+            shared, scale = pooling.shared, pooling.scale[place] / pooling.spread[place]
+            average = _distribution(shared.mean[place], shared.scale[place], shared.df[place])
+            described[row] = f"shared {average}" + (f" + normal(0, {scale:.3g})" if scale else "")
+    return table.assign(prior=described) if any(described) else table
+
+
+def _distribution(mean: float, scale: float, df: float) -> str:
+    if math.isinf(scale):
+        return "flat"
+    name = {1.0: "Cauchy", math.inf: "normal"}.get(df, f"t{df:g}")
+    return f"{name}({mean:.3g}, {scale:.3g})"

@@ -1,0 +1,25 @@
+"""Checks on arguments that many functions take."""
+
+from __future__ import annotations
+
+from numbers import Integral
+
+import numpy as np
+
+from logitree.errors import SpecError
+from logitree.spec.aliases import Seed
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise SpecError(
+            f"seed must be a whole number that is not negative, or a NumPy Generator; got {seed!r}."
+        ) from None
+
+
+def positive_count(name: str, value: object) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise SpecError(f"{name} must be a positive whole number; got {value!r}.")
+    return int(value)

@@ -1,1 +1,0 @@
-"""Work that takes many fits: imputation and cross-validation."""
