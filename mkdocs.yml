@@ -28,7 +28,9 @@ nav:
   - ensembles.md
   - sklearn.md
   - command-line.md
+  - calibration.md
   - performance.md
   - limits.md
   - api.md
+  - file-format.md
   - architecture.md

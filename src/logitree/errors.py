@@ -68,7 +68,7 @@ class LogitreeWarning(UserWarning):
 
 
 class RWarning(LogitreeWarning):
-    """R raised a warning."""
+    """R raised a warning, or a formula met what R warns of, such as the log of a negative number."""
 
 
 class IdentificationWarning(LogitreeWarning):
