@@ -9,6 +9,7 @@ import click
 
 SUITES = (
     "fitting",
+    "twins",
     "prediction",
     "resources",
     "multilevel",

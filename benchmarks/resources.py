@@ -1,10 +1,12 @@
 """Cold starts, Ctrl-C, growth with the rows, and peak memory with the workers counted."""
 
+import compileall
 import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -60,18 +62,41 @@ except KeyboardInterrupt:
     return delay
 
 
+def cold_starts():
+    """Runs take turns, so that a change in the machine's load favours none of them."""
+    compileall.compile_dir(Path(lt.__file__).parent, quiet=1)  # As installing it does.
+    runtime = reference_runtime()
+    script = "invisible(arm::bayesglm(am ~ wt, binomial, mtcars))"
+    commands = {
+        engine: [
+            sys.executable,
+            "-c",
+            f"{PRELUDE}lt.nested('y ~ .', numeric(500, 5), engine={engine!r})",
+        ]
+        for engine in ("numpy", "r")
+    }
+    commands["imports"] = [sys.executable, "-c", "import pandas, scipy.linalg"]
+    commands["Rscript"] = [runtime.rscript, "-e", script]
+    best = dict.fromkeys(commands, float("inf"))
+    for name, command in [*commands.items()] * 12:
+        began = time.perf_counter()
+        subprocess.run(command, env=runtime.environment if name == "Rscript" else None, check=True)
+        best[name] = min(best[name], time.perf_counter() - began)
+    columns = (
+        "Engine",
+        "Time",
+        "Rscript with arm, over it",
+        "Beyond pandas and scipy.linalg",
+    )
+    header("A new process and one small fit", *columns)
+    for engine in ("numpy", "r"):
+        ours = best[engine]
+        row(engine, duration(ours), ratio(best["Rscript"], ours), duration(ours - best["imports"]))
+
+
 def run(wanted):
     if wanted("cold start"):
-        runtime = reference_runtime()
-        script = "invisible(arm::bayesglm(am ~ wt, binomial, mtcars))"
-        native = seconds(
-            lambda: subprocess.run([runtime.rscript, "-e", script], env=runtime.environment)
-        )
-        header("A new process and one small fit", "Engine", "Time", "Rscript with arm, over it")
-        for engine in ("numpy", "r"):
-            code = f"lt.nested('y ~ .', numeric(500, 5), engine={engine!r})"
-            own = seconds(lambda code=code: start(code).communicate())
-            row(engine, duration(own), ratio(native, own))
+        cold_starts()
     if wanted("interrupt"):
         header("From Ctrl-C to the prompt, in a long fit", "Engine", "Time")
         for engine in ("numpy", "r"):

@@ -3,6 +3,9 @@
 Importing logitree starts and downloads nothing; R is installed on first use.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from logitree.api import (
     bayesglm,
     bayespolr,
@@ -34,11 +37,6 @@ from logitree.errors import (
     SpecError,
     WorkerError,
 )
-from logitree.imputation.imputations import Imputations, impute
-from logitree.r.verify.verify import verify
-from logitree.refitting.comparison import compare
-from logitree.refitting.elicit import elicit
-from logitree.refitting.prior_model import prior_predict
 from logitree.results.fit import Fit, load, pool
 from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
@@ -46,6 +44,32 @@ from logitree.spec.prior import Prior
 from logitree.spec.tree import Ordered, Split, Tree
 from logitree.version import __version__
 
+# A plain fit needs none of these, so each is imported when it is first used.
+if TYPE_CHECKING:
+    from logitree.imputation.imputations import Imputations, impute
+    from logitree.r.verify.verify import verify
+    from logitree.refitting.comparison import compare
+    from logitree.refitting.elicit import elicit
+    from logitree.refitting.prior_model import prior_predict
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'logitree' has no attribute {name!r}")
+        return getattr(import_module(f"logitree.{_ON_FIRST_USE[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_ON_FIRST_USE]
+
+
+_ON_FIRST_USE = {
+    "Imputations": "imputation.imputations",
+    "impute": "imputation.imputations",
+    "verify": "r.verify.verify",
+    "compare": "refitting.comparison",
+    "elicit": "refitting.elicit",
+    "prior_predict": "refitting.prior_model",
+}
 __all__ = [
     "Belief",
     "BeliefWarning",

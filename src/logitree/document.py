@@ -11,12 +11,16 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class Heading:
+    """A title, of level 1 or 2."""
+
     text: str
     level: int = 1
 
 
 @dataclass(frozen=True)
 class Paragraph:
+    """Text whose line breaks are kept."""
+
     text: str
 
 
@@ -93,7 +97,8 @@ def _formatted(table: pd.DataFrame) -> pd.DataFrame:
 
 def table_as_text(table: pd.DataFrame) -> str:
     """Numbers align to the right, and everything else to the left."""
-    cells, columns = _formatted(table).map(_visible), []
+    cells = _formatted(table).map(_visible)
+    columns = []
     for position, name in enumerate(table.columns):
         texts = [_visible(str(name)), *cells.iloc[:, position]]
         justify = str.rjust if table.dtypes.iloc[position].kind in "fiu" else str.ljust

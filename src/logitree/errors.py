@@ -68,7 +68,7 @@ class LogitreeWarning(UserWarning):
 
 
 class RWarning(LogitreeWarning):
-    """R raised a warning, or a formula met what R warns of, such as the log of a negative number."""
+    """R raised a warning, or a formula met what R warns of, such as log(-1)."""
 
 
 class IdentificationWarning(LogitreeWarning):
@@ -81,9 +81,11 @@ class BeliefWarning(LogitreeWarning):
 
 def warn(message: str, category: type[LogitreeWarning] = LogitreeWarning) -> None:
     """Warn, pointing at the line of the caller's own code."""
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, category, stacklevel=level)
 
 

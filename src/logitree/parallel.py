@@ -41,6 +41,8 @@ class _Batch:
 
 
 class _ThreadState(threading.local):
+    """What each thread knows about the work that it is part of."""
+
     batch: _Batch | None = None
     # Only the outermost piece of work shows a bar.
     showing = False

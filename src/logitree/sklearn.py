@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping, Sequence
 from itertools import compress
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -26,15 +28,20 @@ from sklearn.utils.validation import (
 )
 
 from logitree.api import FITTING_FUNCTIONS
+from logitree.arrays import Floats
 from logitree.data.table import Table
 from logitree.errors import DataError, IdentificationWarning, SpecError
 from logitree.formula.terms import Formula
 from logitree.frames import as_pandas
 from logitree.imputation.transfer import FittedImputer
 from logitree.results.fit import Fit
+from logitree.spec.aliases import DataLike, Engine, LinkLike, PoolingLike, PriorLike, TreeLike
 from logitree.spec.labels import spell
 from logitree.spec.prior import Prior
 from logitree.spec.tree import leaves_of
+
+Features: TypeAlias = DataLike | ArrayLike
+RandomState: TypeAlias = int | np.random.RandomState | None
 
 _OUTCOME = "(y)"
 
@@ -69,7 +76,8 @@ def _frame(
 def _training_frame(estimator: Any, X: Any) -> pd.DataFrame:
     """A level that a Categorical declares but no row has would keep its prior's coefficient of
     zero. So it stands for the baseline, and a fold that lacks a rare level can still be scored."""
-    frame, estimator.stand_ins_ = _frame(estimator, X, reset=True, least=2), {}
+    frame = _frame(estimator, X, reset=True, least=2)
+    estimator.stand_ins_ = {}
     for name, column in frame.select_dtypes("category").items():
         seen = column.cat.remove_unused_categories().cat.categories
         if len(unseen := column.cat.categories.difference(seen, sort=False)):
@@ -123,7 +131,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> tuple[pd.DataFrame, Any, Any]:
         """The columns, a Categorical of the classes that have weight, and the weights."""
         y = as_pandas(y, "y")
-        frame, dtype = _training_frame(self, X), getattr(y, "dtype", None)
+        frame = _training_frame(self, X)
+        dtype = getattr(y, "dtype", None)
         y = _target(y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -146,13 +155,13 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         places = pd.Index(present).get_indexer(pd.Index(self.labels_))[codes]
         return frame, pd.Categorical.from_codes(places, pd.Index(present), ordered), weights
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Features) -> Floats:
         predicted = _predict(self, X)
-        return predicted.reindex(columns=self.labels_, fill_value=0.0).to_numpy(copy=True)
+        return np.array(predicted.reindex(columns=self.labels_, fill_value=0.0))
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Features) -> NDArray[Any]:
         best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        return np.asarray(self.classes_[best])
 
 
 class NestedLogitClassifier(_Classifier):
@@ -165,21 +174,27 @@ class NestedLogitClassifier(_Classifier):
     def __init__(
         self,
         *,
-        tree: Any = None,
-        prior: Any = None,
-        pooling: Any = None,
-        link: Any = "logit",
-        trees: Any = None,
+        tree: TreeLike | None = None,
+        prior: PriorLike | None = None,
+        pooling: PoolingLike | None = None,
+        link: LinkLike = "logit",
+        trees: int | Literal["all"] | Sequence[TreeLike] | None = None,
         weighting: str | None = None,
-        engine: str = "numpy",
-        random_state: Any = None,
+        engine: Engine = "numpy",
+        random_state: RandomState = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.tree, self.prior, self.pooling, self.link = tree, prior, pooling, link
-        self.trees, self.weighting, self.engine = trees, weighting, engine
-        self.random_state, self.n_jobs = random_state, n_jobs
+        self.tree = tree
+        self.prior = prior
+        self.pooling = pooling
+        self.link = link
+        self.trees = trees
+        self.weighting = weighting
+        self.engine = engine
+        self.random_state = random_state
+        self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         tree = self.trees[0] if isinstance(self.trees, list | tuple) and self.trees else self.tree
         is_pooled = self.pooling not in (None, "none")
         frame, outcome, weights = self._read(X, y, sample_weight, tree, in_order=is_pooled)
@@ -189,10 +204,8 @@ class NestedLogitClassifier(_Classifier):
             "engine": self.engine,
             "weights": weights,
         }
-        single, several = (
-            {"tree": self.tree, "pooling": self.pooling},
-            {"trees": self.trees, "weighting": self.weighting},
-        )
+        single = {"tree": self.tree, "pooling": self.pooling}
+        several = {"trees": self.trees, "weighting": self.weighting}
         if any(value is not None for value in (several if self.trees is None else single).values()):
             raise SpecError(
                 "tree and pooling are for one tree, and trees and weighting for an ensemble."
@@ -214,11 +227,13 @@ class BayesGLMClassifier(_Classifier):
     """Binomial `bayesglm` for two classes. `sample_weight` is a frequency weight."""
 
     def __init__(
-        self, *, prior: Prior | None = None, link: Any = "logit", engine: str = "numpy"
+        self, *, prior: Prior | None = None, link: LinkLike = "logit", engine: Engine = "numpy"
     ) -> None:
-        self.prior, self.link, self.engine = prior, link, engine
+        self.prior = prior
+        self.link = link
+        self.engine = engine
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         frame, outcome, weights = self._read(X, y, sample_weight)
         if len(self.classes_) > 2:
             raise DataError("Only binary classification is supported. Use NestedLogitClassifier.")
@@ -245,20 +260,23 @@ class BayesGLMRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self,
         *,
         family: str = "gaussian",
-        link: Any = None,
+        link: LinkLike | None = None,
         prior: Prior | None = None,
-        engine: str = "numpy",
+        engine: Engine = "numpy",
     ) -> None:
-        self.family, self.link, self.prior, self.engine = family, link, prior, engine
+        self.family = family
+        self.link = link
+        self.prior = prior
+        self.engine = engine
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Features, y: ArrayLike) -> Self:
         frame = _training_frame(self, X)
         self.fit_ = _fit("bayesglm", frame, _target(y).astype(np.float64), self.get_params())
         self.intercept_, self.coef_ = self.fit_.coef.iloc[0], self.fit_.coef.to_numpy()[1:]
         return self
 
-    def predict(self, X: Any) -> Any:
-        return _predict(self, X).to_numpy(copy=True)
+    def predict(self, X: Features) -> NDArray[Any]:
+        return np.array(_predict(self, X))
 
 
 class ChainedImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -268,19 +286,23 @@ class ChainedImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
     """
 
     def __init__(
-        self, *, iterations: int = 10, trees: Any = None, random_state: Any = None
+        self,
+        *,
+        iterations: int = 10,
+        trees: Mapping[str, TreeLike] | None = None,
+        random_state: RandomState = None,
     ) -> None:
-        self.iterations, self.trees, self.random_state = iterations, trees, random_state
+        self.iterations = iterations
+        self.trees = trees
+        self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        table, seed = (
-            Table(_frame(self, X, reset=True, allow_nan=True)),
-            check_random_state(self.random_state).randint(2**31),
-        )
+    def fit(self, X: Features, y: object = None) -> Self:
+        table = Table(_frame(self, X, reset=True, allow_nan=True))
+        seed = check_random_state(self.random_state).randint(2**31)
         self.imputer_ = FittedImputer.of(table, self.trees, self.iterations, seed)
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> pd.DataFrame | Floats:
         check_is_fitted(self)
         filled = self.imputer_.fill(_frame(self, X, reset=False, allow_nan=True))
         return (

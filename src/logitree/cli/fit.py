@@ -133,7 +133,8 @@ def model_arguments(model: str, options: dict[str, Any]) -> dict[str, Any]:
         raise click.UsageError(
             "--flat leaves no prior for --prior-scale or --prior-df to describe."
         )
-    accepted, arguments = set(MODELS[model].options), dict[str, Any]()
+    accepted = set(MODELS[model].options)
+    arguments = dict[str, Any]()
     for option, value in given.items():
         converted = _as_arguments(model, option, value, arguments)
         if not converted.keys() <= accepted:

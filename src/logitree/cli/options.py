@@ -103,7 +103,8 @@ def read_for_model(
     fit: Fit, path: Path, names: Sequence[str], reading: dict[str, Any], keep: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Read the columns `names`, typed as they were when `fit` was trained."""
-    encoding, rule = fit.structure.encoding, fit.rule
+    encoding = fit.structure.encoding
+    rule = fit.rule
     bare = [variable for variable in encoding.variables if variable.expression.code is None]
     levels = {v.expression.inputs[0]: v.levels for v in bare if v.levels}
     levels |= {known.name: known.levels for known in encoding.inputs if known.levels}
@@ -142,7 +143,8 @@ def parse_tree(text: str) -> Any:
     open_lists: list[list[Any]] = [[]]
     previous: str | None = ","
     for quoted, single, sign, bare in (match.groups() for match in matches):
-        current, expects_item = open_lists[-1], previous in (",", "[", "<")
+        current = open_lists[-1]
+        expects_item = previous in (",", "[", "<")
         if expects_item != (sign in (None, "[")) or (sign == "]" and not open_lists[1:]):
             raise malformed
         if sign == "[":

@@ -62,7 +62,7 @@ def impute_command(
     """
     protect_inputs(out, data)
     trees = {
-        name: parse_tree(text) for name, text in (split_pair(own, "size=s,m,l") for own in tree)
+        name: parse_tree(text) for name, text in (split_pair(given, "size=s,m,l") for given in tree)
     }
     frame = read_data(
         Request(path=data, wanted=[*groups, *predictor, *trees], everything=True, **reading)

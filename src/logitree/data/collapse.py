@@ -54,7 +54,8 @@ def _pattern_codes(
     keys: Sequence[tuple[NDArray[Any], Ints | None]], count: int, most: int
 ) -> Ints | None:
     """A code from zero for each row's pattern; None as soon as there are more than `most`."""
-    codes, possible = np.zeros(count, dtype=np.int64), 1
+    codes = np.zeros(count, dtype=np.int64)
+    possible = 1
     for key, rows in keys:
         for values in np.atleast_2d((key if rows is None else key.take(rows, axis=0)).T):
             numbered = pd.factorize(values)[0] if values.dtype.kind == "f" else values

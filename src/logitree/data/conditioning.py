@@ -126,21 +126,29 @@ def condition(x: Matrix, repeats: Floats | None, intercept: bool) -> tuple[Momen
 
 def _few_valued(x: Matrix) -> tuple[Floats, Floats, Bools]:
     """Which columns take at most two values and, for those, the lower and the higher."""
-    low, high, few = np.zeros(x.width), np.zeros(x.width), np.zeros(x.width, dtype=bool)
+    low = np.zeros(x.width)
+    high = np.zeros(x.width)
+    few = np.zeros(x.width, dtype=bool)
     # A glance at a few rows settles it for most measurements.
     glance = np.sort(x.dense[:: len(x) // 16 + 1], axis=0)
     for j in np.flatnonzero((glance[1:] != glance[:-1]).sum(axis=0) < 2):
-        column, at = x.dense[:, j], x.dense_at[j]
-        low[at], high[at] = column.min(), column.max()
+        column = x.dense[:, j]
+        at = x.dense_at[j]
+        low[at] = column.min()
+        high[at] = column.max()
         few[at] = low[at] == high[at] or not ((column > low[at]) & (column < high[at])).any()
     if x.sparse is not None:
-        at, columns, values = x.sparse_at, x.sparse.indices, x.sparse.data
+        at = x.sparse_at
+        columns = x.sparse.indices
+        values = x.sparse.data
         has_zeros = np.bincount(columns, minlength=len(at)) < len(x)
-        lowest, highest = np.where(has_zeros, 0.0, np.inf), np.where(has_zeros, 0.0, -np.inf)
+        lowest = np.where(has_zeros, 0.0, np.inf)
+        highest = np.where(has_zeros, 0.0, -np.inf)
         np.minimum.at(lowest, columns, values)
         np.maximum.at(highest, columns, values)
         between = columns[(values > lowest[columns]) & (values < highest[columns])]
-        low[at], high[at] = lowest, highest
+        low[at] = lowest
+        high[at] = highest
         few[at] = (np.bincount(between, minlength=len(at)) == 0) & ~(
             has_zeros & (lowest < 0) & (highest > 0)
         )

@@ -224,7 +224,8 @@ def _evaluate(
     evaluated = evaluate([e for e in expressions if not e.code], (), table)
     fitted = fitted_rows(evaluated)
     if len(evaluated) < len(expressions) and fitted.any():
-        expected, evaluated = fitted, attempt(fitted)
+        expected = fitted
+        evaluated = attempt(fitted)
         fitted = fitted_rows(evaluated)
         learned = [expression for expression, _ in evaluated] != expressions
         if as_repeats and learned and fitted.any() and (fitted != expected).any():

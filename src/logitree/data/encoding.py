@@ -181,7 +181,8 @@ class Encoding:
 
     def matrix(self, columns: Sequence[Column], rows: Ints) -> Matrix:
         """The design matrix of `rows`, which have no missing value."""
-        dense_at, sparse_at = np.flatnonzero(~self._is_sparse), np.flatnonzero(self._is_sparse)
+        dense_at = np.flatnonzero(~self._is_sparse)
+        sparse_at = np.flatnonzero(self._is_sparse)
         dense = np.zeros((len(dense_at), len(rows)))
         selection = as_slice(rows)
         entries: list[tuple[Ints, Floats]] = []
@@ -209,7 +210,8 @@ class Encoding:
         cells: list[tuple[int | Ints, Floats]] = []
         stride = 1
         for position, every in zip(term.variables, term.every_level, strict=True):
-            variable, values = self.variables[position], columns[position].values
+            variable = self.variables[position]
+            values = columns[position].values
             values = values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
             parts: list[tuple[int | Ints, Floats]]
             if variable.uses_dummies(every):

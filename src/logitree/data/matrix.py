@@ -50,7 +50,8 @@ class Matrix:
         stored[self.dense_at] = np.arange(len(self.dense_at))
         stored[self.sparse_at] = -1 - np.arange(len(self.sparse_at))
         stored = stored[columns]
-        dense_at, sparse_at = np.flatnonzero(stored >= 0), np.flatnonzero(stored < 0)
+        dense_at = np.flatnonzero(stored >= 0)
+        sparse_at = np.flatnonzero(stored < 0)
         dense = self.dense[:, as_slice(stored[dense_at])]
         if self.sparse is None or not len(sparse_at):
             return Matrix(dense, dense_at)
@@ -116,17 +117,20 @@ class Matrix:
 
     def grams(self, weights: Floats) -> Floats:
         """X.T @ diag(w) @ X for each row w of `weights`, which may have either sign."""
-        count, width = len(weights), self.width
+        count = len(weights)
+        width = self.width
         if self.sparse is not None or count < width / 4:
             return np.stack([self._signed_gram(row) for row in weights])
         # With many weights, it pays to form the columns' products once.
         down, across = np.triu_indices(width)
-        sums, by_column = np.zeros((count, len(down))), self.dense.T
+        sums = np.zeros((count, len(down)))
+        by_column = self.dense.T
         step = max(2 * _BLOCK_VALUES // len(down), 64)
         products = np.empty((len(down), min(step, len(self))))
         for start in range(0, len(self), step):
             check_cancelled()
-            block, filled = by_column[:, start : start + step], 0
+            block = by_column[:, start : start + step]
+            filled = 0
             for j in range(width):
                 rows = products[filled : filled + width - j, : block.shape[1]]
                 np.multiply(block[j:], block[j], out=rows)
@@ -143,7 +147,8 @@ class Matrix:
         return -below if weights.max() <= 0 else self.gram(np.maximum(weights, 0)) - below
 
     def _dense_gram(self, weights: Floats) -> Floats:
-        by_column, roots = self.dense.T, np.sqrt(weights)
+        by_column = self.dense.T
+        roots = np.sqrt(weights)
         gram = np.zeros((len(by_column), len(by_column)))
         step = max(_BLOCK_VALUES // max(len(by_column), 1), 512)
         for start in range(0, len(self), step):

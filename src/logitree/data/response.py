@@ -93,12 +93,16 @@ class CategoryResponse(Response):
     @classmethod
     def read(cls, spec: Spec, table: Table, known: tuple[Label, ...] = ()) -> CategoryResponse:
         """`known` are the categories that a fit has, whatever order these data give them."""
-        formula, repeats = spec.terms, frequency_weights(spec, table)
-        columns, codes, counts = _evaluate(formula, table), None, None
+        formula = spec.terms
+        repeats = frequency_weights(spec, table)
+        columns = _evaluate(formula, table)
+        codes = None
+        counts = None
         if formula.count_names is None:
             column = _as_categories(columns[0], formula, table)
             column = column.recode(known) if known else column
-            labels, codes = column.labels, column.values
+            labels = column.labels
+            codes = column.values
             frequencies = np.where(codes < 0, np.nan, repeats)
         else:
             by_name = dict(zip(formula.count_names, _counts(formula, columns, table), strict=True))
@@ -193,8 +197,10 @@ class NumericResponse(Response):
     def read(
         cls, spec: Spec, table: Table, *, is_share: bool, known: tuple[Label, ...] = ()
     ) -> NumericResponse:
-        formula, weights = spec.terms, frequency_weights(spec, table)
-        columns, name = _evaluate(formula, table), formula.response_label
+        formula = spec.terms
+        weights = frequency_weights(spec, table)
+        columns = _evaluate(formula, table)
+        name = formula.response_label
         labels: tuple[Label, ...] = ()
         trials = None
         if formula.count_names is not None:
@@ -215,7 +221,8 @@ class NumericResponse(Response):
                     "lt.nested."
                 )
             column = _two_categories(columns[0].recode(known) if known else columns[0], name)
-            y, labels = np.where(column.values < 0, np.nan, column.values), column.labels
+            y = np.where(column.values < 0, np.nan, column.values)
+            labels = column.labels
         else:
             y = columns[0].as_numbers().values
             if is_share and not ((y > 0) & (y < 1)).any():

@@ -60,7 +60,8 @@ def fingerprint(table: Table, names: Iterable[str]) -> str:
         column = table.column(name)
         if column.is_number:
             # Adding zero turns -0.0 into 0.0.
-            levels, values = [], np.where(column.missing(), np.nan, column.values + 0.0)
+            levels = []
+            values = np.where(column.missing(), np.nan, column.values + 0.0)
         else:
             levels = sorted(compress(column.levels, column.used()))
             values = column.recode(levels).values

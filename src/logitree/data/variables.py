@@ -167,7 +167,8 @@ def _as_column(vector: Vector) -> Column:
 
 
 def column_from_r(described: dict[str, Any]) -> Column:
-    (kind,), values = described["kind"], described["values"]
+    (kind,) = described["kind"]
+    values = described["values"]
     if kind in ("factor", "text", "logical") and values.ndim == 1:
         labels = (False, True) if kind == "logical" else tuple(described["levels"])
         codes = np.nan_to_num(values - (kind != "logical"), nan=-1).astype(np.intp)

@@ -17,16 +17,17 @@ def assemble(
     structure: Structure, estimates: Sequence[Estimate], *, joint: bool
 ) -> tuple[Floats, Uncertainty]:
     """The factors of `joint` estimates share their columns."""
-    params, main, conditional = np.zeros(structure.size), [], []
+    params = np.zeros(structure.size)
+    main = []
+    conditional = []
     start = len(structure.labels)
     for at, estimate in zip(structure.stage_coefficients, estimates, strict=True):
-        values, factor = estimate.params, estimate.factor
+        values = estimate.params
+        factor = estimate.factor
         if groups := estimate.groups:
             at = np.concatenate([at, start + np.arange(len(groups.params))])
-            values, factor = (
-                np.concatenate([values, groups.params]),
-                np.vstack([factor, groups.factor]),
-            )
+            values = np.concatenate([values, groups.params])
+            factor = np.vstack([factor, groups.factor])
             conditional += [
                 CovarianceFactor(start + rows, part) for rows, part in groups.conditional
             ]

@@ -32,6 +32,8 @@ def population_penalty(beliefs: Beliefs) -> Callable[[Floats], Penalty]:
 
 @dataclass(frozen=True)
 class _NormalPoint(Point):
+    """A standard normal's expansion about some point."""
+
     deviance: float
     gradient: Floats
 
@@ -40,6 +42,8 @@ class _NormalPoint(Point):
 
 
 class _StandardNormal(Likelihood):
+    """A fit's normal approximation, in the coordinates that its factor whitens."""
+
     def at(self, coef: Floats) -> Point:
         return _NormalPoint(float(coef @ coef), -coef)
 
@@ -54,13 +58,15 @@ def with_group_beliefs(
     """
     statements = beliefs.statements.take(beliefs.about_groups)
     involved = np.asarray(statements.implied(params)[1].any(axis=0))
-    touched, untouched = [], []
+    touched = []
+    untouched = []
     for factor in uncertainty.factors:
         used = np.asarray(abs(factor.matrix[involved[factor.params]]).sum(axis=0)).ravel() > 0
         touched.append(CovarianceFactor(factor.params, factor.matrix[:, used]).whole(len(params)))
         if not used.all():
             untouched.append(CovarianceFactor(factor.params, factor.matrix[:, ~used]))
-    whole, everything = np.hstack(touched), np.arange(len(params))
+    whole = np.hstack(touched)
+    everything = np.arange(len(params))
     moves = whole.copy()
     for term in statements.structure.groups:
         moves[term.root] = 0
@@ -68,7 +74,8 @@ def with_group_beliefs(
     solution = solve(_StandardNormal(), [penalty], np.zeros(whole.shape[1]), controlled=True)
     if solution is None:
         raise ConvergenceError("Cannot reconcile the beliefs about groups. Loosen one of them.")
-    params, factor_matrix = params + moves @ solution.coef, whole @ solution.factor
+    params = params + moves @ solution.coef
+    factor_matrix = whole @ solution.factor
     implied, gradient = statements.implied(params)
     gain = factor_matrix @ (gradient @ factor_matrix).T * statements.log_prior(implied)[2]
 
@@ -91,7 +98,8 @@ def belief_accounts(
 ) -> tuple[BeliefAccount, ...]:
     """Each stated probability beside the fit, and beside the fit `without` the beliefs."""
     statements = beliefs.statements.take(beliefs.stated)
-    stated, fitted = statements.probabilities, statements.implied(params)[0]
+    stated = statements.probabilities
+    fitted = statements.implied(params)[0]
     alone, distance = np.full((2, len(stated)), np.nan)
     if without is not None:
         alone, gradient = statements.implied(without[0])

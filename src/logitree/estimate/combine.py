@@ -41,7 +41,8 @@ def combine(
     posterior: Posterior, params: Floats, apart: Uncertainty
 ) -> tuple[Structure, Uncertainty, float]:
     """The structure with any weights, the joint uncertainty, and the combined log-likelihood."""
-    structure, data = posterior.structure, posterior.rows
+    structure = posterior.structure
+    data = posterior.rows
     assert isinstance(data, CategoryRows)
     members = _Members(structure, params, apart.factors, data)
     if posterior.spec.weighting == "stacked":
@@ -87,7 +88,8 @@ class _Members:
 
     def joint_factor(self) -> CovarianceFactor:
         """Each model keeps its own covariance, and they correlate as their scores do."""
-        size, choices = len(self.params), self.data.choices
+        size = len(self.params)
+        choices = self.data.choices
         products = 1e-8 * np.eye(size)
         for category in np.unique(choices.category):
             # Only the models that hold a row's category have a score in it.
@@ -109,11 +111,14 @@ class _Members:
 
     def stacked_weights(self) -> tuple[float, ...]:
         """Those that best predict each observation from fits without it, a Newton step away."""
-        rule, weights, parts = self.rule, self.data.choices.weights, []
+        rule = self.rule
+        weights = self.data.choices.weights
+        parts = []
         for block in self._blocks(len(self.params) + len(rule.trees) * len(rule.categories)):
             rows = self._rows(block)
             eta = self.structure.eta(rows, self.params)
-            moves, scores = self._moves(rows, range(len(eta))), self._scores(block, rows, eta)
+            moves = self._moves(rows, range(len(eta)))
+            scores = self._scores(block, rows, eta)
             information = rule.stages[0].expand(eta[None], np.zeros(1)).information[0, 0]
             # One of a row's observations is left out, or all of it if it weighs less than one.
             variances = np.einsum("nlr,nlr->ln", moves, moves) * np.minimum(weights[block], 1)

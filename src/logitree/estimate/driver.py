@@ -32,7 +32,8 @@ from logitree.r.bridge.versions import python_versions, r_versions
 from logitree.spec.spec import Spec
 
 # Rows times columns from which a second thread, or a second R, repays its start.
-_THREADED_FROM_VALUES, _SECOND_R_FROM_VALUES = 200_000, 50_000
+_THREADED_FROM_VALUES = 200_000
+_SECOND_R_FROM_VALUES = 50_000
 
 
 def fit_model(
@@ -44,7 +45,9 @@ def fit_model(
     """
     with single_threaded_blas:
         posterior = replace(posterior_of(spec, table, like), silenced=silence_data)
-        spec, structure, beliefs = posterior.spec, posterior.structure, posterior.beliefs
+        spec = posterior.spec
+        structure = posterior.structure
+        beliefs = posterior.beliefs
         warm = _without_beliefs(posterior) if beliefs else None
         estimates, joint = _estimate(posterior, warm)
         params, uncertainty = assemble(structure, estimates, joint=joint is not None)
@@ -125,8 +128,12 @@ def _account(
     logliks: list[float],
     joint: JointEstimate | None,
 ) -> Account:
-    spec, rows, structure = posterior.spec, posterior.rows, posterior.structure
-    encoding, design, pooling = structure.encoding, rows.design, posterior.pooling
+    spec = posterior.spec
+    rows = posterior.rows
+    structure = posterior.structure
+    encoding = structure.encoding
+    design = rows.design
+    pooling = posterior.pooling
     stages = tuple(
         replace(
             estimate.account,
@@ -158,11 +165,9 @@ def _account(
 
 
 def _pooling_account(pooling: Pooling, encoding: Encoding, joint: JointEstimate) -> PoolingAccount:
-    scale, shared_scale, df = (
-        pooling.scale.copy(),
-        pooling.shared.scale.copy(),
-        pooling.shared.df.copy(),
-    )
+    scale = pooling.scale.copy()
+    shared_scale = pooling.shared.scale.copy()
+    df = pooling.shared.df.copy()
     lines = []
     for given in np.unique(scale[scale > 0]):
         names = ", ".join(encoding.names[column] for column in pooling.columns[scale == given])

@@ -24,7 +24,8 @@ _R_IF_POSSIBLE = "auto"
 
 def choose_engine(posterior: Posterior, plan: StagePlan) -> str:
     """The engine that the user insists on, or NumPy if R lacks the model; otherwise "auto"."""
-    asked, lacks = posterior.spec.engine, _r_lacks(posterior, plan)
+    asked = posterior.spec.engine
+    lacks = _r_lacks(posterior, plan)
     if asked == "r" and lacks:
         raise SpecError(
             f"engine='r' cannot fit {plan.where}, because it lacks {lacks}. Use engine='auto'."
@@ -38,7 +39,8 @@ def choose_engine(posterior: Posterior, plan: StagePlan) -> str:
 
 def _r_lacks(posterior: Posterior, plan: StagePlan) -> str | None:
     """What keeps R from having exactly this model, if anything does."""
-    stage, flat = plan.stage, plan.prior.is_flat
+    stage = plan.stage
+    flat = plan.prior.is_flat
     if posterior.pilots:
         return "a learned prior scale"
     if lacks := posterior.joined_by or stage.r_lacks(flat=flat):
@@ -57,7 +59,8 @@ def _r_lacks(posterior: Posterior, plan: StagePlan) -> str | None:
 def fit_stage(posterior: Posterior, stage: tuple[StagePlan, str]) -> Estimate:
     """One stage on its own, by its chosen engine."""
     plan, chosen = stage
-    problem, remarks = posterior.problem(plan), tuple[str, ...]()
+    problem = posterior.problem(plan)
+    remarks = tuple[str, ...]()
     if not problem.x.width:
         return _without_coefficients(problem)
     for engine in ("r", "numpy") if chosen == _R_IF_POSSIBLE else (chosen,):

@@ -91,7 +91,8 @@ def _starts(
 
 
 def _penalties(setup: Setup) -> list[StudentByEM]:
-    problem, prior = setup.problem, setup.prior
+    problem = setup.problem
+    prior = setup.prior
     if problem.flat:
         return []
     # With scaled="outcome", arm looks at the columns' spreads on its first step alone.
@@ -103,8 +104,11 @@ class _Search:
     """The NumPy solver's inputs for one attempt."""
 
     def __init__(self, setup: Setup, start: _Start) -> None:
-        problem, basis, penalties = setup.problem, setup.basis, _penalties(setup)
-        self.basis, self.likelihood = basis, GlmLikelihood(problem, basis)
+        problem = setup.problem
+        basis = setup.basis
+        penalties = _penalties(setup)
+        self.basis = basis
+        self.likelihood = GlmLikelihood(problem, basis)
         coef: Floats = np.zeros(basis.z.width)
         first: Point | None = None
         if start.means is None:
@@ -168,7 +172,8 @@ def _weight_boost(problem: Problem) -> float:
     their working weights. If those are small, that factor passes one, and the prior
     swamps the data. Larger weights leave the model, and the errors, unchanged.
     """
-    family, x = problem.family, problem.x
+    family = problem.family
+    x = problem.x
     if not family.has_dispersion or len(x) <= x.width:
         return 1.0
     means = family.starting_means(problem.y, problem.row_weights)
@@ -231,7 +236,8 @@ def _estimate(
 
 def _prior_share(setup: Setup, coef: Floats, factor: Floats) -> Floats:
     """The precision of the coefficients' priors and of any beliefs, as `factor` whitens it."""
-    share, pseudo = np.zeros((len(coef), len(coef))), setup.problem.pseudo
+    share = np.zeros((len(coef), len(coef)))
+    pseudo = setup.problem.pseudo
     in_basis, moves = map(setup.basis.from_original, (coef, factor))
     for penalty in _penalties(setup):
         penalty.update(in_basis, moves)

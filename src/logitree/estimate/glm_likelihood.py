@@ -55,9 +55,12 @@ class GlmLikelihood(Likelihood):
     """A fast path for one predictor. With `keep_rows`, points keep each row's eta and score."""
 
     def __init__(self, problem: Problem, basis: Basis, *, keep_rows: bool = False) -> None:
-        self.problem, self.basis, self.family = problem, basis, problem.family
+        self.problem = problem
+        self.basis = basis
+        self.family = problem.family
         self.keep_rows = keep_rows or self.family.has_dispersion
-        self.dispersion, self.pearson = problem.starting_dispersion, 0.0
+        self.dispersion = problem.starting_dispersion
+        self.pearson = 0.0
         z = basis.z
         size = max(_BLOCK_ROWS, z.width**2 // 4)
         spans = [slice(start, start + size) for start in range(0, len(z), size)]
@@ -98,7 +101,9 @@ class GlmLikelihood(Likelihood):
         return GlmPoint(self, parts, sum(part.deviance for part in parts), gradient)
 
     def _part(self, span: slice, z: Matrix, eta: Floats, lag: Floats | None = None) -> _Part | None:
-        family, y, prior_weights = self.family, self.problem.y[span], self.problem.weights[span]
+        family = self.family
+        y = self.problem.y[span]
+        prior_weights = self.problem.weights[span]
         mean = family.link.mean(eta)
         deviance = 2 * float(prior_weights @ family.variance.half_deviance(y, mean))
         if not math.isfinite(deviance) or (family.link.name == "sqrt" and eta.min() <= 0):

@@ -34,7 +34,8 @@ class _Pattern:
             np.concatenate([down * shape[1] + across for down, across in pairs]),
             return_inverse=True,
         )
-        self.places, self.shape = places.reshape(len(pairs), -1), shape
+        self.places = places.reshape(len(pairs), -1)
+        self.shape = shape
         self.down, self.across = np.divmod(keys, shape[1])
         self.starts = np.searchsorted(self.down, np.arange(shape[0] + 1))
 
@@ -54,7 +55,8 @@ class GroupStructure:
     """`groups` are each factor's codes by row, and `widths` its numbers of slots; largest first."""
 
     def __init__(self, groups: Sequence[Ints], widths: Sequence[int], where: str) -> None:
-        self.groups, self.widths = groups, widths
+        self.groups = groups
+        self.widths = widths
         self.counts = [int(codes.max()) + 1 for codes in groups]
         sizes = [
             count for count, width in zip(self.counts, widths, strict=True) for _ in range(width)
@@ -63,8 +65,10 @@ class GroupStructure:
         self.codes = [
             codes for codes, width in zip(groups, widths, strict=True) for _ in range(width)
         ]
-        self.size, self.first = self.starts[-1], self.starts[widths[0]]
-        self.leading, self.rest = range(widths[0]), range(widths[0], len(sizes))
+        self.size = self.starts[-1]
+        self.first = self.starts[widths[0]]
+        self.leading = range(widths[0])
+        self.rest = range(widths[0], len(sizes))
         if self.rest:
             self._find_pieces(where)
 
@@ -72,11 +76,13 @@ class GroupStructure:
         from scipy.sparse.csgraph import connected_components
 
         size = self.size - self.first
-        own = [codes + start for codes, start in zip(self.codes, self.starts, strict=False)]
-        later = [own[slot] - self.first for slot in self.rest]
-        self.across = _Pattern(list(product(own[: len(self.leading)], later)), (self.first, size))
+        places = [codes + start for codes, start in zip(self.codes, self.starts, strict=False)]
+        later = [places[slot] - self.first for slot in self.rest]
+        self.across = _Pattern(
+            list(product(places[: len(self.leading)], later)), (self.first, size)
+        )
         self.within = _Pattern(list(product(later, later)), (size, size))
-        links = self.across.assemble([np.ones(len(own[0]))] * len(self.across.places), False)
+        links = self.across.assemble([np.ones(len(places[0]))] * len(self.across.places), False)
         _, component = connected_components(sp.block_array([[None, links], [links.T, None]]))
         piece_of = np.unique(component[self.first :], return_inverse=True)[1]
         sizes = np.bincount(piece_of)
@@ -92,7 +98,8 @@ class GroupStructure:
         # Pieces of one size are factorised together.
         self.pieces: list[Ints] = []
         if len(sizes) > 1 and not (self.dense_across and size < 300):
-            order, self.dense_across = np.argsort(piece_of, kind="stable"), False
+            order = np.argsort(piece_of, kind="stable")
+            self.dense_across = False
             self.pieces = [
                 order[sizes[piece_of[order]] == n].reshape(-1, n) for n in np.unique(sizes)
             ]
@@ -107,14 +114,17 @@ class GroupStructure:
     def times(self, v: Floats, effects: Floats) -> Floats:
         """V @ effects, where `v` is slots by rows."""
         parts: list[Floats] = [
-            own * values for own, values in zip(v, self.by_row(effects), strict=True)
+            column * values for column, values in zip(v, self.by_row(effects), strict=True)
         ]
         return sum(parts[1:], parts[0])
 
     def totals(self, v: Floats, values: Floats) -> Floats:
         """V.T @ values."""
         return np.concatenate(
-            [np.bincount(codes, own * values) for own, codes in zip(v, self.codes, strict=True)]
+            [
+                np.bincount(codes, column * values)
+                for column, codes in zip(v, self.codes, strict=True)
+            ]
         )
 
     def matrix(self, v: Floats) -> sp.csr_array:
@@ -126,8 +136,10 @@ class GroupSystem:
     """The factorised system for slot values `v` and row `weights`."""
 
     def __init__(self, structure: GroupStructure, v: Floats, weights: Floats) -> None:
-        self.structure, self.v = structure, v
-        weighted, width = v * weights, len(structure.leading)
+        self.structure = structure
+        self.v = v
+        weighted = v * weights
+        width = len(structure.leading)
         blocks = np.empty((width, width, structure.counts[0]))
         for j, k in combinations_with_replacement(range(width), 2):
             blocks[j, k] = blocks[k, j] = np.bincount(structure.codes[0], weighted[j] * v[k]) + (
@@ -140,7 +152,8 @@ class GroupSystem:
         self.log_determinant = -2 * float(np.log(self.block_factors.diagonal()).sum())
         if not structure.rest:
             return
-        leading, rest = structure.leading, structure.rest
+        leading = structure.leading
+        rest = structure.rest
         across = structure.across.assemble(
             [weighted[j] * v[k] for j in leading for k in rest], structure.dense_across
         )
@@ -153,13 +166,15 @@ class GroupSystem:
         self.log_determinant -= 2 * float(np.log(self.rest_factor.diagonal()).sum())
 
     def _factorise(self, remainder: Any) -> Any:
-        size, pieces = remainder.shape[0], self.structure.pieces
+        size = remainder.shape[0]
+        pieces = self.structure.pieces
         if not pieces:
             factor = inverse_factor(remainder + np.eye(size))
             if factor is None:
                 raise np.linalg.LinAlgError
             return factor
-        remainder, parts = sp.csr_array(remainder), []
+        remainder = sp.csr_array(remainder)
+        parts = []
         for members in pieces:
             down, across = np.broadcast_arrays(members[:, :, None], members[:, None])
             blocks = remainder[down.ravel(), across.ravel()].reshape(down.shape) + np.eye(
@@ -180,22 +195,27 @@ class GroupSystem:
     def solve(self, right: Floats) -> Floats:
         """For a vector or a matrix."""
         first = self.structure.first
-        own: Floats = self._by_blocks(self.block_inverses, right[:first])
+        leading: Floats = self._by_blocks(self.block_inverses, right[:first])
         if not self.structure.rest:
-            return own
+            return leading
         others = self.rest_factor @ (
             self.rest_factor.T @ (right[first:] - self.response.T @ right[:first])
         )
-        return np.concatenate([own - self.response @ others, others])
+        return np.concatenate([leading - self.response @ others, others])
 
     def inverse_by_row(self) -> Floats:
         """Slots by rows: the inverse times each row of V, at that row's own effects."""
-        structure, v, blocks = self.structure, self.v, self.block_inverses
-        leading, rest, result = structure.leading, structure.rest, np.zeros_like(self.v)
+        structure = self.structure
+        v = self.v
+        blocks = self.block_inverses
+        leading = structure.leading
+        rest = structure.rest
+        result = np.zeros_like(self.v)
         if rest:
             among_rest = self.rest_factor @ self.rest_factor.T
             across = self.response @ among_rest
-            blocks, parts = blocks.copy(), [slice(*structure.starts[j : j + 2]) for j in leading]
+            blocks = blocks.copy()
+            parts = [slice(*structure.starts[j : j + 2]) for j in leading]
             for j, k in product(leading, leading):
                 blocks[j, k] += (self.response[parts[j]] * across[parts[k]]).sum(axis=1)
             for (j, k), entry in zip(
@@ -213,11 +233,14 @@ class GroupSystem:
 
     def inverse_factors(self) -> list[Any]:
         """Matrices F, over the first so many effects, whose F @ F.T sum to the inverse."""
-        own = block_matrix(self.block_factors)
+        leading = block_matrix(self.block_factors)
         if not self.structure.rest:
-            return [own]
+            return [leading]
         parts = [-(self.response @ self.rest_factor), self.rest_factor]
-        return [own, sp.csr_array(sp.vstack(parts)) if self.structure.pieces else np.vstack(parts)]
+        return [
+            leading,
+            sp.csr_array(sp.vstack(parts)) if self.structure.pieces else np.vstack(parts),
+        ]
 
 
 def block_matrix(blocks: Floats) -> sp.csr_array:

@@ -50,11 +50,9 @@ def row_terms(family: Family, y: Floats, eta: Floats, weights: Floats) -> RowTer
         return RowTerms(deviance, score, working, working, working * ratio)
     # R's guarded means are too rough in the tails for the search to settle, so logs are used.
     assert isinstance(link, ProbabilityLink)
-    logs, shares, bend = (
-        np.stack(link.log_tails(eta)),
-        np.stack([y, 1 - y]),
-        link.log_pdf_slope(eta),
-    )
+    logs = np.stack(link.log_tails(eta))
+    shares = np.stack([y, 1 - y])
+    bend = link.log_pdf_slope(eta)
     rise, fall = link.density_ratio(eta, logs)
     working = weights * rise * fall
     return RowTerms(
@@ -112,7 +110,8 @@ def find_mode(
             continue
         # A nearby system is good enough for the first step, which saves factorising.
         system = nearby or _newton_system(structure, v, rows.observed)
-        u, best = trial, loss
+        u = trial
+        best = loss
         step = system.solve(structure.totals(v, rows.score) - u)
         if not np.isfinite(step).all():
             return None

@@ -72,9 +72,11 @@ def fit_jointly(
     where = problems[0].where if len(problems) == 1 else "the stages together"
     block = _Block(problems, pooling, beliefs)
     likelihood = other_likelihood(block.to_original) if other_likelihood else block.likelihood
-    coef, first = block.start(warm), block.parts[0]
+    coef = block.start(warm)
+    first = block.parts[0]
     is_multilevel = any(problem.varying for problem in problems)
-    method, warnings = None, list[str]()
+    method = None
+    warnings = list[str]()
     try:
         if engine == "numpy" or first.r_needs_start:
             solution = solve(
@@ -93,7 +95,8 @@ def fit_jointly(
                 )
             if solution is None:
                 raise np.linalg.LinAlgError
-            coef, point = solution.coef, solution.point
+            coef = solution.coef
+            point = solution.point
         if engine == "r":
             coef, method, warnings = first.fit_in_r(coef)
             point = _evaluated(likelihood, coef)
@@ -204,7 +207,8 @@ class _Block:
         self, point: Point, coef: Floats, factor: Floats, information: Floats | None
     ) -> JointEstimate:
         """Given the data's `information`, the errors allow for the doubt about learned scales."""
-        parameters, errors = cast(float, len(coef)), [np.nan] * len(self.learned)
+        parameters = cast(float, len(coef))
+        errors = [np.nan] * len(self.learned)
         if (
             information is not None
             and self.pooled
@@ -213,7 +217,8 @@ class _Block:
             # Pooling counts what the data determine; otherwise every parameter counts, as in R.
             parameters = float(((information @ factor) * factor).sum())
             factor, errors = widen_for_scales(coef, factor, list(self.learned.values()))
-        points, maps = self.likelihood.parts_of(point), self.likelihood.maps
+        points = self.likelihood.parts_of(point)
+        maps = self.likelihood.maps
         stages = [
             part.estimate(at, matrix @ coef, matrix @ factor)
             for part, at, matrix in zip(self.parts, points, maps, strict=True)
@@ -224,7 +229,8 @@ class _Block:
             stages = [replace(stage, prior_share=share) for stage in stages]
 
         def loglik_at(position: int, coefficients: Floats) -> float:
-            part, matrix = self.parts[position], maps[position]
+            part = self.parts[position]
+            matrix = maps[position]
             params = matrix @ coef
             params[: len(coefficients)] = part.basis.from_original(coefficients)
             return part.estimate(

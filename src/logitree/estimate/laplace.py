@@ -40,7 +40,8 @@ class LaplacePoint(Point):
         width = self.likelihood.width
         fixed, _ = self.likelihood.coefficient_information(self.mode)
         curvature, _ = self._differences(range(width, len(self.params)))
-        shared, rest = curvature[:width], curvature[width:]
+        shared = curvature[:width]
+        rest = curvature[width:]
         # Columns in very different units would otherwise look collinear.
         units = self.likelihood.units[:width, None]
         scaled = shared * units
@@ -51,7 +52,8 @@ class LaplacePoint(Point):
         return np.block([[fixed, shared], [shared.T, rest]])
 
     def exact_information(self) -> Floats:
-        information, width = self.exact[0].copy(), self.likelihood.width
+        information = self.exact[0].copy()
+        width = self.likelihood.width
         if self.likelihood.reml:
             # As in lmer, the errors take the variances as known; degrees of freedom allow for them.
             information[:width, :width] = self.likelihood.coefficient_information(self.mode)[0]
@@ -83,7 +85,8 @@ class LaplacePoint(Point):
         return (curvature + curvature.T) / 2, response
 
     def _differences(self, positions: range) -> tuple[Floats, Floats]:
-        curvature, response = [], []
+        curvature = []
+        response = []
         for position in positions:
             step = np.zeros(len(self.params))
             step[position] = size = _DIFFERENCE * self.likelihood.units[position]
@@ -102,10 +105,14 @@ class LaplaceLikelihood(Likelihood):
     """
 
     def __init__(self, problem: Problem, basis: Basis, prior_precision: Floats | float = 0) -> None:
-        self.problem, self.basis, self.family = problem, basis, problem.family
-        self.design, self.width = GroupDesign.of(problem), basis.z.width
+        self.problem = problem
+        self.basis = basis
+        self.family = problem.family
+        self.design = GroupDesign.of(problem)
+        self.width = basis.z.width
         self.gaussian = self.family.has_dispersion
-        self.reml, self.prior_precision = self.gaussian and problem.reml, prior_precision
+        self.reml = self.gaussian and problem.reml
+        self.prior_precision = prior_precision
         self.unit = float(problem.y.std()) if self.gaussian else 1.0
         self.z = self.design.z * self.unit
         self.entries = slice(self.width, self.width + len(self.design.entries[0]))
@@ -124,7 +131,9 @@ class LaplaceLikelihood(Likelihood):
         return self.unit**2 * math.exp(2 * np.clip(params[-1], -40, 40)) if self.gaussian else 1.0
 
     def at(self, coef: Floats, near: Mode | None = None) -> LaplacePoint | None:
-        problem, design, values = self.problem, self.design, coef[self.entries]
+        problem = self.problem
+        design = self.design
+        values = coef[self.entries]
         prior = (0.0, 0 * values) if problem.flat else design.minus_twice_log_prior(values)
         if prior is None:
             return None
@@ -153,7 +162,8 @@ class LaplaceLikelihood(Likelihood):
 
     def coefficient_information(self, mode: Mode) -> tuple[Floats, Floats]:
         """That of the coefficients, with the effects free to adjust; and minus their adjustment."""
-        x, weighted = self.basis.z, self.design.structure.matrix(mode.system.v * mode.rows.weights)
+        x = self.basis.z
+        weighted = self.design.structure.matrix(mode.system.v * mode.rows.weights)
         across = x.transposed_times_sparse(weighted)
         response = mode.system.solve(across.T)
         return x.gram(mode.rows.weights) - across @ response, response
@@ -163,7 +173,9 @@ class LaplaceLikelihood(Likelihood):
         information, response = self.coefficient_information(mode)
         if (factor := inverse_factor(information + self.prior_precision)) is None:
             return None
-        structure, by_slot, by_log_sd = self.design.structure, np.zeros_like(self.z), 0.0
+        structure = self.design.structure
+        by_slot = np.zeros_like(self.z)
+        by_log_sd = 0.0
         for column, effects in zip(factor.T, (response @ factor).T, strict=True):
             left = self.basis.z.times(column) - structure.times(mode.system.v, effects)
             by_slot -= 2 * mode.rows.weights * left * structure.by_row(effects)
@@ -178,7 +190,8 @@ class LaplaceLikelihood(Likelihood):
     @cached_property
     def _constant(self) -> float:
         """The log-likelihood of a perfect fit, from which a deviance is measured."""
-        y, weights = self.problem.y, self.problem.weights
+        y = self.problem.y
+        weights = self.problem.weights
         if self.gaussian:
             constant = float(np.log(weights / (2 * math.pi * self.unit**2)).sum()) / 2
             # The restricted likelihood depends on the columns' units, and lmer's are the original.
@@ -190,7 +203,9 @@ class LaplaceLikelihood(Likelihood):
 
     def _gradient(self, mode: Mode) -> Floats:
         """Of the deviance. The mode moves with the parameters, and the determinant with it."""
-        structure, rows, v = self.design.structure, mode.rows, mode.system.v
+        structure = self.design.structure
+        rows = mode.rows
+        v = mode.system.v
         inverse = mode.system.inverse_by_row()
         leverage = (inverse * v).sum(axis=0)
         pull = leverage * rows.steepening

@@ -27,7 +27,8 @@ _MANY_GROUPS = 120
 
 def check_groups(problem: Problem) -> tuple[str, ...]:
     """Refuse groups that the model cannot use, and note those that only the prior can."""
-    family, notes = problem.family, []
+    family = problem.family
+    notes = []
     plain = (family.name, family.link.name) in (("gaussian", "identity"), ("poisson", "log"))
     if not (plain or (family.name == "binomial" and isinstance(family.link, ProbabilityLink))):
         raise SpecError(
@@ -54,7 +55,8 @@ def check_groups(problem: Problem) -> tuple[str, ...]:
 
 def fit_by_lme4(likelihood: LaplaceLikelihood) -> tuple[Floats, list[str]]:
     """lme4's estimate, as the likelihood's own parameters, and its warnings."""
-    problem, design = likelihood.problem, likelihood.design
+    problem = likelihood.problem
+    design = likelihood.design
     basis = likelihood.basis.whitened(problem.repeats, np.zeros(likelihood.width), always=True)
     sizes = np.sqrt(basis.gram.diagonal() / problem.weights.sum())
     groups = [
@@ -81,7 +83,8 @@ def fit_by_lme4(likelihood: LaplaceLikelihood) -> tuple[Floats, list[str]]:
 
 def boundary_notes(point: LaplacePoint) -> tuple[str, ...]:
     likelihood = point.likelihood
-    design, problem = likelihood.design, likelihood.problem
+    design = likelihood.design
+    problem = likelihood.problem
     diagonal = np.abs(design.root(point.params[likelihood.entries]).diagonal())
     return tuple(
         f"In {problem.where}, a variance by {problem.varying[position].name!r} is estimated as "
@@ -93,8 +96,11 @@ def boundary_notes(point: LaplacePoint) -> tuple[str, ...]:
 
 def group_estimate(point: LaplacePoint, factor: Floats) -> GroupEstimate:
     """The covariances' roots and the effects, given a `factor` of the parameters' covariance."""
-    likelihood, mode = point.likelihood, point.mode
-    design, structure, entries = likelihood.design, likelihood.design.structure, likelihood.entries
+    likelihood = point.likelihood
+    mode = point.mode
+    design = likelihood.design
+    structure = likelihood.design.structure
+    entries = likelihood.entries
 
     def to_effects(values: Floats) -> sp.csr_array:
         root = likelihood.unit * design.to_original @ design.root(values)
@@ -145,11 +151,14 @@ def _shares(point: LaplacePoint, factor: Floats) -> Iterator[GroupShare]:
     are themselves estimated between groups. In a balanced design this gives the exact t test.
     """
     likelihood = point.likelihood
-    design, structure, width = likelihood.design, likelihood.design.structure, likelihood.width
+    design = likelihood.design
+    structure = likelihood.design.structure
+    width = likelihood.width
     for position, span, count in zip(design.order, design.spans, structure.counts, strict=True):
         if count > _MANY_GROUPS + width:
             continue
-        moves, sizes = [], []
+        moves = []
+        sizes = []
         for slot in range(span.start, span.stop):
             reliability = structure.slot(point.reliabilities, slot)
             if reliability.max() > _BOUNDARY**2:
@@ -160,7 +169,8 @@ def _shares(point: LaplacePoint, factor: Floats) -> Iterator[GroupShare]:
         if not moves:
             continue
         _, spreads, directions = np.linalg.svd(np.vstack(moves), full_matrices=False)
-        spreads, directions = spreads[:width].clip(max=1), directions[:width]
+        spreads = spreads[:width].clip(max=1)
+        directions = directions[:width]
         df = float(np.mean(sizes) - spreads @ spreads / len(moves))
         # However few the groups, a prior on their variance says something about it.
         least = 1.0 if likelihood.problem.flat else 2.0

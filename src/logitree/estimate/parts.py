@@ -50,7 +50,9 @@ class Part(ABC):
     r_needs_start = False
 
     def __init__(self, problem: Problem, pooled: Ints, aided: bool) -> None:
-        self.problem, self.aided, is_flat = problem, aided, np.isinf(problem.prior.scale)
+        self.problem = problem
+        self.aided = aided
+        is_flat = np.isinf(problem.prior.scale)
         # What other stages or beliefs help to determine is no fault in this stage's own rows.
         helped = is_flat & (np.isin(np.arange(len(is_flat)), pooled) | aided)
         stand_in = replace(
@@ -102,7 +104,8 @@ class GlmPart(Part):
 
     def __init__(self, problem: Problem, pooled: Ints, aided: bool) -> None:
         super().__init__(problem, pooled, aided)
-        self.likelihood, self.size = GlmLikelihood(problem, self.basis), problem.x.width
+        self.likelihood = GlmLikelihood(problem, self.basis)
+        self.size = problem.x.width
 
     def penalties(self, matrix: Floats) -> list[Penalty]:
         if np.isinf(self.prior.scale).all():
@@ -112,7 +115,8 @@ class GlmPart(Part):
         return [StudentByEM(self.prior, target, watched)]
 
     def start(self, warm: Estimate | None) -> Floats:
-        problem, coef = self.problem, np.zeros(self.problem.x.width)
+        problem = self.problem
+        coef = np.zeros(self.problem.x.width)
         if warm is None and problem.intercept:
             coef[:1] = problem.stage.start(problem.y, problem.weights)
         return self.basis.from_original(coef if warm is None else warm.params)
@@ -190,9 +194,11 @@ class GeneralPart(Part):
                 f"and the limit is {MAX_JOINT_PARAMETERS:,}. Use fewer terms or categories."
             )
         super().__init__(problem, pooled, aided)
-        self.likelihood, self.size = StageLikelihood(problem, self.basis.z), size
+        self.likelihood = StageLikelihood(problem, self.basis.z)
+        self.size = size
         self.matrix = self.likelihood.by_predictor(self.basis.as_matrix())
-        likelihood, width = self.likelihood, problem.x.width
+        likelihood = self.likelihood
+        width = problem.x.width
         # The column behind each parameter that has a prior; the lone ones come last.
         self.columns = np.concatenate(
             [np.arange(width)[likelihood.columns[p]] for p in likelihood.on_columns]
@@ -203,7 +209,8 @@ class GeneralPart(Part):
 
     def _penalties(self, by_column: CoefPrior, matrix: Floats) -> list[Penalty]:
         penalties: list[Penalty] = []
-        problem, prior = self.problem, by_column.take(self.columns)
+        problem = self.problem
+        prior = by_column.take(self.columns)
         if np.isfinite(prior.scale).any():
             target = self.likelihood.by_predictor(self.setup.prior_maps(self.basis)[0])
             penalties.append(StudentDensity(prior, target[: len(self.columns)] @ matrix))
@@ -220,7 +227,8 @@ class GeneralPart(Part):
     def start(self, warm: Estimate | None) -> Floats:
         if warm is not None:
             return self._from_original(warm.params)
-        problem, coef = self.problem, np.zeros(self.size)
+        problem = self.problem
+        coef = np.zeros(self.size)
         shift = 0.0 if problem.offset is None else np.average(problem.offset, None, problem.weights)
         values = problem.stage.start(problem.y, problem.weights)
         for role, span, value in zip(
@@ -250,7 +258,8 @@ class GeneralPart(Part):
         return np.linalg.solve(self.matrix, values)
 
     def check_solution(self, point: Point | None, step: Floats | None) -> None:
-        problem, setup = self.problem, self.setup
+        problem = self.problem
+        setup = self.setup
         if self.aided or np.isfinite(self.prior.scale[self.columns]).all():
             return
         if step is not None and problem.flat and separation.is_settled(self.likelihood, step):

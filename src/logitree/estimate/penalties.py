@@ -26,7 +26,8 @@ class _Student(Penalty):
 
     def __init__(self, prior: CoefPrior, target: Floats) -> None:
         self.proper = np.isfinite(prior.scale)
-        self.mean, self.variance = prior.mean[self.proper], prior.scale[self.proper] ** 2
+        self.mean = prior.mean[self.proper]
+        self.variance = prior.scale[self.proper] ** 2
         # That variance is a floor plus this share of the squared distance from the mean.
         self.share = 1 / (1 + prior.df[self.proper])
         self.floor = (1 - self.share) * self.variance
@@ -71,7 +72,8 @@ class StudentDensity(_Student):
     """The t densities themselves, whose maximum is the exact posterior mode."""
 
     def value(self, coef: Floats) -> float:
-        squares, is_normal = self._gaps(coef) ** 2 / self.floor, self.share == 0
+        squares = self._gaps(coef) ** 2 / self.floor
+        is_normal = self.share == 0
         share = np.where(is_normal, 1.0, self.share)
         return float(np.where(is_normal, squares, np.log1p(share * squares) / share).sum())
 
@@ -95,7 +97,8 @@ class AddedObservations(Penalty):
     """A prior that is the `likelihood` of a few imagined rows, at `matrix @ coef`."""
 
     def __init__(self, likelihood: Likelihood, matrix: Floats) -> None:
-        self.likelihood, self.matrix = likelihood, matrix
+        self.likelihood = likelihood
+        self.matrix = matrix
         self._last: tuple[bytes, Point | None] = (b"", None)
 
     def _at(self, coef: Floats) -> Point:
@@ -120,7 +123,10 @@ class BeliefPenalty(Penalty):
     """Priors on predicted probabilities. The parameters at `places` are `base + matrix @ coef`."""
 
     def __init__(self, statements: Statements, base: Floats, places: Ints, matrix: Floats) -> None:
-        self.statements, self.base, self.places, self.matrix = statements, base, places, matrix
+        self.statements = statements
+        self.base = base
+        self.places = places
+        self.matrix = matrix
         self._known: dict[bytes, tuple[float, Floats, Floats]] = {}
 
     def value(self, coef: Floats) -> float:
@@ -131,7 +137,8 @@ class BeliefPenalty(Penalty):
 
     def curvature(self, coef: Floats) -> Floats:
         """Of the same kind as the data's: Fisher's for a family, and otherwise the observed."""
-        structure, x = self.statements.structure, self.statements.rows.x
+        structure = self.statements.structure
+        x = self.statements.rows.x
         if structure.groups or all(stage.family for stage in structure.rule.stages):
             return self.expand(coef)[1]
         sizes = np.abs(x.to_array()).max(axis=0)[structure.coefficient_columns[self.places]]

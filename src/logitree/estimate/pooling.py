@@ -54,7 +54,8 @@ class PooledMap:
 
     def penalties(self) -> tuple[list[Penalty], dict[str, ScalePenalty]]:
         """Those whose scales are given, and by name those whose scales are learned."""
-        pooling, fixed = self.pooling, list[Penalty]()
+        pooling = self.pooling
+        fixed = list[Penalty]()
         if len(stated := np.flatnonzero(~pooling.learn_shared)):
             target = np.eye(self.matrix.shape[1])[self.shared[stated]]
             fixed.append(StudentByEM(pooling.shared.take(stated), target, target))
@@ -80,7 +81,9 @@ class ScalePenalty(Penalty):
     """
 
     def __init__(self, at: Ints, scale: Floats | float, prior: ScalePrior | None = None) -> None:
-        self.at, self.scale, self.prior = at, scale, prior
+        self.at = at
+        self.scale = scale
+        self.prior = prior
         # How many of the parameters the data determine, in effect.
         self.determined = float(len(at))
 
@@ -117,10 +120,12 @@ def widen_for_scales(
     varies in turn, with the others at their estimates.
     """
     # In the coordinates that `factor` whitens, where the covariance is the identity.
-    moment, errors = np.eye(factor.shape[1]), []
+    moment = np.eye(factor.shape[1])
+    errors = []
     for penalty in learned:
         assert penalty.prior is not None
-        scale, count = float(penalty.scale), len(penalty.at)
+        scale = float(penalty.scale)
+        count = len(penalty.at)
         left, spreads, right = np.linalg.svd(factor[penalty.at], full_matrices=False)
         scales = scale * np.exp(_GRID / math.sqrt(1.5 + 2 * penalty.determined**2 / count))
         # The change in precision, and what it does along each of the parameters' own axes.

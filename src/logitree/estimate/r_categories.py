@@ -21,32 +21,41 @@ RFit = tuple[Floats, str, list[str]]
 
 def _standardised(setup: Setup) -> tuple[Floats, Floats, Floats]:
     """The columns, and the centres and sizes that they were standardised by."""
-    problem, moments = setup.problem, setup.moments
+    problem = setup.problem
+    moments = setup.moments
     centres = moments.means * problem.intercept * (np.arange(problem.x.width) > 0)
     sizes = np.where(moments.constant, 1.0, np.hypot(moments.sds, moments.means - centres))
     return (problem.x.to_array() - centres) / sizes, centres, sizes
 
 
 def _by_polr(setup: Setup, start: Floats) -> RFit:
-    problem, prior = setup.problem, setup.prior
+    problem = setup.problem
+    prior = setup.prior
     z, centres, sizes = (part[..., 1:] for part in _standardised(setup))
     slopes, cuts = np.split(start, [len(sizes)])
     slopes, cuts = slopes * sizes, cuts - centres @ slopes
     assert prior.bin_counts is not None
     # The prior on the cutpoints is a few observations of each category at the weighted means.
     bins = np.flatnonzero(prior.bin_counts)
-    z, y = np.vstack([z, np.zeros((len(bins), len(sizes)))]), np.append(problem.y, bins)
+    z = np.vstack([z, np.zeros((len(bins), len(sizes)))])
+    y = np.append(problem.y, bins)
     offset = np.zeros(len(z))
     offset[: len(problem.x)] = 0.0 if problem.offset is None else problem.offset
-    link, r_prior, mirrored = str(getattr(problem.stage, "link", "")), None, False
+    link = str(getattr(problem.stage, "link", ""))
+    r_prior = None
+    mirrored = False
     if len(sizes) and not problem.flat:
         # bayespolr's "cloglog" is the log-log link, so the true one is fitted in reverse.
-        mirrored, link = link == "cloglog", "cloglog" if link == "loglog" else link
+        mirrored = link == "cloglog"
+        link = "cloglog" if link == "loglog" else link
         # It always multiplies by 1.6 for the probit, and takes no infinite scale.
         scale = np.minimum(prior.scale[1:] * sizes / problem.stage.prior_factor, 1e100)
         r_prior = {"mean": prior.mean[1:] * sizes, "scale": scale, "df": prior.df[1:]}
     if mirrored:
-        z, y, offset, cuts = -z, y.max() - y, -offset, -cuts[::-1]
+        z = -z
+        y = y.max() - y
+        offset = -offset
+        cuts = -cuts[::-1]
     fit, warnings = call_r(
         "fit_ordered",
         x=z,
@@ -59,7 +68,8 @@ def _by_polr(setup: Setup, start: Floats) -> RFit:
         max_steps=_MAX_OPTIM_STEPS,
     )
     slopes, cuts = np.split(fit, [len(sizes)])
-    slopes, cuts = slopes / sizes, -cuts[::-1] if mirrored else cuts
+    slopes = slopes / sizes
+    cuts = -cuts[::-1] if mirrored else cuts
     method = "MASS::polr" if problem.flat else "arm::bayespolr"
     return np.append(slopes, cuts + centres @ slopes), method, warnings
 

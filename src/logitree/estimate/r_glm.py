@@ -32,9 +32,11 @@ class GlmResult:
 
 def fit_in_r(setup: Setup, start_means: Floats) -> GlmResult | None:
     """None if arm does not converge. Raises `RError` if it fails outright."""
-    problem, family = setup.problem, setup.problem.family
+    problem = setup.problem
+    family = setup.problem.family
     basis, units = _basis_for_r(setup)
-    x, spread = basis.z.to_array(), setup.moments.spread
+    x = basis.z.to_array()
+    spread = setup.moments.spread
     rows = {"y": problem.y, "weights": problem.weights, "start_means": start_means}
     rows |= {} if problem.offset is None else {"offset": problem.offset}
     balanced = problem.repeats is not None and bool(problem.scaled) and not problem.flat
@@ -91,7 +93,8 @@ def _basis_for_r(setup: Setup) -> tuple[Basis, Floats | float]:
     Without a prior any basis gives the same fit. With one, arm must see the columns themselves;
     a Gaussian's are standardised, since arm 1.14 would ignore their units.
     """
-    problem, centres = setup.problem, setup.centres
+    problem = setup.problem
+    centres = setup.centres
     if problem.flat:
         return setup.basis, 1.0
     x = Matrix.of(problem.x.to_array() - centres) if centres.any() else problem.x

@@ -46,7 +46,8 @@ def separation_error(problem: Problem, cause: str) -> SeparationError:
 
 def separation_remarks(setup: Setup, coef: Floats, factor: Floats) -> tuple[str, ...]:
     """A remark if only the prior keeps these estimates, of the problem's own columns, finite."""
-    problem, prior = setup.problem, setup.prior
+    problem = setup.problem
+    prior = setup.prior
     if not problem.explains or problem.flat:
         return ()
     if problem.stage.family:
@@ -72,7 +73,8 @@ def has_maximum(setup: Setup, coef: Floats) -> bool:
 
     This spares the linear programme, which is far slower. False proves nothing.
     """
-    problem, basis = setup.problem, setup.basis
+    problem = setup.problem
+    basis = setup.basis
     if problem.stage.family is None:
         likelihood = StageLikelihood(problem, basis.z)
         start = np.linalg.solve(likelihood.by_predictor(basis.as_matrix()), coef)
@@ -108,10 +110,12 @@ def _newton_steps(likelihood: Likelihood, coef: Floats) -> Iterator[tuple[Any, F
 
 def separation(setup: Setup, *, with_priors: bool) -> str | None:
     """What separates the outcomes, if anything does; `with_priors`, despite the priors."""
-    problem, stage = setup.problem, setup.problem.stage
+    problem = setup.problem
+    stage = setup.problem.stage
     free = np.isinf(setup.prior.scale) | (not with_priors)
     counted = problem.weights > 0
-    x, y = problem.x.rows(counted), problem.y[counted]
+    x = problem.x.rows(counted)
+    y = problem.y[counted]
     offered = None if problem.offered is None else problem.offered[:, counted]
     if not free.any() or not any(rows.any() for rows, _ in stage.margins(y, offered)):
         return None
@@ -153,7 +157,8 @@ def _held(held: sp.csr_array, free: Bools, role: Role) -> sp.csr_array:
 
 def _typical_values(x: Matrix, intercept: bool) -> tuple[Floats, Floats]:
     """Each column's centre and size, by medians so that one wild value distorts neither."""
-    centres, sizes = np.zeros(x.width), np.ones(x.width)
+    centres = np.zeros(x.width)
+    sizes = np.ones(x.width)
     for at, column in zip(x.dense_at, x.dense.T, strict=True):
         centres[at] = np.median(column) if intercept and at else 0.0
         if len(gaps := np.abs(column[column != centres[at]] - centres[at])):
@@ -166,7 +171,8 @@ def _typical_values(x: Matrix, intercept: bool) -> tuple[Floats, Floats]:
 
 def _separating_dummies(problem: Problem) -> str | None:
     """The levels of a large factor whose rows all have one outcome: a quick first look."""
-    x, margins = problem.x, list(problem.stage.margins(problem.y)) if problem.stage.family else []
+    x = problem.x
+    margins = list(problem.stage.margins(problem.y)) if problem.stage.family else []
     if x.sparse is None or not margins or x.sparse.data.min(initial=0) < 0:
         return None
     rises, falls = (x.sparse.T @ (rows * problem.weights) > 0 for rows, _ in margins)

@@ -91,6 +91,8 @@ class Solution:
 
 
 class _Stepping(NamedTuple):
+    """How `solve` was asked to step."""
+
     starts_cold: bool
     controlled: bool
     tolerance: float
@@ -140,7 +142,9 @@ def _by_steps(
     options: _Stepping,
 ) -> Solution | None:
     starts_cold, controlled, tolerance, refinements, max_steps = options
-    uphill, pace, last_move = 0, 1.0, np.zeros_like(coef)
+    uphill = 0
+    pace = 1.0
+    last_move = np.zeros_like(coef)
     for count in range(max_steps):
         check_cancelled()
         dispersion = likelihood.dispersion
@@ -171,7 +175,8 @@ def _by_steps(
             settled = bool(whitened @ whitened < _R_TOLERANCE * (0.1 + abs(point.deviance)))
             if not settled:
                 return None
-        previous, (coef, point) = point, moved
+        previous = point
+        (coef, point) = moved
         for penalty in penalties:
             penalty.update(coef, factor * np.sqrt(dispersion))
         likelihood.update(previous, point, factor)
@@ -197,17 +202,21 @@ def _in_rounds(
     Revising them at every step can go round in circles, as when a few rows determine a variance.
     """
     likelihood.update(point, point, np.eye(len(coef)))
-    pace, last_move, basis = 1.0, np.zeros_like(coef), None
+    pace = 1.0
+    last_move = np.zeros_like(coef)
+    basis = None
     enough = tolerance * (0.1 + abs(point.deviance))
     for count in range(rounds):
         gradient, precision, factor = _mended(point, penalties, coef)
-        step, before = factor @ (gradient @ factor), coef
+        step = factor @ (gradient @ factor)
+        before = coef
         coef, point = _descend(likelihood, penalties, coef, point, factor, enough / 100)
         move = coef - before
         if count > 1 and move @ precision @ move < max(enough, _SETTLED_ROUND) * pace**2:
             return Solution(coef, factor, point, step) if step @ gradient < _STALLED else None
         turned_back = -move @ precision @ last_move > 0.5 * (last_move @ precision @ last_move)
-        pace, last_move = max(pace / 2, 0.01) if turned_back else min(1.0, pace * 1.1), move
+        pace = max(pace / 2, 0.01) if turned_back else min(1.0, pace * 1.1)
+        last_move = move
         # What the penalties are revised from follows the estimates only at this pace.
         latest = np.column_stack([coef, _mended(point, penalties, coef)[2]])
         basis = latest if basis is None else basis + pace * (latest - basis)
@@ -244,7 +253,8 @@ def _descend(
     def slope(at: Floats, there: Point) -> Floats:
         return sum((penalty.expand(at)[0] for penalty in penalties), there.gradient) @ factor
 
-    inverse, gradient = np.eye(len(coef)), slope(coef, point)
+    inverse = np.eye(len(coef))
+    gradient = slope(coef, point)
     for _ in range(_QUICK_STEPS):
         check_cancelled()
         step = inverse @ gradient
@@ -257,8 +267,10 @@ def _descend(
         ):
             break
         likelihood.update(point, moved[1], factor)
-        (coef, point), step = moved, share * step
-        change, gradient = gradient - (latest := slope(coef, point)), latest
+        (coef, point) = moved
+        step = share * step
+        change = gradient - (latest := slope(coef, point))
+        gradient = latest
         if (bend := step @ change) > 0:
             keep = np.eye(len(coef)) - np.outer(step, change) / bend
             inverse = keep @ inverse @ keep.T + np.outer(step, step) / bend
@@ -269,14 +281,17 @@ def _penalised(
     point: Point, penalties: Sequence[Penalty], coef: Floats, dispersion: float, refinements: int
 ) -> tuple[Floats, Floats, Floats] | None:
     """The log posterior's gradient and precision, and a factor of the latter's inverse."""
-    information, last_step = point.information(), np.zeros_like(coef)
+    information = point.information()
+    last_step = np.zeros_like(coef)
     if all(type(penalty).update is Penalty.update for penalty in penalties):
         refinements = 0
     for remaining in range(refinements, -1, -1):
-        gradient, precision = point.gradient, information
+        gradient = point.gradient
+        precision = information
         for penalty in penalties:
             pull, stiffness = penalty.expand(coef)
-            gradient, precision = gradient + dispersion * pull, precision + dispersion * stiffness
+            gradient = gradient + dispersion * pull
+            precision = precision + dispersion * stiffness
         factor = inverse_factor(precision)
         if factor is None:
             return None

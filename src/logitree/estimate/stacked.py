@@ -39,7 +39,9 @@ class StackedLikelihood(Likelihood):
     def __init__(
         self, parts: Sequence[Likelihood], sizes: Sequence[int], matrix: Floats, threaded: bool
     ) -> None:
-        self.parts, self.matrix, self.threaded = parts, matrix, threaded
+        self.parts = parts
+        self.matrix = matrix
+        self.threaded = threaded
         self.maps = [matrix[low:high] for low, high in pairwise([0, *accumulate(sizes)])]
         # Most free parameters do not touch a given stage.
         self._used = [np.flatnonzero(rows.any(axis=0)) for rows in self.maps]

@@ -46,7 +46,9 @@ class StageLikelihood(Likelihood):
     """Its parameters are each predictor's in turn: coefficients of `z`, or one lone value."""
 
     def __init__(self, problem: Problem, z: Matrix) -> None:
-        self.problem, self.z, self.roles = problem, z, problem.stage.roles
+        self.problem = problem
+        self.z = z
+        self.roles = problem.stage.roles
         self.columns = [role_columns(role) for role in self.roles]
         sizes = [len(range(z.width)[columns]) for columns in self.columns]
         self.spans = [slice(*span) for span in pairwise([0, *accumulate(sizes)])]
@@ -69,10 +71,14 @@ class StageLikelihood(Likelihood):
         return eta
 
     def at(self, coef: Floats) -> StagePoint | None:
-        problem, loglik, gradient, pairs = self.problem, 0.0, np.zeros(self.size), []
+        problem = self.problem
+        loglik = 0.0
+        gradient = np.zeros(self.size)
+        pairs = []
         for rows, z in self.blocks:
             check_cancelled()
-            eta, weights = self.eta(coef, z), problem.weights[rows]
+            eta = self.eta(coef, z)
+            weights = problem.weights[rows]
             if problem.offset is not None:
                 eta[0] += problem.offset[rows]
             offered = None if problem.offered is None else problem.offered[:, rows]
@@ -93,7 +99,8 @@ class StageLikelihood(Likelihood):
     def information(self, by_block: list[dict[tuple[int, int], Floats]]) -> Floats:
         sums: dict[tuple[int, int], Floats | float] = defaultdict(float)
         for (rows, z), pairs in zip(self.blocks, by_block, strict=True):
-            weights, full = self.problem.weights[rows], []
+            weights = self.problem.weights[rows]
+            full = []
             for (a, b), values in pairs.items():
                 if a in self.lone and b in self.lone:
                     sums[a, b] += float(weights @ values)
@@ -120,7 +127,8 @@ class StageLikelihood(Likelihood):
         """
         whole = np.eye(self.size)
         for position in self.on_columns:
-            span, columns = self.spans[position], self.columns[position]
+            span = self.spans[position]
+            columns = self.columns[position]
             whole[span, span] = matrix[columns, columns]
         for span, role in zip(self.spans, self.roles, strict=True):
             if role == "cutpoint":

@@ -22,6 +22,8 @@ _PASS_LABELS_ON = ("(", "I", "c", "list")
 
 
 class ColumnReader(Protocol):
+    """What gives an expression the data's columns."""
+
     def __call__(self, name: str, as_labels: bool) -> Vector:
         """A column. With `as_labels`, integers too long for a double come as a factor."""
 

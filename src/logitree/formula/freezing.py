@@ -129,7 +129,8 @@ class Freezer:
             source = call("as.numeric", known)
             x = factor_codes(self.evaluator.value(known))
         (values,) = self._training_columns([one_column(x)])
-        low, high = values.min(), values.max()
+        low = values.min()
+        high = values.max()
         is_binary = low < high and ((values == low) | (values == high)).all()
         centre = summaries.accurate_mean(values)
         spread = 2 * summaries.sd(constant(values)).values[0]

@@ -142,7 +142,8 @@ def _by_precedence(items: deque[Any], weakest: int, depth: int) -> Node:
         rank = PRECEDENCE[f"prefix {first.value}"]
         node = call(first.value, _by_precedence(items, rank, depth + 1))
     while items and (rank := PRECEDENCE[items[0].value]) >= weakest:
-        parts, operators = [node], []
+        parts = [node]
+        operators = []
         while items and PRECEDENCE[items[0].value] == rank:
             operators.append(items.popleft().value)
             # Only ^ groups from the right.

@@ -63,7 +63,8 @@ def tokens_of(text: str) -> list[Token]:
 
 def _classified(text: str, token: Token) -> Token:
     """The token, with keywords told from names and with escapes resolved."""
-    kind, value = token.type, token.value
+    kind = token.type
+    value = token.value
     if kind == "name":
         letters = len(list(takewhile(_continues_name, value)))
         if letters < len(value):

@@ -50,12 +50,17 @@ class Chain:
 def advance(plan: Plan, sweeps: int, before: Chain) -> Chain:
     chain = copy.deepcopy(before)
     design = chain.design(plan)
-    targets = [Target(plan, own) for own in plan.features if own.columns and own.missing.any()]
+    targets = [
+        Target(plan, feature)
+        for feature in plan.features
+        if feature.columns and feature.missing.any()
+    ]
     gaps = [np.flatnonzero(target.feature.missing) for target in targets]
     with single_threaded_blas:
         for _ in range(sweeps):
             for target, rows in zip(targets, gaps, strict=True):
-                feature, name = target.feature, target.feature.name
+                feature = target.feature
+                name = target.feature.name
                 assert feature.column is not None
                 target.warm = chain.warm.get(name, [])
                 groups = {grouping: codes[rows] for grouping, codes in plan.groups.items()}
@@ -64,7 +69,8 @@ def advance(plan: Plan, sweeps: int, before: Chain) -> Chain:
                 )
                 values = feature.column.values[donors]
                 design[feature.columns, rows] = feature.encode(values)
-                chain.donors[name], chain.warm[name] = donors, target.warm
+                chain.donors[name] = donors
+                chain.warm[name] = target.warm
                 chain.traces.setdefault(name, []).append(_statistics(feature, values))
     return chain
 

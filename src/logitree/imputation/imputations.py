@@ -64,7 +64,9 @@ def impute(
         raise DataError("The data have no rows, or no columns.")
     plan = Plan.of(table, groups, predictors, trees)
     if unfilled := [
-        own.name for own in plan.features if own.method == NOT_USED and own.missing.any()
+        feature.name
+        for feature in plan.features
+        if feature.method == NOT_USED and feature.missing.any()
     ]:
         warn(f"The gaps in {listing(unfilled)} stay unfilled; the result's .methods says why.")
     seeds = np.random.SeedSequence(int(generator(seed).integers(2**63))).spawn(
@@ -73,7 +75,7 @@ def impute(
     frame = (
         data if isinstance(data, pd.DataFrame) else table.snapshot(table.names).to_frame()
     ).copy()
-    return Imputations(frame, plan, [Chain.start(plan, own) for own in seeds]).more(
+    return Imputations(frame, plan, [Chain.start(plan, seed) for seed in seeds]).more(
         iterations, n_jobs=n_jobs
     )
 
@@ -96,7 +98,8 @@ class Imputations(Sequence[pd.DataFrame]):
     def __getitem__(self, position: int | slice) -> pd.DataFrame | list[pd.DataFrame]:
         if isinstance(position, slice):
             return [self[i] for i in range(len(self))[position]]
-        chain, completed = self.chains[position], self.data.copy()
+        chain = self.chains[position]
+        completed = self.data.copy()
         for place, feature in enumerate(self.plan.features):
             if feature.missing.any():
                 values: Any = self.data.iloc[chain.sources(feature), place]
@@ -115,8 +118,8 @@ class Imputations(Sequence[pd.DataFrame]):
         for feature in self.plan.features:
             notes = [
                 note
-                for own in self.chains[0].warm.get(feature.name, [])
-                for note in own.account.notes
+                for estimate in self.chains[0].warm.get(feature.name, [])
+                for note in estimate.account.notes
                 if INCLUSIVE not in note
             ]
             method = feature.method if feature.missing.any() or not feature.columns else "complete"
@@ -138,7 +141,7 @@ class Imputations(Sequence[pd.DataFrame]):
                 names = (
                     ["mean", "sd"]
                     if feature.column.is_number
-                    else [f"share of {own}" for own in feature.column.levels]
+                    else [f"share of {level}" for level in feature.column.levels]
                 )
                 values = np.array([chain.traces[feature.name] for chain in self.chains])
                 traces |= {(feature.name, name): values[..., i] for i, name in enumerate(names)}
@@ -149,8 +152,8 @@ class Imputations(Sequence[pd.DataFrame]):
         """The imputed values' mean and spread, or shares, after every sweep of every chain."""
         lines = [
             (*key, c + 1, s + 1, v)
-            for key, own in self._traces().items()
-            for (c, s), v in np.ndenumerate(own)
+            for key, trace in self._traces().items()
+            for (c, s), v in np.ndenumerate(trace)
         ]
         return pd.DataFrame(lines, columns=["column", "statistic", "chain", "iteration", "value"])
 
@@ -158,8 +161,9 @@ class Imputations(Sequence[pd.DataFrame]):
     def rhat(self) -> pd.DataFrame:
         """Gelman and Rubin's R-hat for each trace's later half. Near 1 is good."""
         lines = []
-        for key, own in self._traces().items():
-            later, value = own[:, own.shape[1] // 2 :], np.nan
+        for key, trace in self._traces().items():
+            later = trace[:, trace.shape[1] // 2 :]
+            value = np.nan
             if min(later.shape) > 1 and (within := later.var(axis=1, ddof=1).mean()) > 0:
                 value = np.sqrt(1 - 1 / later.shape[1] + later.mean(axis=1).var(ddof=1) / within)
             lines.append((*key, value))
@@ -194,11 +198,13 @@ class Imputations(Sequence[pd.DataFrame]):
         fits: list[FittedModel] = [first]
         for position in range(1, len(self)):
             if function in FITTING_FUNCTIONS.values():
-                spec, table = first.spec, Table(self[position])
+                spec = first.spec
+                table = Table(self[position])
                 table.adopt_attached(first.training_table(), spec.columns)
             else:  # A function of the user's may change the data or the arguments.
                 alone = fitted_to(self[position])
-                spec, table = replace(alone.spec, tree=first.spec.tree), alone.training_table()
+                spec = replace(alone.spec, tree=first.spec.tree)
+                table = alone.training_table()
             fits.append(fit_model(spec, table, first.structure.encoding))
         return Fit.of(pool_models(fits))
 
@@ -209,7 +215,7 @@ class Imputations(Sequence[pd.DataFrame]):
     def plot_values(self, column: str, *, ax: Axes | None = None) -> Axes:
         """One column's observed values against each chain's imputed ones."""
         plots.require_imputed(column, self.chains[0].traces)
-        feature = next(own for own in self.plan.features if own.name == column)
+        feature = next(feature for feature in self.plan.features if feature.name == column)
         return plots.values(feature, [chain.donors[column] for chain in self.chains], ax)
 
     def summary(self) -> Document:

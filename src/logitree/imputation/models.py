@@ -40,7 +40,7 @@ class Equation:
     effects: dict[str, Floats]
 
     def at(self, x: Floats, groups: dict[str, Ints]) -> Floats:
-        return sum((own[groups[name]] for name, own in self.effects.items()), self.coef @ x)
+        return sum((effects[groups[name]] for name, effects in self.effects.items()), self.coef @ x)
 
 
 class Target:
@@ -48,16 +48,17 @@ class Target:
 
     def __init__(self, plan: Plan, feature: Feature) -> None:
         assert feature.column is not None
-        self.plan, self.feature, self.columns = plan, feature, plan.predictors[feature.name]
-        self.rows, self.warm = np.flatnonzero(~feature.missing), list[Estimate]()
+        self.plan = plan
+        self.feature = feature
+        self.columns = plan.predictors[feature.name]
+        self.rows = np.flatnonzero(~feature.missing)
+        self.warm = list[Estimate]()
         self.values = feature.column.values[self.rows]
         if feature.tree is not None:
             leaves = [feature.column.labels.index(label) for label in feature.tree.categories]
             places = np.argsort(leaves)[self.values]
-            self.rows, self.starts = (
-                self.rows[np.argsort(places, kind="stable")],
-                np.append(0, np.cumsum(np.bincount(places))),
-            )
+            self.rows = self.rows[np.argsort(places, kind="stable")]
+            self.starts = np.append(0, np.cumsum(np.bincount(places)))
             place = {label: i for i, label in enumerate(feature.tree.categories)}
             self.splits = [
                 (place[a[0]], place[b[0]], place[b[-1]] + 1)
@@ -75,8 +76,8 @@ class Target:
     def _problem(self, x: Floats, span: slice, y: Floats, family: str) -> Problem:
         ones = np.ones(len(y))
         codes = {
-            name: np.unique(own[self.rows[span]], return_inverse=True)[1]
-            for name, own in self.plan.groups.items()
+            name: np.unique(codes[self.rows[span]], return_inverse=True)[1]
+            for name, codes in self.plan.groups.items()
         }
         return Problem(
             stage=stage_for_family(family, None, None),
@@ -89,12 +90,13 @@ class Target:
             prior=CoefPrior.default(len(x)),
             # The columns are standardised already.
             scaled="outcome" if family == "gaussian" else True,
-            varying=tuple(Varying(name, own, ones[:, None], (1,)) for name, own in codes.items()),
+            varying=tuple(Varying(name, each, ones[:, None], (1,)) for name, each in codes.items()),
         )
 
     def _stage(self, position: int, x: Floats) -> tuple[Problem, slice]:
         first, second, end = (self.starts[leaf] for leaf in self.splits[position])
-        y, span = (np.arange(first, end) < second).astype(np.float64), slice(first, end)
+        y = (np.arange(first, end) < second).astype(np.float64)
+        span = slice(first, end)
         return self._problem(x, span, y, "binomial"), span
 
     def _draw_categories(self, x: Floats, rng: np.random.Generator) -> Categories:
@@ -104,7 +106,8 @@ class Target:
 
     def _draw_pooled(self, x: Floats, rng: np.random.Generator) -> list[Equation]:
         problems, spans = zip(*(self._stage(i, x) for i in range(len(self.splits))), strict=True)
-        slopes, ones = np.arange(1, len(x)), np.ones(len(x) - 1)
+        slopes = np.arange(1, len(x))
+        ones = np.ones(len(x) - 1)
         pooling = Pooling(
             columns=slopes,
             places=np.repeat(slopes[:, None], len(problems), axis=1),
@@ -120,24 +123,26 @@ class Target:
         ).stages
         joint = rng.standard_normal(self.warm[0].factor.shape[1:])
         return [
-            self._equation(own, span, joint, rng)
-            for own, span in zip(self.warm, spans, strict=True)
+            self._equation(estimate, span, joint, rng)
+            for estimate, span in zip(self.warm, spans, strict=True)
         ]
 
     def _draw_stages(self, x: Floats, rng: np.random.Generator) -> list[Equation]:
         """From the last stage to the first, since each one's inclusive value needs those below."""
         last: list[Any] = self.warm or [None] * len(self.splits)
-        groups = {name: own[self.rows] for name, own in self.plan.groups.items()}
-        values, self.warm, equations = InclusiveValues(), [], list[Equation]()
+        groups = {name: codes[self.rows] for name, codes in self.plan.groups.items()}
+        values = InclusiveValues()
+        self.warm = []
+        equations = list[Equation]()
         for position, split in reversed(list(enumerate(self.splits))):
-            own = values.appended(x, split)
-            problem, span = self._stage(position, own)
+            columns = values.appended(x, split)
+            problem, span = self._stage(position, columns)
             self.warm.insert(
                 0, self._refit(problem, last[position], _CLOSE_ENOUGH / len(self.rows))
             )
             equations.insert(0, self._equation(self.warm[0], span, None, rng))
             if position:
-                values.add(split, equations[0].at(own, groups))
+                values.add(split, equations[0].at(columns, groups))
         return equations
 
     @staticmethod
@@ -153,20 +158,21 @@ class Target:
         noise = rng.standard_normal(estimate.factor.shape[1:]) if joint is None else joint
         effects = {}
         if groups := estimate.groups:
-            drawn, start = groups.params + groups.factor @ noise, len(self.plan.groups)
+            drawn = groups.params + groups.factor @ noise
+            start = len(self.plan.groups)
             for places, factor in groups.conditional:
                 drawn[places] += factor @ rng.standard_normal(factor.shape[1])
             for position, (name, codes) in enumerate(self.plan.groups.items()):
                 # A group that this model has not seen gets a fresh effect.
-                seen, effects[name] = (
-                    np.unique(codes[self.rows[span]]),
-                    drawn[position] * rng.standard_normal(codes.max() + 1),
-                )
-                effects[name][seen], start = drawn[start : start + len(seen)], start + len(seen)
+                seen = np.unique(codes[self.rows[span]])
+                effects[name] = drawn[position] * rng.standard_normal(codes.max() + 1)
+                effects[name][seen] = drawn[start : start + len(seen)]
+                start = start + len(seen)
         return Equation(estimate.params + estimate.factor @ noise, effects)
 
     def _draw_matches(self, x: Floats, rng: np.random.Generator) -> Matches:
-        y, everything = self.feature.encode(self.values)[0], slice(None)
+        y = self.feature.encode(self.values)[0]
+        everything = slice(None)
         if self.plan.groups:
             # A trace of noise keeps a residual variance where other columns determine this one.
             y = y + _JITTER * rng.standard_normal(len(y))
@@ -183,7 +189,7 @@ class Target:
                 groups=replace(estimate.groups, factor=0 * estimate.groups.factor, conditional=[]),
             )
             fitted, drawn = (
-                self._equation(own, everything, None, rng) for own in (exact, estimate)
+                self._equation(which, everything, None, rng) for which in (exact, estimate)
             )
         else:
             # The conjugate regression, with a weak ridge that makes any design usable.
@@ -193,11 +199,9 @@ class Target:
             sd = np.sqrt(
                 max(y @ y - coef @ (x @ y), 1e-12) / rng.chisquare(max(len(y) - len(x), 2))
             )
-            fitted, drawn = (
-                Equation(coef, {}),
-                Equation(coef + sd * factor @ rng.standard_normal(len(x)), {}),
-            )
-        means = fitted.at(x, {name: own[self.rows] for name, own in self.plan.groups.items()})
+            fitted = Equation(coef, {})
+            drawn = Equation(coef + sd * factor @ rng.standard_normal(len(x)), {})
+        means = fitted.at(x, {name: codes[self.rows] for name, codes in self.plan.groups.items()})
         order = np.argsort(means)
         return Matches(self.columns, drawn, means[order], self.rows[order])
 
@@ -212,8 +216,10 @@ class Categories:
     examples: Ints
 
     def donors(self, design: Floats, groups: dict[str, Ints], rng: np.random.Generator) -> Ints:
-        x, leaf = design[self.columns], np.zeros(design.shape[1], dtype=np.intp)
-        values, etas = InclusiveValues(), {}
+        x = design[self.columns]
+        leaf = np.zeros(design.shape[1], dtype=np.intp)
+        values = InclusiveValues()
+        etas = {}
         for equation, split in zip(self.equations[::-1], self.splits[::-1], strict=True):
             etas[split] = equation.at(values.appended(x, split)[: len(equation.coef)], groups)
             values.add(split, etas[split])
@@ -233,10 +239,8 @@ class Matches:
     rows: Ints
 
     def donors(self, design: Floats, groups: dict[str, Ints], rng: np.random.Generator) -> Ints:
-        wanted, count = (
-            self.equation.at(design[self.columns], groups),
-            min(_DONORS, len(self.means)),
-        )
+        wanted = self.equation.at(design[self.columns], groups)
+        count = min(_DONORS, len(self.means))
         # The nearest are a window of the sorted means, which moves on at the midpoint of its ends.
         start = np.searchsorted((self.means[:-count] + self.means[count:]) / 2, wanted)
         chosen = self.means[start + rng.integers(count, size=len(wanted))]

@@ -71,7 +71,8 @@ class Plan:
         given = dict(
             zip(_names(list(trees or ()), "trees", table), (trees or {}).values(), strict=True)
         )
-        features, names = [], ["(Intercept)"]
+        features = []
+        names = ["(Intercept)"]
         for name in table.names:
             feature = (
                 _group_feature(table, name)
@@ -158,10 +159,8 @@ def _group_codes(table: Table, name: str) -> Ints:
 def _feature(table: Table, name: str, tree: Any) -> Feature:
     column = read_values(table, name)
     complete_rows([(name, column)], table)  # Refuses infinite values.
-    missing, is_date = (
-        column.missing(),
-        table.series(name).dtype.kind not in "fiuO" and column.is_number,
-    )
+    missing = column.missing()
+    is_date = table.series(name).dtype.kind not in "fiuO" and column.is_number
     seen = column.values[~missing]
     distinct = len(pd.unique(seen))
     if distinct < 2:
@@ -238,7 +237,8 @@ def _predictors(features: Sequence[Feature], given: Any, table: Table) -> dict[s
         by_target = dict(zip(_names(list(given), "predictors", table), given.values(), strict=True))
     else:
         by_target = dict.fromkeys(usable, given)
-    notes, chosen = {feature.name: feature.note for feature in features}, {}
+    notes = {feature.name: feature.note for feature in features}
+    chosen = {}
     for target in usable:
         names = (
             list(usable)

@@ -27,11 +27,11 @@ def require_imputed(column: str, imputed: Collection[str]) -> None:
 def traces(table: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
     require_imputed(column, table["column"].unique().tolist())
     ax = style.axes(ax)
-    for k, (statistic, own) in enumerate(
+    for k, (statistic, trace) in enumerate(
         table[table["column"] == column].groupby("statistic", sort=False)
     ):
         lines = ax.plot(
-            own.pivot_table("value", "iteration", "chain"), linewidth=1, **style.line(k)
+            trace.pivot_table("value", "iteration", "chain"), linewidth=1, **style.line(k)
         )
         lines[0].set_label(style.text(statistic))
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
@@ -41,12 +41,14 @@ def traces(table: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
 
 
 def values(feature: Feature, donors: Sequence[Ints], ax: Axes | None) -> Axes:
-    ax, column = style.axes(ax), feature.column
+    ax = style.axes(ax)
+    column = feature.column
     assert column is not None
-    seen, labels = column.values[~feature.missing], ["imputed", *[None] * len(donors)]
+    seen = column.values[~feature.missing]
+    labels = ["imputed", *[None] * len(donors)]
     if column.is_number:
-        for own, label in zip(donors, labels, strict=False):
-            ax.ecdf(column.values[own], linewidth=1, label=label, **style.line(1))
+        for chosen, label in zip(donors, labels, strict=False):
+            ax.ecdf(column.values[chosen], linewidth=1, label=label, **style.line(1))
         ax.ecdf(seen, linewidth=2.5, label="observed", **style.line(0))
     else:
         places = np.arange(len(column.labels))
@@ -57,10 +59,10 @@ def values(feature: Feature, donors: Sequence[Ints], ax: Axes | None) -> Axes:
             alpha=0.4,
             label="observed",
         )
-        for shift, own, label in zip(
+        for shift, chosen, label in zip(
             np.linspace(-0.25, 0.25, len(donors)), donors, labels, strict=False
         ):
-            shares = np.bincount(column.values[own], minlength=len(places)) / len(own)
+            shares = np.bincount(column.values[chosen], minlength=len(places)) / len(chosen)
             ax.plot(places + shift, shares, linestyle="", label=label, **style.points(1))
         ax.set_xticks(places, [style.text(label, 14) for label in column.labels])
     ax.set(

@@ -27,28 +27,28 @@ class FittedImputer:
 
     @classmethod
     def of(cls, table: Table, trees: object, sweeps: int, seed: int) -> FittedImputer:
-        plan, sweeps = Plan.of(table, None, None, trees), positive_count("iterations", sweeps)
+        plan = Plan.of(table, None, None, trees)
+        sweeps = positive_count("iterations", sweeps)
         chain = advance(plan, sweeps, Chain.start(plan, np.random.SeedSequence(seed)))
         # A column that is complete here may have gaps later, so each gets a model.
         design = chain.design(plan)
         models = {
-            own.name: Target(plan, own).draw(design, chain.rng)
-            for own in plan.features
-            if own.columns
+            feature.name: Target(plan, feature).draw(design, chain.rng)
+            for feature in plan.features
+            if feature.columns
         }
         return cls(plan, table.snapshot(table.names).to_frame(), models, sweeps, seed)
 
     def fill(self, frame: pd.DataFrame) -> pd.DataFrame:
-        table, rng, values, gaps, donors = (
-            Table(frame),
-            np.random.default_rng(self.seed),
-            {},
-            {},
-            {},
-        )
-        features = [own for own in self.plan.features if own.column is not None]
+        table = Table(frame)
+        rng = np.random.default_rng(self.seed)
+        values = {}
+        gaps = {}
+        donors = {}
+        features = [feature for feature in self.plan.features if feature.column is not None]
         for feature in features:
-            name, known = feature.name, feature.column
+            name = feature.name
+            known = feature.column
             assert known is not None
             column = read_values(table, name)
             gaps[name] = np.flatnonzero(column.missing())
@@ -58,12 +58,11 @@ class FittedImputer:
                 if known.is_number and feature.columns
                 else column.recode(known.labels)
             )
-            unknown, values[name] = column.missing(), column.values.astype(known.values.dtype)
+            unknown = column.missing()
+            values[name] = column.values.astype(known.values.dtype)
             sources = rng.choice(np.flatnonzero(~feature.missing), len(frame))
-            values[name][unknown], donors[name] = (
-                known.values[sources[unknown]],
-                sources[gaps[name]],
-            )
+            values[name][unknown] = known.values[sources[unknown]]
+            donors[name] = sources[gaps[name]]
         design = self.plan.design(values, len(frame))
         for _ in range(self.sweeps):
             for feature in features:

@@ -21,7 +21,8 @@ from logitree.limits import MAX_CHECKED_VALUES
 from logitree.spec.aliases import Seed
 from logitree.spec.arguments import generator, positive_count
 
-_BINS, _ALARM = 10, 0.05
+_BINS = 10
+_ALARM = 0.05
 _CALIBRATION = "calibration"
 
 
@@ -64,8 +65,12 @@ class _Partition:
 
 def check(observed: Observed, by: Any, draws: int, seed: Seed) -> Check:
     _require_checkable(observed)
-    model, new, counts = observed.model, observed.new, observed.frequencies
-    draws, labels, rng = positive_count("draws", draws), model.rule.outputs, generator(seed)
+    model = observed.model
+    new = observed.new
+    counts = observed.frequencies
+    draws = positive_count("draws", draws)
+    labels = model.rule.outputs
+    rng = generator(seed)
     # The groups' modes follow their own rows' noise, and would make a true model look wrong.
     at_a_draw = bool(model.structure.groups)
     if at_a_draw:
@@ -80,7 +85,9 @@ def check(observed: Observed, by: Any, draws: int, seed: Seed) -> Check:
         )
     totals = _simulated_totals(observed, predicted, partitions, draws, rng)
     variances = model.rule.count_variances(predicted)
-    keys, misfits, bins = [], [], []
+    keys = []
+    misfits = []
+    bins = []
     for partition, by_output in zip(partitions, totals, strict=True):
         membership = partition.cells.membership(new.complete, counts[new.complete])
         sizes = membership.sum(axis=1)
@@ -134,7 +141,8 @@ def _calibration(label: Any, sizes: Floats, expected: Floats, simulated: Floats)
 
 
 def _partitions(observed: Observed, predicted: Floats, by: Any) -> list[_Partition]:
-    new, every = observed.new, list(range(len(predicted)))
+    new = observed.new
+    every = list(range(len(predicted)))
 
     def binned(values: Floats) -> Cells:
         return bins_of(np.nan_to_num(values), observed.frequencies, new.complete, _BINS)
@@ -164,7 +172,8 @@ def _simulated_totals(
 
     def block(positions: Ints) -> list[Floats]:
         stream = np.random.default_rng([entropy, positions[0]])
-        p, counts = predicted[:, positions], observed.frequencies[positions]
+        p = predicted[:, positions]
+        counts = observed.frequencies[positions]
         if observed.model.rule.count_distribution == "poisson":
             drawn = stream.poisson((p * counts)[..., None], (*p.shape, draws))
         elif (counts == 1).all():
@@ -198,7 +207,8 @@ def _misfits(residuals: Floats, sd: Floats, moves: Floats) -> Floats:
     parameters can move; the simulated ones are shrunk alike, in place of a refit.
     """
     # One added observation's worth keeps a cell that expects next to nothing from ruling.
-    unit, sd = np.sqrt(sd**2 + 0.5)[:, None], np.maximum(sd, 1e-100)[:, None]
+    unit = np.sqrt(sd**2 + 0.5)[:, None]
+    sd = np.maximum(sd, 1e-100)[:, None]
     directions, shares, _ = np.linalg.svd(moves / sd, full_matrices=False)
     simulated = residuals[:, 1:] / sd
     absorbed = (1 - np.sqrt(1 - np.minimum(shares, 1) ** 2))[:, None] * (directions.T @ simulated)
@@ -208,11 +218,13 @@ def _misfits(residuals: Floats, sd: Floats, moves: Floats) -> Floats:
 
 def _tests(keys: list[tuple[str, Any, bool]], misfits: Floats) -> pd.DataFrame:
     """Westfall and Young's adjustment, by the largest departure in each data set."""
-    two_sided, typical = np.array([key[2] for key in keys]), misfits[:, 1:].mean(axis=1)
+    two_sided = np.array([key[2] for key in keys])
+    typical = misfits[:, 1:].mean(axis=1)
     # Totals that the model's own terms reproduce leave nothing to test.
     testable = typical > 0.05
     roots = np.cbrt(misfits)
-    centre, spread = roots[:, 1:].mean(axis=1), roots[:, 1:].std(axis=1)
+    centre = roots[:, 1:].mean(axis=1)
+    spread = roots[:, 1:].std(axis=1)
     scores = (roots - centre[:, None]) / (spread[:, None] + 1e-100)
     departures = np.where(two_sided[:, None], np.abs(scores), scores)
     largest = departures[testable].max(axis=0, initial=-np.inf)

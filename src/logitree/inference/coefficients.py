@@ -12,7 +12,8 @@ from logitree.inference.fitted import FittedModel
 
 
 def coefficient_index(model: FittedModel) -> pd.Index[Any]:
-    part, labels = model.spec.kind.part, model.structure.labels
+    part = model.spec.kind.part
+    labels = model.structure.labels
     terms = [term for _, term in labels]
     if part is None:
         return pd.Index(terms, name="term")
@@ -29,10 +30,8 @@ def coefficient_index(model: FittedModel) -> pd.Index[Any]:
 
 def tidy(model: FittedModel, level: float) -> pd.DataFrame:
     summary = model.uncertainty.summarise(model.coefficients)
-    table, df = (
-        summary.table(dict(coefficient_index(model).to_frame(index=False)), level),
-        summary.df,
-    )
+    table = summary.table(dict(coefficient_index(model).to_frame(index=False)), level)
+    df = summary.df
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = (summary.estimate - model.null_values) / summary.std_error
     tail = (

@@ -21,18 +21,18 @@ from logitree.spec.labels import spell
 
 
 def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.DataFrame:
-    model, mode = observed.model, observed.new.groups_mode
-    rule, column = (
-        model.rule.as_yes_no_tree("The decomposition"),
-        PredictorColumn.of(observed, variable),
-    )
+    model = observed.model
+    mode = observed.new.groups_mode
+    rule = model.rule.as_yes_no_tree("The decomposition")
+    column = PredictorColumn.of(observed, variable)
     if not observed.new.table.column(variable).is_number:
         raise SpecError(
             f"{variable!r} is not a number, so it has no slope. Use effects() to compare its "
             "levels."
         )
     table = Table(grid(observed, at or {}) if at is None or isinstance(at, Mapping) else at, "at")
-    values, steps = table.column(variable).values, column.steps(table)
+    values = table.column(variable).values
+    steps = column.steps(table)
     here, above, below = (
         NewRows.read(model.structure, with_values(table, {variable: values + sign * steps}), mode)
         for sign in (0, 1, -1)

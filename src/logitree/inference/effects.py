@@ -44,17 +44,19 @@ class Averager:
         row's prediction is multiplied by `factors`.
         """
         new = self._with(values) if values else self.new
-        structure, params, rule = self.model.structure, self.model.params, self.model.rule
+        structure = self.model.structure
+        params = self.model.params
+        rule = self.model.rule
         totals = self.cells.membership(new.complete, self.weights[new.complete]).sum(axis=1)
         shares = self.weights * factors / totals[self.cells.codes]
 
         def block(positions: Ints) -> tuple[Floats, Floats]:
-            rows, members = (
-                new.encode(positions),
-                self.cells.membership(positions, shares[positions]),
-            )
-            eta, context = structure.eta(rows, params) + shift, structure.context(rows, params)
-            predicted, slopes = rule.predict(eta, context), rule.slopes(eta, context)
+            rows = new.encode(positions)
+            members = self.cells.membership(positions, shares[positions])
+            eta = structure.eta(rows, params) + shift
+            context = structure.context(rows, params)
+            predicted = rule.predict(eta, context)
+            slopes = rule.slopes(eta, context)
             gradient = np.zeros((len(self.cells), len(predicted), structure.size))
             for cell in np.flatnonzero(np.diff(members.indptr)):
                 span = slice(members.indptr[cell], members.indptr[cell + 1])
@@ -67,7 +69,8 @@ class Averager:
         return Linear(estimate.ravel(), gradient.reshape(estimate.size, structure.size))
 
     def _with(self, values: Mapping[str, Any]) -> NewRows:
-        new, among = self.new, np.zeros(len(self.new.table), dtype=bool)
+        new = self.new
+        among = np.zeros(len(self.new.table), dtype=bool)
         among[new.complete] = True
         changed = NewRows.read(
             new.structure, with_values(new.table, values), new.groups_mode, among
@@ -92,11 +95,14 @@ def usual_groups(model: FittedModel, at: Any, by: Any) -> str:
 
 
 def effects(observed: Observed, variables: Any, at: Any, by: Any, level: float) -> pd.DataFrame:
-    model, new, weights = observed.model, observed.new, observed.weights
+    model = observed.model
+    new = observed.new
+    weights = observed.weights
     structure = model.structure
     if at is not None and not isinstance(at, Mapping):
         table = Table(at, "at")
-        weights, at = _weights_of(table, observed), None
+        weights = _weights_of(table, observed)
+        at = None
         new = NewRows.read(structure, table, new.groups_mode, weights > 0)
     known = [*structure.source_columns, *structure.encoding.group_columns]
     for name in set(at or ()) - set(known):
@@ -105,7 +111,8 @@ def effects(observed: Observed, variables: Any, at: Any, by: Any, level: float) 
     if not len(cells) or not len(new.complete):
         raise DataError("No complete rows are left to average over.")
     new = replace(new, complete=new.complete[cells.codes[new.complete] >= 0])
-    average, parts = Averager(model, new, weights, cells), []
+    average = Averager(model, new, weights, cells)
+    parts = []
     asked = _as_requests(variables, structure.estimated_columns)
     columns = {name: PredictorColumn.of(observed, name) for name in asked}
     smooth = [name for name, pair in asked.items() if pair is None and not columns[name].levels]
@@ -129,7 +136,8 @@ def effects(observed: Observed, variables: Any, at: Any, by: Any, level: float) 
 
 def _weights_of(table: Table, observed: Observed) -> Floats:
     """Other rows count as the fitted ones do, by whichever weights and counts they hold."""
-    spec, fitted = observed.model.spec, observed.new.table
+    spec = observed.model.spec
+    fitted = observed.new.table
     table.adopt_attached(fitted, spec.columns)
     held: dict[str, Any] = {
         option: name if (name := getattr(spec, option)) and name in table else None
@@ -164,7 +172,8 @@ def _linear_slopes(
 
     Each is its coefficients times the slopes along the linear predictors, which they all share.
     """
-    structure, found = average.model.structure, {}
+    structure = average.model.structure
+    found = {}
     places = {name: at for name, at in structure.encoding.linear_columns.items() if name in names}
     moved = [i for i, predictor in enumerate(structure.predictors) if predictor.columns.any()]
     if len(places) <= len(moved) or structure.groups:
@@ -195,7 +204,8 @@ def _differences(
             yield f"{label} - {first}", average(setting | {name: value}) - low
         return
     table = with_values(average.new.table, setting)
-    values, steps = table.column(name).values, column.steps(table)
+    values = table.column(name).values
+    steps = column.steps(table)
     # The steps pass a spline's boundary knots by a hair, which is no news to the user.
     with warnings.catch_warnings(action="ignore", category=RWarning):
         high, low = (

@@ -25,7 +25,8 @@ class CovarianceFactor:
 
     def whole(self, size: int) -> Floats:
         """The matrix with a row for each of the first `size` parameters."""
-        whole, inside = np.zeros((size, self.matrix.shape[1])), self.params < size
+        whole = np.zeros((size, self.matrix.shape[1]))
+        inside = self.params < size
         rows = self.matrix[inside]
         whole[self.params[inside]] = rows if isinstance(rows, np.ndarray) else rows.toarray()
         return whole

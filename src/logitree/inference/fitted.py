@@ -56,7 +56,8 @@ class FittedModel:
     @cached_property
     def null_values(self) -> Floats:
         """What each coefficient is tested against: 1 for the slope on a baseline, otherwise 0."""
-        spec, structure = self.spec, self.structure
+        spec = self.spec
+        structure = self.structure
         if not spec.baseline_slope:
             return np.zeros(len(structure.labels))
         written = [spec.terms, *map(spec.stage_terms, (spec.stage_formulas or {}).values())]

@@ -25,9 +25,11 @@ def predictions_at_a_draw(observed: Observed, rng: np.random.Generator) -> Float
     The draw starts from the normal approximation. That is poor for small groups, so each
     group's effects then take some Metropolis steps.
     """
-    model, new = observed.model, observed.new
+    model = observed.model
+    new = observed.new
     normal = replace(model, uncertainty=Uncertainty(factors=model.uncertainty.factors))
-    params, rows = normal.draw_params(1, rng), new.encode(new.complete)
+    params = normal.draw_params(1, rng)
+    rows = new.encode(new.complete)
     for term in model.structure.groups:
         # A scale's own normal approximation reaches zero, so scales stay at their estimates.
         params[term.root] = model.params[term.root][..., None]
@@ -46,14 +48,18 @@ class _Chain:
     """Random-walk Metropolis steps for one term's effects, all its groups at once."""
 
     def __init__(self, observed: Observed, rows: Rows, term: GroupTerm, params: Floats) -> None:
-        model, fitted = observed.model, observed.new.complete
-        position, slots = model.structure.stage_of(term.predictor), term.slots_of(rows)
-        self.stage, self.predictor = model.rule.stages[position], term.predictor
+        model = observed.model
+        fitted = observed.new.complete
+        position = model.structure.stage_of(term.predictor)
+        slots = term.slots_of(rows)
+        self.stage = model.rule.stages[position]
+        self.predictor = term.predictor
         outcomes = observed.response.outcomes(fitted)
         self.y, share = model.rule.stage_outcomes(position, outcomes, Context(rows.available))
         self.weights = observed.frequencies[fitted] * share * (slots >= 0)
         self.slots: Ints = np.maximum(slots, 0)
-        self.z, self.effects = term.design(rows) * (slots >= 0), params[term.effects]
+        self.z = term.design(rows) * (slots >= 0)
+        self.effects = params[term.effects]
         self.root = model.params[term.root]
         self.whitening = np.linalg.pinv(self.root, rcond=0.0)
         positions = term.effects.ravel()
@@ -73,7 +79,8 @@ class _Chain:
     def step(self, eta: Floats, rng: np.random.Generator) -> None:
         """Moves `eta` with the effects."""
         step = self.root @ rng.standard_normal(self.effects.shape) * self.sizes
-        now, shift = eta[self.predictor], (step[:, self.slots] * self.z).sum(axis=0)
+        now = eta[self.predictor]
+        shift = (step[:, self.slots] * self.z).sum(axis=0)
         gain = self._log_posterior(now + shift, self.effects + step) - self._log_posterior(
             now, self.effects
         )

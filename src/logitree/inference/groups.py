@@ -28,10 +28,12 @@ def _names(model: FittedModel, term: GroupTerm) -> tuple[str, str]:
 
 
 def group_effects(model: FittedModel) -> pd.DataFrame:
-    encoding, parts = model.structure.encoding, []
+    encoding = model.structure.encoding
+    parts = []
     for term in model.structure.groups:
         levels = np.array(encoding.groupings[term.grouping].levels, dtype=object)[term.slots >= 0]
-        positions, (stage, group) = term.effects.T.ravel(), _names(model, term)
+        positions = term.effects.T.ravel()
+        (stage, group) = _names(model, term)
         keys = {
             "stage": stage,
             "group": group,
@@ -62,7 +64,8 @@ def _on_log_scale(term: str, estimate: float, error: float) -> Line:
 
 
 def _group_scales(model: FittedModel, term: GroupTerm) -> Iterator[Line]:
-    root, size = model.params[term.root], len(term.root)
+    root = model.params[term.root]
+    size = len(term.root)
     covariance = root @ root.T
     # The covariance's derivatives by each entry of its root.
     half = np.einsum("ja,kb->jkab", np.eye(size), root)

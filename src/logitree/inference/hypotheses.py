@@ -27,7 +27,8 @@ def wald_test(
     """
     whitened = _whitened(model, _restrictions(model, matrix, value))
     if given is not None and len(given):
-        held, factors = _whitened(model, _restrictions(model, given)), model.uncertainty.all_factors
+        held = _whitened(model, _restrictions(model, given))
+        factors = model.uncertainty.all_factors
         model.uncertainty.require_testable(len(whitened.value) + len(held.value))
         overlap = whitened.moves(factors) @ held.moves(factors).T
         whitened = _whitened(model, whitened - held.combined(overlap))
@@ -56,7 +57,8 @@ def selecting(structure: Structure, positions: Ints | list[int]) -> Floats:
 
 
 def wald(model: FittedModel, hypotheses: Any, value: Any) -> pd.DataFrame:
-    structure, named = model.structure, (str, tuple, Mapping)
+    structure = model.structure
+    named = (str, tuple, Mapping)
     if isinstance(hypotheses, named):
         hypotheses = [hypotheses]
     if isinstance(hypotheses, list) and all(isinstance(each, named) for each in hypotheses):
@@ -111,7 +113,9 @@ def require_comparable_slopes(model: FittedModel) -> None:
 
 
 def equal_slopes(model: FittedModel) -> pd.DataFrame:
-    structure, firsts, pairs = model.structure, dict[int, int](), dict[str, list[tuple[int, int]]]()
+    structure = model.structure
+    firsts = dict[int, int]()
+    pairs = dict[str, list[tuple[int, int]]]()
     for position, column in enumerate(structure.coefficient_columns):
         if column and firsts.setdefault(column, position) != position:
             term = structure.encoding.terms[structure.encoding.term_of_column[column]]

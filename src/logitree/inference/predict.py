@@ -31,10 +31,12 @@ def predict(model: FittedModel, new: NewRows, *, average: bool) -> pd.DataFrame 
 
 def _averaged(model: FittedModel, new: NewRows) -> Floats:
     """Means over the normal approximation, by quadrature over each row's linear predictors."""
-    rule, spread = model.rule, Spread(model, model.uncertainty.all_factors)
+    rule = model.rule
+    spread = Spread(model, model.uncertainty.all_factors)
 
     def nodes(rows: Rows) -> Iterator[Nodes]:
-        eta, (known, unknown) = model.linear_predictors(rows), for_new_groups(model, rows)
+        eta = model.linear_predictors(rows)
+        (known, unknown) = for_new_groups(model, rows)
         for members, covariance in zip(spread.sets, spread.covariances(known), strict=True):
             if unknown is not None:
                 covariance[np.diag_indices(len(members))] += unknown[members]
@@ -42,7 +44,8 @@ def _averaged(model: FittedModel, new: NewRows) -> Floats:
             values, vectors = np.linalg.eigh(covariance.transpose(2, 0, 1))
             # The symmetric root varies smoothly from row to row, and exists even when singular.
             root = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.transpose(0, 2, 1)
-            centre, noise = eta[members][:, None], (root @ points).transpose(1, 2, 0)
+            centre = eta[members][:, None]
+            noise = (root @ points).transpose(1, 2, 0)
             varied = centre + noise
             for run in model.structure.cutpoint_predictors:
                 if (at := np.isin(members, run)).any():
@@ -59,7 +62,9 @@ def _averaged(model: FittedModel, new: NewRows) -> Floats:
 
 def predict_link(model: FittedModel, new: NewRows) -> pd.DataFrame | pd.Series[float]:
     """The linear predictors that depend on the formula. An unknown group's effects are zero."""
-    rule, names, kept = model.rule, [], []
+    rule = model.rule
+    names = []
+    kept = []
     for stage, span in zip(rule.stages, rule.spans, strict=True):
         for place, role in enumerate(stage.roles):
             if not is_lone(role):
@@ -73,7 +78,8 @@ def predict_link(model: FittedModel, new: NewRows) -> pd.DataFrame | pd.Series[f
 
 
 def predict_stages(model: FittedModel, new: NewRows) -> pd.DataFrame:
-    rule, names = model.rule, model.rule.stage_columns()
+    rule = model.rule
+    names = model.rule.stage_columns()
 
     def conditional(rows: Rows) -> Floats:
         context = model.structure.context(rows, model.params)
@@ -110,7 +116,9 @@ def predict_class(model: FittedModel, new: NewRows) -> pd.Series[Any]:
 
 
 def predict_interval(model: FittedModel, new: NewRows, level: float) -> pd.DataFrame:
-    rule, uncertainty, spreads = model.rule, model.uncertainty, Spreads(model)
+    rule = model.rule
+    uncertainty = model.uncertainty
+    spreads = Spreads(model)
     critical_value(level)
 
     def interval(asked: Rows) -> Floats:
@@ -139,7 +147,8 @@ def predict_interval(model: FittedModel, new: NewRows, level: float) -> pd.DataF
 
 def long_table(new: NewRows, names: Sequence[str], values: Floats) -> pd.DataFrame:
     """A line for each row and output, from an array of `names` by outputs by rows."""
-    index, labels = new.table.index.to_flat_index(), new.structure.rule.outputs
+    index = new.table.index.to_flat_index()
+    labels = new.structure.rule.outputs
     keys = {
         "row": index.repeat(len(labels)),
         "category": pd.Categorical.from_codes(np.tile(np.arange(len(labels)), len(index)), labels),

@@ -41,23 +41,23 @@ class PredictorColumn:
 
     @classmethod
     def of(cls, observed: Observed, name: str) -> PredictorColumn:
-        encoding, table, rows = (
-            observed.new.structure.encoding,
-            observed.new.table,
-            observed.new.complete,
-        )
+        encoding = observed.new.structure.encoding
+        table = observed.new.table
+        rows = observed.new.complete
         if name not in encoding.source_columns:
             raise SpecError(
                 f"{name!r} is not a predictor. {suggestion(name, encoding.source_columns)}"
             )
         users = [variable for variable in encoding.variables if name in variable.expression.inputs]
-        column, levels = table.column(name).take(rows), tuple[Label, ...]()
+        column = table.column(name).take(rows)
+        levels = tuple[Label, ...]()
         most = _MOST_STEPS if any(variable.levels for variable in users) else 2
         if not column.is_number or len(pd.unique(column.values[:1000])) <= most + 1:
             categories = table.categories(name).take(rows)
             found = tuple(compress(categories.labels, categories.used()))
             if not column.is_number or len(found) <= most:
-                column, levels = categories, found
+                column = categories
+                levels = found
         return cls(name, column, observed.weights[rows], levels, users, observed)
 
     @property
@@ -74,13 +74,15 @@ class PredictorColumn:
         if self.levels or not any(self._stepped):
             return [(spell(level), level) for level in self.levels]
         known = ~self.column.missing()
-        values, weights = self.column.values[known], self.weights[known]
+        values = self.column.values[known]
+        weights = self.weights[known]
 
         def quantiles(rows: Any, shares: list[float]) -> Any:
             return np.quantile(values[rows], shares, weights=weights[rows], method="inverted_cdf")
 
         if all(self._stepped) and all(len(v.expression.inputs) == 1 for v in self.users):
-            new, variables = self.observed.new, self.observed.new.structure.encoding.variables
+            new = self.observed.new
+            variables = self.observed.new.structure.encoding.variables
             seen = [
                 c
                 for c, v in zip(new.variables, variables, strict=True)
@@ -124,7 +126,8 @@ class PredictorColumn:
                 f"The formula cuts {self.name!r} into steps, so it has no slope. "
                 f"Compare two values instead, as in variables={{{self.name!r}: (low, high)}}."
             )
-        sd, values = float(np.nanstd(self.column.values)) or 1.0, table.column(self.name).values
+        sd = float(np.nanstd(self.column.values)) or 1.0
+        values = table.column(self.name).values
         if not table.column(self.name).is_number:
             raise DataError(f"{self.name!r} must hold numbers.")
         size = (

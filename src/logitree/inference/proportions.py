@@ -18,10 +18,12 @@ from logitree.inference.uncertainty import barnard_rubin, critical_value
 
 def proportions(observed: Observed, by: Any, level: float) -> pd.DataFrame:
     """Intervals are Wilson's, on the sample size that would give each fraction's variance."""
-    new, model = observed.new, observed.model
+    new = observed.new
+    model = observed.model
     if not model.rule.gives_probabilities:
         raise SpecError(f"A {model.spec.family} outcome has no proportions.")
-    cells, labels = Cells.of(new.table, by, new.complete), model.rule.outputs
+    cells = Cells.of(new.table, by, new.complete)
+    labels = model.rule.outputs
     if not len(cells):
         raise DataError("by= is missing in every fitted row.")
     rows = new.complete[cells.codes[new.complete] >= 0]
@@ -30,7 +32,8 @@ def proportions(observed: Observed, by: Any, level: float) -> pd.DataFrame:
         plain = cells.membership(positions, observed.frequencies[positions])
         weighted = cells.membership(positions, observed.weights[positions])
         outcomes = observed.response.outcomes(positions).T
-        predicted, ones = model.predictions(new.encode(positions)).T, np.ones((len(positions), 1))
+        predicted = model.predictions(new.encode(positions)).T
+        ones = np.ones((len(positions), 1))
         return plain @ outcomes, plain @ ones, *(weighted @ v for v in (outcomes, predicted, ones))
 
     count, size, chosen, expected, total = new.total(block, len(labels))
@@ -39,7 +42,8 @@ def proportions(observed: Observed, by: Any, level: float) -> pd.DataFrame:
     binomial = share * np.maximum(1 - share, 0)
     effective = np.where(binomial > 1e-12, binomial / np.maximum(variance, 1e-300), unvaried)
     z = critical_value(level, df)
-    middle, shrink = share + z**2 / (2 * effective), 1 + z**2 / effective
+    middle = share + z**2 / (2 * effective)
+    shrink = 1 + z**2 / effective
     half = z * np.sqrt(variance + (z / (2 * effective)) ** 2)
     columns = {
         "count": count,
@@ -56,7 +60,8 @@ def proportions(observed: Observed, by: Any, level: float) -> pd.DataFrame:
 
 def _pooled_variance(observed: Observed, cells: Cells, rows: Ints) -> tuple[Floats, Any, Floats]:
     """The fractions' variances, their degrees of freedom, and each cell's size by Kish's rule."""
-    count, imputation = observed.model.uncertainty.imputations, observed.imputation
+    count = observed.model.uncertainty.imputations
+    imputation = observed.imputation
     parts = [_variance(observed, cells, rows[imputation[rows] == i]) for i in range(count)]
     shares, variances, dfs, sizes = (
         np.ma.masked_invalid(part) for part in zip(*parts, strict=True)
@@ -73,18 +78,21 @@ def _variance(
     observed: Observed, cells: Cells, rows: Ints
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """For one data set: fractions, variances by linearisation, degrees of freedom and sizes."""
-    model, outcomes = observed.model, observed.response.outcomes(rows).T
+    model = observed.model
+    outcomes = observed.response.outcomes(rows).T
     frequencies = observed.response.frequencies[rows]
     factors = np.ones(len(rows)) if observed.factors is None else observed.factors[rows]
     weighted = cells.membership(rows, frequencies * factors)
     squared = cells.membership(rows, frequencies * factors**2)
     with np.errstate(divide="ignore", invalid="ignore"):
-        total, squares = weighted.sum(axis=1)[:, None], squared.sum(axis=1)[:, None]
+        total = weighted.sum(axis=1)[:, None]
+        squares = squared.sum(axis=1)[:, None]
         share = weighted @ outcomes / total
         variance = (squared @ outcomes * (1 - 2 * share) + squares * share**2) / total**2
         if model.spec.sampling_weights and not model.spec.cluster:
             variance *= 1 + 1 / (sampled_units(observed) - 1)
-        variance, df = np.maximum(variance, 0), np.full(share.shape, 1e12)
+        variance = np.maximum(variance, 0)
+        df = np.full(share.shape, 1e12)
         gaps = (outcomes - share[cells.codes[rows]]) * (frequencies * factors)[:, None]
         declared = cluster_codes(observed)
         for codes in observed.new.groups if declared is None else [declared]:
@@ -93,7 +101,8 @@ def _variance(
             clustered = sums / total**2 * units / max(units - 1, 1)
             # A cell within one cluster is about that cluster. Group terms can only add variance.
             used = (found > 1) & ((clustered > variance) | (declared is not None))
-            variance, df = np.where(used, clustered, variance), np.where(used, found - 1, df)
+            variance = np.where(used, clustered, variance)
+            df = np.where(used, found - 1, df)
         return share, variance, df, total**2 / squares + 0 * share
 
 

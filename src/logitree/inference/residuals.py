@@ -18,19 +18,22 @@ KINDS = ("deviance", "pearson", "response", "working")
 def residuals(observed: Observed, kind: str) -> pd.DataFrame | pd.Series[float]:
     """A row that was not fitted has none."""
     require_choice("kind", kind, KINDS)
-    values, index = _residuals(observed, kind), observed.new.table.index
+    values = _residuals(observed, kind)
+    index = observed.new.table.index
     if kind == "deviance":
         return pd.Series(values[0], index=index, name=observed.model.account.outcome)
     return observed.model.rule.labelled(values, index)
 
 
 def _residuals(observed: Observed, kind: str) -> Floats:
-    model, new = observed.model, observed.new
+    model = observed.model
+    new = observed.new
     width = 1 if kind == "deviance" else len(model.rule.outputs)
     values = np.full((width, len(new.table)), np.nan)
 
     def store(positions: Ints) -> None:
-        rows, outcomes = new.encode(positions), observed.response.outcomes(positions)
+        rows = new.encode(positions)
+        outcomes = observed.response.outcomes(positions)
         context = model.structure.context(rows, model.params)
         found = model.rule.residuals(kind, model.linear_predictors(rows), context, outcomes)
         is_weighted = kind in ("deviance", "pearson")
@@ -54,15 +57,19 @@ def binned_residuals(observed: Observed, by: str | None, bins: int | None) -> pd
 
     `band` is two standard errors of such an average, were the model true.
     """
-    model, new = observed.model, observed.new
-    rows, weights, gaps = new.complete, observed.weights, _residuals(observed, "response")
+    model = observed.model
+    new = observed.new
+    rows = new.complete
+    weights = observed.weights
+    gaps = _residuals(observed, "response")
     predicted = new.fill((len(gaps),), model.predictions)
     if model.rule.count_distribution is None:
         variances: Floats = gaps**2 * observed.response.frequencies
     else:
         variances = model.rule.count_variances(predicted)
     count = bins or int(np.clip(np.sqrt(observed.frequencies[rows].sum()), 2, 40))
-    column, parts = None if by is None else new.table.column(by), []
+    column = None if by is None else new.table.column(by)
+    parts = []
     for output, label in enumerate(model.rule.outputs):
         along: Any = predicted[output] if column is None else column.values
         if column is None or column.is_number:
@@ -70,7 +77,8 @@ def binned_residuals(observed: Observed, by: str | None, bins: int | None) -> pd
         else:
             cells = Cells.of(new.table, by, rows)
         membership = cells.membership(rows, weights[rows])
-        totals, squares = membership.sum(axis=1), weights[rows] ** 2 / observed.frequencies[rows]
+        totals = membership.sum(axis=1)
+        squares = weights[rows] ** 2 / observed.frequencies[rows]
         spread = cells.membership(rows, squares) @ variances[output, rows]
         is_binned = cells.keys.shape[1] == 0
         part = {

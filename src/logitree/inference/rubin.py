@@ -26,15 +26,18 @@ _ONE_MODEL = "lt.nested, lt.bayesglm, lt.polr, lt.bayespolr or lt.multinom"
 def pool_models(models: Sequence[FittedModel]) -> FittedModel:
     if len(models) < 2 or not all(isinstance(m, FittedModel) and m.is_one_model for m in models):
         raise SpecError(f"pool needs two or more fits, of {_ONE_MODEL}.")
-    first, count = models[0], len(models)
+    first = models[0]
+    count = len(models)
     for number, model in enumerate(models[1:], 2):
         if difference := _difference(first, model):
             raise SpecError(
                 f"Fits 1 and {number} cannot be pooled: they have different {difference}. "
                 "The .fit() method of lt.impute's result fits every data set alike."
             )
-    merged, account = _with_every_group(models), _pooled_account(models)
-    estimates, within = np.zeros((merged.size, count)), list[CovarianceFactor]()
+    merged = _with_every_group(models)
+    account = _pooled_account(models)
+    estimates = np.zeros((merged.size, count))
+    within = list[CovarianceFactor]()
     estimated: dict[str, list[EstimatedVariance]] = defaultdict(list)
     for position, model in enumerate(models):
         places = _places(model.structure, merged)
@@ -45,7 +48,8 @@ def pool_models(models: Sequence[FittedModel]) -> FittedModel:
         ]
         for name, part in model.uncertainty.estimated_variances.items():
             estimated[name].append(replace(part, factors=_share_of(part.factors, places, count)))
-    mean, df = estimates.mean(axis=1), first.uncertainty.df
+    mean = estimates.mean(axis=1)
+    df = first.uncertainty.df
     between = (estimates - mean[:, None]) * math.sqrt((1 + 1 / count) / (count - 1))
     uncertainty = RubinsRules(
         factors=tuple(within),
@@ -73,7 +77,8 @@ def pool_models(models: Sequence[FittedModel]) -> FittedModel:
 
 def _difference(one: FittedModel, other: FittedModel) -> str | None:
     def parts(model: FittedModel) -> dict[str, object]:
-        structure, encoding = model.structure, model.structure.encoding
+        structure = model.structure
+        encoding = model.structure.encoding
         return {
             "models": model.spec.model,
             "trees": model.spec.tree,
@@ -141,11 +146,13 @@ def _share_of(factors: Factors, places: Ints, count: int) -> tuple[CovarianceFac
 
 def _with_every_group(models: Sequence[FittedModel]) -> Structure:
     """A structure with an effect for each group that reached a stage in any of the data sets."""
-    first, terms = models[0].structure, []
+    first = models[0].structure
+    terms = []
     size = len(first.labels)
     for position, term in enumerate(first.groups):
         reached = np.any([model.structure.groups[position].slots >= 0 for model in models], axis=0)
-        width, groups = len(term.columns), int(reached.sum())
+        width = len(term.columns)
+        groups = int(reached.sum())
         root, effects = np.split(size + np.arange(width * (width + groups)), [width**2])
         slots = np.where(reached, np.cumsum(reached) - 1, -1)
         terms.append(

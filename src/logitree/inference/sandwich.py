@@ -23,13 +23,16 @@ def sandwich(observed: Observed, prior_share: Floats) -> Uncertainty:
     `prior_share` is P in the coordinates that the model's factors whiten.
     """
     model = observed.model
-    size, df, clusters = model.structure.size, model.uncertainty.df, None
+    size = model.structure.size
+    df = model.uncertainty.df
+    clusters = None
     if not size:
         return model.uncertainty
     factor = np.hstack([part.whole(size) for part in model.uncertainty.factors])
     if (codes := cluster_codes(observed)) is not None:
         clusters = len(np.unique(codes[observed.new.complete]))
-        meat, df = _clustered_meat(observed, factor, codes), min(df, clusters - 1)
+        meat = _clustered_meat(observed, factor, codes)
+        df = min(df, clusters - 1)
     else:
         meat = _independent_meat(observed, factor)
     if (clusters or model.account.nobs) < 2:
@@ -49,7 +52,9 @@ def cluster_codes(observed: Observed) -> Ints | None:
 
 def sampled_units(observed: Observed) -> float:
     """How many clusters, or observations, were sampled. Those of no sampling weight still were."""
-    spec, table, given = observed.model.spec, observed.new.table, observed.response.sampling_weights
+    spec = observed.model.spec
+    table = observed.new.table
+    given = observed.response.sampling_weights
     repeats = table.amounts(spec.weights, "Weights") if spec.weights else np.ones(len(table))
     left_out = np.flatnonzero(np.zeros(0) if given is None else (given == 0) & (repeats > 0))
     if (codes := cluster_codes(observed)) is None:
@@ -71,9 +76,11 @@ def _whitened(structure: Structure, rows: Rows, by_predictor: Floats, factor: Fl
 
 
 def _clustered_meat(observed: Observed, factor: Floats, codes: Ints) -> Floats:
-    model, totals = observed.model, np.zeros((codes.max() + 1, factor.shape[1]))
+    model = observed.model
+    totals = np.zeros((codes.max() + 1, factor.shape[1]))
     for positions in observed.new.blocks(factor.shape[1]):
-        rows, outcomes = observed.new.encode(positions), observed.response.outcomes(positions)
+        rows = observed.new.encode(positions)
+        outcomes = observed.response.outcomes(positions)
         scores = model.rule.scores(model.linear_predictors(rows), Context(rows.available), outcomes)
         clusters, places = np.unique(codes[positions], return_inverse=True)
         membership = sp.csr_array(
@@ -90,8 +97,10 @@ def _independent_meat(observed: Observed, factor: Floats) -> Floats:
     squares = observed.frequencies * observed.factors**2
 
     def block(positions: Ints) -> tuple[Floats]:
-        rows, meat = observed.new.encode(positions), np.zeros((factor.shape[1],) * 2)
-        eta, context = model.linear_predictors(rows), Context(rows.available)
+        rows = observed.new.encode(positions)
+        meat = np.zeros((factor.shape[1],) * 2)
+        eta = model.linear_predictors(rows)
+        context = Context(rows.available)
         for outcomes, share in observed.response.single_outcomes(positions):
             scores = model.rule.scores(eta, context, outcomes) * np.sqrt(share * squares[positions])
             part = _whitened(model.structure, rows, scores, factor)

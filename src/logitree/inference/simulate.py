@@ -22,16 +22,21 @@ from logitree.spec.arguments import generator, positive_count
 def simulate(
     model: FittedModel, new: NewRows, draws: int, seed: Seed, trials: ColumnLike | None
 ) -> pd.DataFrame:
-    rule, rng, draws = model.rule, generator(seed), positive_count("draws", draws)
+    rule = model.rule
+    rng = generator(seed)
+    draws = positive_count("draws", draws)
     sizes = _read_trials(model, new, trials)
-    params, entropy = model.draw_params(draws, rng), int(rng.integers(2**63))
+    params = model.draw_params(draws, rng)
+    entropy = int(rng.integers(2**63))
     unknown = UnknownGroups(new, params, rng)
     result = np.full((draws, len(new.table)), np.nan)
 
     def draw_block(positions: Ints) -> None:
         # A stream for each block gives one result however the blocks are shared among threads.
-        stream, rows = np.random.default_rng([entropy, positions[0]]), new.encode(positions)
-        eta, context = unknown.eta(rows, stream), Context(rows.available).for_draws()
+        stream = np.random.default_rng([entropy, positions[0]])
+        rows = new.encode(positions)
+        eta = unknown.eta(rows, stream)
+        context = Context(rows.available).for_draws()
         result[:, positions] = rule.simulate(
             eta, context, sizes if sizes is None else sizes[positions], stream
         )
@@ -46,15 +51,15 @@ def simulate(
 
 def simulate_latent(model: FittedModel, new: NewRows, draws: int, seed: Seed) -> pd.DataFrame:
     """The latent story: each stage's score, its noise, and the decision by their sum."""
-    rule, rng, draws = (
-        model.rule.as_tree("latent=True"),
-        generator(seed),
-        positive_count("draws", draws),
-    )
-    params, rows = model.draw_params(draws, rng), new.encode(new.complete)
+    rule = model.rule.as_tree("latent=True")
+    rng = generator(seed)
+    draws = positive_count("draws", draws)
+    params = model.draw_params(draws, rng)
+    rows = new.encode(new.complete)
     eta = UnknownGroups(new, params, rng).eta(rows, rng)
     offers = None if rows.available is None else rule.reached_offers(rows.available)
-    reached, parts = {rule.leaves: np.ones(eta.shape[1:], dtype=bool)}, []
+    reached = {rule.leaves: np.ones(eta.shape[1:], dtype=bool)}
+    parts = []
     for position, (stage, span) in enumerate(zip(rule.stages, rule.spans, strict=True)):
         score, noise, taken = stage.decide(eta[span], rng.random(eta.shape[1:]))
         if offers is not None:
@@ -91,9 +96,12 @@ class UnknownGroups:
     """Fresh effects for groups that a stage has not seen. Rows of one group share theirs."""
 
     def __init__(self, new: NewRows, params: Floats, rng: np.random.Generator) -> None:
-        self.structure, self.params, self.parts = new.structure, params, list[_Fresh]()
+        self.structure = new.structure
+        self.params = params
+        self.parts = list[_Fresh]()
         for term in new.structure.groups if new.averaged else ():
-            groups, effects = np.arange(0), np.empty(0)
+            groups = np.arange(0)
+            effects = np.empty(0)
             if new.groups:
                 groups = np.unique(new.groups[term.grouping][new.complete])
                 groups = groups[term.slots_in(groups) < 0]

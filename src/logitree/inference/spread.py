@@ -37,7 +37,8 @@ class Spread:
     """
 
     def __init__(self, model: FittedModel, factors: Factors) -> None:
-        self.model, structure = model, model.structure
+        self.model = model
+        structure = model.structure
         found = ((factor, _loadings(structure, factor)) for factor in factors)
         self.loadings = [(factor, loadings) for factor, loadings in found if loadings]
         set_of = np.arange(len(structure.predictors))
@@ -97,7 +98,8 @@ class Spreads:
     """A model's `Spread` under each set of factors that is asked for, each worked out once."""
 
     def __init__(self, model: FittedModel) -> None:
-        self.model, self._known = model, dict[tuple[int, ...], Spread]()
+        self.model = model
+        self._known = dict[tuple[int, ...], Spread]()
 
     def under(self, factors: Factors) -> Spread:
         key = tuple(map(id, factors))
@@ -132,7 +134,8 @@ def _loadings(structure: Structure, factor: CovarianceFactor) -> list[_Loading]:
     loadings = []
     for position, predictor in enumerate(structure.predictors):
         at = place[predictor.params]
-        moved, groups = at >= 0, position in with_groups
+        moved = at >= 0
+        groups = position in with_groups
         if groups or moved.any():
             rows = factor.matrix[at[moved]]
             loadings.append(_Loading(position, predictor.columns[moved], rows, groups))

@@ -231,7 +231,8 @@ class RubinsRules(Uncertainty):
         if count < 2:
             df = self.summarise(whitened).df if count else math.inf
             return Test(float(whitened.value @ whitened.value), count, "Wald", float(np.min(df)))
-        within, between = whitened.moves(self.factors), whitened.moves([self.between])
+        within = whitened.moves(self.factors)
+        between = whitened.moves([self.between])
         precision = np.linalg.pinv(within @ within.T, hermitian=True)
         increase = max(float(np.trace(between.T @ precision @ between)) / count, 1e-12)
         total = count * (self.count - 1)
@@ -275,9 +276,11 @@ def _give_t_tails(
     whole /= np.maximum(np.linalg.norm(whole, axis=1, keepdims=True), _TINY)
     left, spreads, right = np.linalg.svd(whole, full_matrices=False)
     directions = left[:, spreads > 1e-9] @ right[spreads > 1e-9]
-    stacked, capped = np.vstack([normals[i] for i in used]), np.minimum(df, 1e6)[:, None]
+    stacked = np.vstack([normals[i] for i in used])
+    capped = np.minimum(df, 1e6)[:, None]
     # The quantile function is slow, so it is interpolated from a grid of normal scores.
-    grid, scores = np.linspace(-6, 6, 241), rng.standard_normal(stacked.shape[1])
+    grid = np.linspace(-6, 6, 241)
+    scores = rng.standard_normal(stacked.shape[1])
     logs = np.log(capped / special.chdtri(capped, special.ndtr(grid))) / 2
     stretch = np.exp([np.interp(scores, grid, row) for row in logs])
     stacked += directions.T @ ((stretch - 1) * (directions @ stacked))

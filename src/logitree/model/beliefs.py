@@ -45,8 +45,10 @@ class Statements:
 
     def implied(self, params: Floats) -> tuple[Floats, Floats]:
         """The probabilities that `params` imply, and their derivatives by the parameters."""
-        structure, rows = self.structure, self.rows
-        eta, context = structure.eta(rows, params), structure.context(rows, params)
+        structure = self.structure
+        rows = self.rows
+        eta = structure.eta(rows, params)
+        context = structure.context(rows, params)
         values = (self.masks @ structure.rule.predict(eta, context) * self.shares).sum(axis=1)
         slopes = [self.masks @ slope * self.shares for slope in structure.rule.slopes(eta, context)]
         return values, structure.gradient(rows, params, slopes)
@@ -56,12 +58,11 @@ class Statements:
 
         Unlike the second derivative, that precision is never negative.
         """
-        implied, stated, spreads = (
-            np.clip(implied, 1e-15, 1 - 1e-16),
-            self.probabilities,
-            self.spreads,
-        )
-        on_logit, counted = self.forms == "logit_sd", self.forms == "n"
+        implied = np.clip(implied, 1e-15, 1 - 1e-16)
+        stated = self.probabilities
+        spreads = self.spreads
+        on_logit = self.forms == "logit_sd"
+        counted = self.forms == "n"
         gaps = np.where(on_logit, special.logit(stated) - special.logit(implied), stated - implied)
         rates = np.where(on_logit, 1 / (implied * (1 - implied)), 1.0) / spreads
         # The cells of a belief sum to one, so these forms equal the plain ones, but cancel less.
@@ -94,9 +95,11 @@ class Beliefs:
 
     @classmethod
     def of(cls, beliefs: Sequence[Belief], structure: Structure) -> Beliefs:
-        beliefs, tree = list(beliefs), structure.as_tree("beliefs=")
+        beliefs = list(beliefs)
+        tree = structure.as_tree("beliefs=")
         is_yes_no = structure.rule.single_tree is None
-        rows, sizes = _encode(beliefs, tree), np.array([belief.size for belief in beliefs])
+        rows = _encode(beliefs, tree)
+        sizes = np.array([belief.size for belief in beliefs])
         masks, probabilities = zip(
             *(_cells(belief, tree.rule.categories, is_yes_no=is_yes_no) for belief in beliefs),
             strict=True,
@@ -125,7 +128,8 @@ class Beliefs:
     @cached_property
     def are_rows(self) -> bool:
         """Whether they are plain rows of pseudo-data, which R can fit as it does any others."""
-        statements, structure = self.statements, self.statements.structure
+        statements = self.statements
+        structure = self.statements.structure
         return bool(
             all(stage.family for stage in structure.rule.stages)
             and not structure.groups
@@ -165,9 +169,11 @@ class Beliefs:
 
     def pseudo_rows(self, position: int) -> PseudoRows:
         """For one yes/no stage, a weighted row for each belief and branch."""
-        statements, structure = self.statements, self.statements.structure
+        statements = self.statements
+        structure = self.statements.structure
         stage: Any = structure.rule.stages[position]
-        predictor, x = structure.predictors[position], statements.rows.x
+        predictor = structure.predictors[position]
+        x = statements.rows.x
         counts = statements.shares.T * (statements.probabilities * statements.spreads)
         by_category = counts @ statements.masks
         weights = np.stack([by_category[:, list(branch)].sum(axis=1) for branch in stage.branches])
@@ -188,7 +194,8 @@ def _cells(belief: Belief, labels: Sequence[Label], *, is_yes_no: bool) -> tuple
 
     A yes/no outcome has the categories failure and success, and a bare number is the second's.
     """
-    spelt, masks = [spell(label) for label in labels], []
+    spelt = [spell(label) for label in labels]
+    masks = []
     for categories, _ in belief.statements:
         if not categories and not is_yes_no:
             raise belief.refusal("say which category it is about, as in {category: probability}")
@@ -197,7 +204,8 @@ def _cells(belief: Belief, labels: Sequence[Label], *, is_yes_no: bool) -> tuple
                 hint = suggestion(label, labels).rstrip(".")
                 raise belief.refusal(f"the outcome has no category {label!r}. {hint}")
         masks.append(np.isin(spelt, list(map(spell, categories or labels[1:]))))
-    stated, left = [p for _, p in belief.statements], ~np.any(masks, axis=0)
+    stated = [p for _, p in belief.statements]
+    left = ~np.any(masks, axis=0)
     if left.any() == (sum(stated) > 1 - 1e-9):
         raise belief.refusal(
             "it leaves no probability for the other categories"

@@ -35,7 +35,9 @@ def lay_out(
     design: Design, rule: Rule, sides: Sequence[RightSide], rows_of: Callable[[int], Ints]
 ) -> Structure:
     """`sides` are the stages' own, and `rows_of` gives the table rows that reach a stage."""
-    predictors, labels, none = [], list[tuple[str, str]](), np.arange(0)
+    predictors = []
+    labels = list[tuple[str, str]]()
+    none = np.arange(0)
     for stage, side in zip(rule.stages, sides, strict=True):
         names = stage.predictor_names(rule.categories)
         for position, (role, name) in enumerate(zip(stage.roles, names, strict=True)):
@@ -47,7 +49,8 @@ def lay_out(
             else:
                 labels += [(name or stage.name, design.encoding.names[j]) for j in columns]
 
-    groups, taken = [], len(labels)
+    groups = []
+    taken = len(labels)
 
     def take(*shape: int) -> Ints:
         nonlocal taken

@@ -21,7 +21,9 @@ from logitree.spec.prior import Prior
 
 # Codes among the scales, which are never negative. Not pooling at all differs from an infinite
 # scale, which would still give the average slope a prior.
-_NONE, _BY_TERM, _COMMON = -1.0, -2.0, -3.0
+_NONE = -1.0
+_BY_TERM = -2.0
+_COMMON = -3.0
 _WORDS = {"none": _NONE, "complete": 0.0, "partial": _BY_TERM, "common": _COMMON}
 ALL_SLOPES = "slopes"
 
@@ -133,7 +135,8 @@ def plan_pooling(
     ]
     mean, stated, df, scaled = np.array(priors).T
     in_units = stated / np.where(scaled, scale_divisors(True, spread), 1.0)
-    default, factor = Prior(), plans[0].stage.prior_factor
+    default = Prior()
+    factor = plans[0].stage.prior_factor
     untouched = (mean == default.mean) & (stated / factor == default.scale) & (df == default.df)
     names = np.array([encoding.terms[t].label for t in encoding.term_of_column[columns]], object)
     names[scale == _COMMON] = ALL_SLOPES

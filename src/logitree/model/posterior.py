@@ -16,7 +16,8 @@ from logitree.spec.spec import Spec
 # Weights this small silence the data.
 _SILENT = 1e-12
 # These stand in for flat priors, which alone predict nothing.
-_VAGUE_SCALE, _VAGUE_COUNT = 100.0, 1e-3
+_VAGUE_SCALE = 100.0
+_VAGUE_COUNT = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,7 +54,9 @@ class CoefPrior:
 
     def take(self, columns: Ints) -> CoefPrior:
         centres = None if self.centres is None else self.centres[columns]
-        mean, scale, df = self.mean[columns], self.scale[columns], self.df[columns]
+        mean = self.mean[columns]
+        scale = self.scale[columns]
+        df = self.df[columns]
         return replace(self, mean=mean, scale=scale, df=df, centres=centres)
 
 
@@ -83,7 +85,8 @@ def spell_out(
     """
     parts = []
     for slope_field, intercept_field in zip(SLOPE_FIELDS, INTERCEPT_FIELDS, strict=True):
-        given, default = getattr(prior, slope_field), getattr(_DEFAULT, slope_field)
+        given = getattr(prior, slope_field)
+        default = getattr(_DEFAULT, slope_field)
         values = by_term(given, default, encoding, columns)
         values[columns == 0] = getattr(prior, intercept_field)
         parts.append(values)

@@ -136,7 +136,8 @@ class Problem:
         )
 
     def with_pseudo_rows(self, pseudo: PseudoRows) -> Problem:
-        count, zeros = len(self.x), np.zeros(len(pseudo.y))
+        count = len(self.x)
+        zeros = np.zeros(len(pseudo.y))
         weights = np.append(self.weights, pseudo.weights)
         repeats = np.append(np.ones(count) if self.repeats is None else self.repeats, zeros)
         return replace(

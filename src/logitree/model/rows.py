@@ -48,7 +48,8 @@ class NewRows:
         *,
         refuse_new_levels: bool = True,
     ) -> NewRows:
-        encoding, rule = structure.encoding, structure.rule
+        encoding = structure.encoding
+        rule = structure.rule
         require_choice("groups", groups, ("fitted", "zero", "average"))
         if groups != "fitted" and not encoding.groupings:
             raise SpecError(f"groups={groups!r} needs a fit with a group term, such as (1 | g).")

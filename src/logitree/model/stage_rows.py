@@ -60,10 +60,13 @@ class StageRows(ABC):
 
     def _problem(self, plan: StagePlan, x: Matrix, rows: Ints, **outcome: Any) -> Problem:
         """For the design `x`, whose rows are the table's `rows`."""
-        side, design, varying = plan.side, self.design, []
+        side = plan.side
+        design = self.design
+        varying = []
         for term in side.varying:
             groups = group_slots(design, term, rows)[design.groups[term.grouping][rows]]
-            name, z = design.encoding.groupings[term.grouping].name, x.columns(term.columns)
+            name = design.encoding.groupings[term.grouping].name
+            z = x.columns(term.columns)
             varying.append(Varying(name, groups, z.to_array(), tuple(map(len, term.blocks))))
         offsets = side.offsets
         return Problem(
@@ -96,7 +99,8 @@ class CategoryRows(StageRows):
     def of(
         cls, design: Design, response: CategoryResponse, leaves: tuple[int, ...]
     ) -> CategoryRows:
-        choices, available = response.choices(design.rows), response.available
+        choices = response.choices(design.rows)
+        available = response.available
         keys = design.keys + ([] if available is None else [available.T])
         keyed = [*((key, choices.rows) for key in keys), (choices.category, None)]
         if patterns := find_patterns(keyed, len(choices.rows)):
@@ -143,7 +147,8 @@ class CategoryRows(StageRows):
         return as_slice(reach[decided]), taken[decided]
 
     def problem(self, plan: StagePlan) -> Problem:
-        stage, offered = plan.stage, None
+        stage = plan.stage
+        offered = None
         rows, taken = self.decided_by(stage)
         fewest = np.bincount(taken, minlength=len(stage.branches)).min()
         if not len(taken) or not (stage.is_yes_no or fewest):
@@ -182,18 +187,24 @@ class NumericRows(StageRows):
     def loglik_constant(self, stage: Stage) -> float:
         if stage.family is None or stage.family.name != "binomial":
             return 0.0
-        y, rows, weights = self.response.y, self.design.rows, self._all_weights
+        y = self.response.y
+        rows = self.design.rows
+        weights = self._all_weights
         mixed = rows[(y[rows] > 0) & (y[rows] < 1)]
         trials = (weights if self.response.trials is None else self.response.trials)[mixed]
         return float(weights[mixed] / trials @ log_binomial_coefficients(y[mixed], trials))
 
     def problem(self, plan: StagePlan) -> Problem:
-        rows, y, weights, repeats = self.design.rows, self.response.y, self._all_weights, None
+        rows = self.design.rows
+        y = self.response.y
+        weights = self._all_weights
+        repeats = None
         family = plan.stage.family
         if family is None or _rows_can_merge(family):
             keys = [(key, rows) for key in (*self.design.keys, y, weights)]
             if patterns := find_patterns(keys, len(rows)):
-                rows, repeats = rows[patterns.examples], patterns.total(None)
+                rows = rows[patterns.examples]
+                repeats = patterns.total(None)
         return self._problem(
             plan,
             self.design.matrix(rows),

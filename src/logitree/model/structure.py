@@ -204,7 +204,9 @@ class Structure:
         spread = self.context(rows, params).spread
         eta = self.eta(rows, params) if spread is not None and spread.any() else None
         for term in self.groups:
-            slots, z, position = term.slots_of(rows), term.design(rows), term.predictor
+            slots = term.slots_of(rows)
+            z = term.design(rows)
+            position = term.predictor
             entries[position] += zip(term.effects[:, slots], z * (slots >= 0), strict=True)
             if spread is None or eta is None or not spread[position].any():
                 continue

@@ -41,7 +41,8 @@ def equal_slopes(model: FittedModel, data: DataLike | None) -> pd.DataFrame:
 def anova(model: FittedModel, data: DataLike | None, test: str) -> pd.DataFrame:
     """Type II: each term is tested after all others, except those that contain it."""
     model = _ready_for_tests(model, data)
-    structure, terms = model.structure, model.structure.coefficient_terms
+    structure = model.structure
+    terms = model.structure.coefficient_terms
     members = [set(term.variables) for term in structure.encoding.terms]
     tested = sorted(set(terms.tolist()) - {0})
     containing = {t: frozenset(u for u in tested if members[t] < members[u]) for t in tested}
@@ -176,7 +177,8 @@ def compare_nested(
     one: FittedModel, other: FittedModel, data: DataLike | None, test: str
 ) -> pd.DataFrame:
     nesting = nesting_of(*(Observed.of(_ready_for_tests(model, data)) for model in (one, other)))
-    small, large = nesting.small, nesting.large
+    small = nesting.small
+    large = nesting.large
     if nesting.groups_differ:
         if test == "wald":
             raise SpecError(
@@ -186,10 +188,8 @@ def compare_nested(
             _suits_ratios(model, "lr", by_stage=False, variances=True)
         small, large = map(_by_maximum_likelihood, (small, large))
     if nesting.groups_differ or all(_suits_ratios(m, test, by_stage=False) for m in (small, large)):
-        gain, df = (
-            large.account.loglik - small.account.loglik,
-            large.account.parameters - small.account.parameters,
-        )
+        gain = large.account.loglik - small.account.loglik
+        df = large.account.parameters - small.account.parameters
         name = f"{_RATIO}, at a boundary" if nesting.variances else _RATIO
         found = Test(2 * gain, df, name, at_boundary=nesting.variances)
     else:

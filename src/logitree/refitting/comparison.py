@@ -26,7 +26,8 @@ from logitree.spec.arguments import generator, positive_count
 from logitree.spec.labels import spell
 from logitree.spec.spec import Spec
 
-_OUTCOME, _COUNT = "(outcome)", "(count)"
+_OUTCOME = "(outcome)"
+_COUNT = "(count)"
 _BINOMIAL = ("failure", "success")
 
 
@@ -81,7 +82,8 @@ def compare(
     labels = _labels((ordered or [first])[0])
     shared, counts = _shared_counts(observed, labels)
     category, place = np.nonzero(counts)
-    rows, units = shared[place], Cells.of(first.new.table, groups, shared).codes[shared[place]]
+    rows = shared[place]
+    units = Cells.of(first.new.table, groups, shared).codes[shared[place]]
     if (units < 0).any():
         raise DataError("groups is missing in some of the fitted rows.")
     held = _deal(
@@ -125,7 +127,8 @@ def _labels(observed: Observed) -> list[str]:
 
 def _shared_counts(observed: dict[Any, Observed], labels: list[str]) -> tuple[Ints, Floats]:
     """The rows that every fit used, and their counts as categories by those rows."""
-    (first_name, first), found = next(iter(observed.items())), []
+    (first_name, first) = next(iter(observed.items()))
+    found = []
     shared = first.new.complete
     for each in observed.values():
         shared = np.intersect1d(shared, each.new.complete)
@@ -159,7 +162,8 @@ def _deal(
     order = order[np.argsort(category[order], kind="stable")]
     whole = np.array_equal(counts, np.round(counts))
     # Observations go round the folds like cards. Fractional weights keep each line together.
-    sizes, stops = counts if whole else np.ones(len(counts)), np.empty(len(counts))
+    sizes = counts if whole else np.ones(len(counts))
+    stops = np.empty(len(counts))
     stops[order] = np.cumsum(sizes[order])
     dealt = [
         np.floor((ends + np.arange(folds)[:, None]) / folds) for ends in (stops, stops - sizes)
@@ -173,7 +177,8 @@ def _deal(
 
 
 def _entry(name: Any, observed: Observed, rows: Ints, category: Ints, labels: list[str]) -> _Entry:
-    model, order = observed.model, list(map(_labels(observed).index, labels))
+    model = observed.model
+    order = list(map(_labels(observed).index, labels))
     frame = observed.new.table.snapshot(model.account.columns).to_frame()
     frame = frame.iloc[rows].reset_index(drop=True)
     dtype = pd.CategoricalDtype(pd.Index(model.rule.categories or _BINOMIAL), model.rule.ordered)
@@ -195,7 +200,8 @@ def _entry(name: Any, observed: Observed, rows: Ints, category: Ints, labels: li
 def _predict_fold(held: Floats, case: tuple[_Entry, int]) -> Floats:
     """Held-out lines by categories. NaN marks a line with a level that the other folds lack."""
     entry, fold = case
-    training, testing = held.sum(axis=0) - held[fold], np.flatnonzero(held[fold])
+    training = held.sum(axis=0) - held[fold]
+    testing = np.flatnonzero(held[fold])
     known = np.ones(len(testing), dtype=bool)
     for codes in entry.levels:
         known &= np.isin(codes[testing], codes[training > 0])
@@ -218,7 +224,9 @@ def _scores(
 ) -> pd.DataFrame:
     """`p` is models by lines by categories."""
     scored = ~np.isnan(p).any(axis=(0, 2))
-    p, category, weights = p[:, scored], category[scored], weights[scored]
+    p = p[:, scored]
+    category = category[scored]
+    weights = weights[scored]
     gaps = p - (category[:, None] == np.arange(p.shape[2]))
     metrics = {
         "log_loss": -np.log(np.maximum(p[:, np.arange(len(category)), category], 1e-15)),
@@ -229,7 +237,8 @@ def _scores(
         metrics["ranked_probability"] = (gaps.cumsum(axis=2)[..., :-1] ** 2).mean(axis=2)
 
     def mean_and_error(values: Floats) -> tuple[float, float]:
-        mean, total = float(np.average(values, weights=weights)), weights.sum()
+        mean = float(np.average(values, weights=weights))
+        total = weights.sum()
         if units is None:
             return mean, float(np.sqrt(weights @ (values - mean) ** 2 / (total * (total - 1))))
         sums = np.bincount(units[scored], weights * (values - mean))

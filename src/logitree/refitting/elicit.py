@@ -24,9 +24,11 @@ from logitree.spec.arguments import generator
 from logitree.spec.belief import Belief
 from logitree.spec.prior import DEFAULT_SCALE, Prior
 
-_SEARCH_DRAWS, _CHECK_DRAWS = 1_024, 16_384
+_SEARCH_DRAWS = 1_024
+_CHECK_DRAWS = 16_384
 # How near the prior must come to each mean and spread; the search aims at a tenth of this.
-_MEAN_TOLERANCE, _SPREAD_TOLERANCE = 0.01, 0.1
+_MEAN_TOLERANCE = 0.01
+_SPREAD_TOLERANCE = 0.1
 _BLOCK_VALUES = 200_000
 
 
@@ -59,7 +61,8 @@ def elicit(
     """
     from scipy.optimize import least_squares
 
-    model, rng = PriorModel.of(formula, data, tree, link, weights), generator(seed)
+    model = PriorModel.of(formula, data, tree, link, weights)
+    rng = generator(seed)
     if not (listed := Belief.listed(beliefs)):
         raise SpecError("elicit needs at least one lt.Belief.")
     encoded = Beliefs.of(listed, model.structure)
@@ -103,9 +106,13 @@ class _Search:
     """
 
     def __init__(self, model: PriorModel, stated: Statements) -> None:
-        structure, rows = stated.structure, stated.rows
-        self.model, self.rule = model, structure.rule.as_tree("elicit")
-        self.masks, self.shares, self.means = stated.masks, stated.shares, stated.probabilities
+        structure = stated.structure
+        rows = stated.rows
+        self.model = model
+        self.rule = structure.rule.as_tree("elicit")
+        self.masks = stated.masks
+        self.shares = stated.shares
+        self.means = stated.probabilities
         self.on_logit = stated.forms == "logit_sd"
         self.spreads = np.where(self.on_logit, stated.spreads, stated.probability_sds())
         x = rows.x.columns(structure.predictors[0].columns).to_array()
@@ -153,7 +160,8 @@ class _Search:
         """Each statement's mean and spread over the draws, and their derivatives by `values`."""
         means, log_scales, centres = values.reshape(3, -1)
         deviations = np.exp(log_scales)[:, None] * noise
-        coef, rule = means[:, None] + deviations, self.rule
+        coef = means[:, None] + deviations
+        rule = self.rule
         x = self.z[:, self.column] - np.where(self.column > 0, centres, 0.0)
         members = [self.stage == stage for stage in range(len(self.matters))]
         p = np.zeros((len(self.means), noise.shape[1]))
@@ -195,7 +203,8 @@ class _Search:
                 [0 * self.defaults, np.log(self.defaults), self.centres[self.matters]]
             )
             pull = np.concatenate([1 / self.defaults, np.repeat([0.3, 1.0], len(self.defaults))])
-            mean_unit, spread_unit = _MEAN_TOLERANCE / 10, _SPREAD_TOLERANCE / 10
+            mean_unit = _MEAN_TOLERANCE / 10
+            spread_unit = _SPREAD_TOLERANCE / 10
             residuals = [
                 (means - self.means) / mean_unit,
                 np.log(spreads / self.spreads) / spread_unit,
@@ -210,24 +219,22 @@ class _Search:
         return self._last[1]
 
     def prior(self, values: Floats) -> Prior | dict[str, Prior]:
-        model, (means, log_scales, centres) = self.model, values.reshape(3, -1)
+        model = self.model
+        (means, log_scales, centres) = values.reshape(3, -1)
         names = [term for _, term in model.structure.labels[1 : self.z.shape[1]]]
-        spread, priors = model.moments.spread, []
+        spread = model.moments.spread
+        priors = []
         for stage, matters in enumerate(self.matters):
             if not matters.any():
                 priors.append(Prior())
                 continue
             at = self.stage == stage
-            mean, scale, centre = (
-                np.zeros(len(spread)),
-                np.full(len(spread), DEFAULT_SCALE),
-                self.centres[stage].copy(),
-            )
-            mean[matters], scale[matters], centre[matters] = (
-                means[at],
-                np.exp(log_scales[at]) / self.factors[stage],
-                centres[at],
-            )
+            mean = np.zeros(len(spread))
+            scale = np.full(len(spread), DEFAULT_SCALE)
+            centre = self.centres[stage].copy()
+            mean[matters] = means[at]
+            scale[matters] = np.exp(log_scales[at]) / self.factors[stage]
+            centre[matters] = centres[at]
             parts = {
                 "mean": mean / spread,
                 "scale": scale / spread,

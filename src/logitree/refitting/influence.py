@@ -32,11 +32,13 @@ def prior_influence(
         "prior": replace(model.spec, cluster=None, sampling_weights=None),
         "data": model.spec.without_priors(),
     }
-    both, parts = predicted(model), {}
+    both = predicted(model)
+    parts = {}
     for source, spec in specs.items():
         try:
             with warnings.catch_warnings(action="ignore", category=LogitreeWarning):
-                by_numpy, like = replace(spec, engine="numpy"), model.structure.encoding
+                by_numpy = replace(spec, engine="numpy")
+                like = model.structure.encoding
                 parts[source] = predicted(
                     fit_model(by_numpy, table, like, silence_data=source == "prior")
                 )

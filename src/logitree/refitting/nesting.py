@@ -52,11 +52,9 @@ def nesting_of(one: Observed, other: Observed) -> Nesting:
 
 def _require_same_observations(one: Observed, other: Observed) -> None:
     def facts(observed: Observed) -> list[Floats | Ints | None]:
-        rows, available, cluster = (
-            observed.new.complete,
-            observed.new.available,
-            observed.model.spec.cluster,
-        )
+        rows = observed.new.complete
+        available = observed.new.available
+        cluster = observed.model.spec.cluster
         return [
             observed.response.outcomes(rows),
             observed.weights[rows],
@@ -97,10 +95,8 @@ def _nested_in(small: Observed, large: Observed) -> Nesting | None:
         return None
     # In standard errors, so that the columns' units do not decide what counts as zero.
     errors = np.maximum(large.model.standard_errors, 1e-300)[:, None]
-    reach, shift = (
-        embedding[:, :-1] @ _free_directions(small.model) / errors,
-        embedding[:, -1:] / errors,
-    )
+    reach = embedding[:, :-1] @ _free_directions(small.model) / errors
+    shift = embedding[:, -1:] / errors
     directions = np.hstack([reach, shift])
     directions /= np.maximum(np.linalg.norm(directions, axis=0), 1e-300)
     imposed = null_space((_free_directions(large.model) / errors * errors.min()).T)
@@ -115,7 +111,8 @@ def _nested_in(small: Observed, large: Observed) -> Nesting | None:
 
 def _free_directions(model: FittedModel) -> Floats:
     """Coefficients by the free parameters that complete pooling leaves."""
-    columns, pooling = model.structure.coefficient_columns, model.account.pooling
+    columns = model.structure.coefficient_columns
+    pooling = model.account.pooling
     is_shared = np.isin(columns, () if pooling is None else pooling.columns)
     owners = np.where(is_shared, -1 - columns, np.arange(len(columns)))
     return np.asarray(owners[:, None] == np.unique(owners), np.float64)
@@ -152,7 +149,8 @@ def _combinations(available: Floats, wanted: Floats) -> Floats | None:
     found = np.array([places.get(column.tobytes(), -1) for column in wanted.T])
     weights[found[found >= 0], found >= 0] = 1
     if len(rest := np.flatnonzero((found < 0) & wanted.any(axis=0))):
-        sizes, wanted = np.maximum(np.linalg.norm(available, axis=0), 1e-300), wanted[:, rest]
+        sizes = np.maximum(np.linalg.norm(available, axis=0), 1e-300)
+        wanted = wanted[:, rest]
         solved = np.linalg.lstsq(available / sizes, wanted, rcond=1e-13)[0]
         left = np.linalg.norm(wanted - available / sizes @ solved, axis=0)
         if (
@@ -178,7 +176,8 @@ def _added_groups(
             for low, high in pairwise([0, *accumulate(term.blocks)])
         ]
 
-    ours, theirs = blocks(small, x_small), blocks(large, x_large)
+    ours = blocks(small, x_small)
+    theirs = blocks(large, x_large)
     for predictor, groups, z in ours:
         same = (z_large for *key, z_large in theirs if key == [predictor, groups])
         if all(_combinations(z_large, z) is None for z_large in same):

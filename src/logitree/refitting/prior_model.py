@@ -54,7 +54,8 @@ class PriorModel:
             )
         repeats = table.amounts(weights, "Weights") if weights else np.ones(len(table))
         design = prepare([parsed], table, repeats, as_repeats=True)
-        (side,), name = design.sides, parsed.response_label
+        (side,) = design.sides
+        name = parsed.response_label
         dtype = table.series(name).dtype if name in table else None
         if tree is None and isinstance(dtype, pd.CategoricalDtype) and len(dtype.categories) > 2:
             if not dtype.ordered:
@@ -99,8 +100,11 @@ def prior_predict(
     With no `tree`, an ordered Categorical is chained, and anything else is taken as
     the yes/no outcome of `bayesglm`. The result is indexed by (draw, row).
     """
-    model, rng = PriorModel.of(formula, data, tree, link, weights), generator(seed)
-    structure, rule, draws = model.structure, model.structure.rule, positive_count("draws", draws)
+    model = PriorModel.of(formula, data, tree, link, weights)
+    rng = generator(seed)
+    structure = model.structure
+    rule = model.structure.rule
+    draws = positive_count("draws", draws)
     priors = (
         [prior or Prior()] if model.tree is None else model.tree.by_stage("prior", prior, Prior())
     )
@@ -122,7 +126,8 @@ def prior_predict(
 def _draw(
     model: PriorModel, given: Any, stage: Stage, draws: int, rng: np.random.Generator
 ) -> Floats:
-    encoding, columns = model.structure.encoding, model.structure.predictors[0].columns
+    encoding = model.structure.encoding
+    columns = model.structure.predictors[0].columns
     prior = require_usable(given, "each stage", encoding, columns)
     spelt = spell_out(prior, encoding, columns, stage.prior_factor)
     if np.isinf(spelt.scale).any():

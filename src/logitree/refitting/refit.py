@@ -25,7 +25,8 @@ from logitree.spec.spec import Spec
 def refit(model: FittedModel, spec: Spec, table: Table) -> FittedModel:
     """For use inside another answer: by the faster engine, with no warnings, and the same knots."""
     with warnings.catch_warnings(action="ignore", category=LogitreeWarning):
-        spec, like = replace(spec, engine="numpy"), model.structure.encoding
+        spec = replace(spec, engine="numpy")
+        like = model.structure.encoding
         if model.uncertainty.imputations == 1:
             return fit_model(spec, table, like)
         frame = table.snapshot(model.account.columns).to_frame()
@@ -63,7 +64,8 @@ def updated(
 
 def null_deviance(observed: Observed) -> float:
     """The deviance with no predictors but the intercept and any offsets, and with no prior."""
-    model, spec = observed.model, observed.model.spec
+    model = observed.model
+    spec = observed.model.spec
     deviance(observed.among(observed.new.complete[:1]))  # Refuses whatever has none.
 
     def bare(formula: Formula) -> Formula:

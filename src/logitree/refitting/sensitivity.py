@@ -90,7 +90,8 @@ def sensitivity(observed: Observed, sd: float | Sequence[float], level: float) -
 
 def _with_trait(observed: Observed, sd: float) -> FittedModel:
     """The same priors, pooling and beliefs, with the trait in the likelihood."""
-    model, rule = observed.model, observed.model.rule
+    model = observed.model
+    rule = observed.model.rule
     with_trait = TraitRule(
         stages=rule.single_tree.stages,
         categories=rule.categories,
@@ -98,7 +99,8 @@ def _with_trait(observed: Observed, sd: float) -> FittedModel:
         available=rule.available,
         sd=sd,
     )
-    structure, spec = replace(model.structure, rule=with_trait), replace(model.spec, beliefs=None)
+    structure = replace(model.structure, rule=with_trait)
+    spec = replace(model.spec, beliefs=None)
     posterior = replace(posterior_of(spec, observed.new.table, structure.encoding), quiet=True)
     beliefs = Beliefs.of(model.spec.beliefs, structure) if model.spec.beliefs else None
     try:
@@ -120,6 +122,8 @@ def _with_trait(observed: Observed, sd: float) -> FittedModel:
 
 @dataclass(frozen=True)
 class _TraitPoint(Point):
+    """The likelihood with a shared trait, at some coefficients."""
+
     deviance: float
     gradient: Floats
     observed_information: Floats
@@ -141,13 +145,19 @@ class _TraitLikelihood(Likelihood):
     matrix: Floats
 
     def at(self, coef: Floats) -> _TraitPoint:
-        observed, structure, params = self.observed, self.structure, self.matrix @ coef
-        rule, predictors = structure.rule, structure.predictors
+        observed = self.observed
+        structure = self.structure
+        params = self.matrix @ coef
+        rule = structure.rule
+        predictors = structure.predictors
 
         def block(positions: Ints) -> tuple[Floats, Floats, Floats]:
-            rows, outcomes = observed.new.encode(positions), observed.response.outcomes(positions)
-            eta, context = structure.eta(rows, params), Context(rows.available)
-            weights, information = observed.weights[positions], np.zeros((len(params),) * 2)
+            rows = observed.new.encode(positions)
+            outcomes = observed.response.outcomes(positions)
+            eta = structure.eta(rows, params)
+            context = Context(rows.available)
+            weights = observed.weights[positions]
+            information = np.zeros((len(params),) * 2)
             # The curvature is a difference of scores, row by row.
             bends = [
                 rule.scores(eta - step, context, outcomes)

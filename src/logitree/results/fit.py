@@ -1,4 +1,7 @@
-"""The object that every fitting function returns."""
+"""The object that every fitting function returns.
+
+What draws or writes files is imported when it is first used, which keeps start-up short.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +9,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from logitree.errors import SpecError
 from logitree.inference.fitted import FittedModel
 from logitree.inference.rubin import pool_models
-from logitree.io.saved.archive import read_fit, write_fit
-from logitree.r.export.folder import export
 from logitree.refitting import refit
-from logitree.results.plotting import Plots
 from logitree.results.questions import Questions
-from logitree.results.report import write_report
 from logitree.spec.aliases import (
     ColumnsLike,
     DataLike,
 )
+
+if TYPE_CHECKING:
+    from logitree.results.plotting import Plots
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -38,6 +40,8 @@ class Fit(Questions):
     @property
     def plot(self) -> Plots:
         """Methods that draw this fit, such as `fit.plot.curves("x")`."""
+        from logitree.results.plotting import Plots
+
         return Plots(self)
 
     # Other fits, and files
@@ -60,10 +64,14 @@ class Fit(Questions):
         data: DataLike | None = None,
     ) -> None:
         """Write one self-contained HTML page. `by` goes to `check`."""
+        from logitree.results.report import write_report
+
         write_report(self if data is None else self.with_data(data), path, by)
 
     def save(self, path: str | PathLike[str], *, data: bool = False) -> None:
         """Write one file for `lt.load`. It holds the training rows only if `data` is true."""
+        from logitree.io.saved.archive import write_fit
+
         if not isinstance(data, bool):
             raise SpecError("data must be True or False: whether to save the training rows too.")
         write_fit(path, self, with_rows=data)
@@ -75,6 +83,8 @@ class Fit(Questions):
 
         Returns the script's path.
         """
+        from logitree.r.export.folder import export
+
         return export(self, self.training_table(data), Path(folder), overwrite)
 
     def with_data(self, data: DataLike) -> Fit:
@@ -92,6 +102,8 @@ def load(path: str | PathLike[str], *, data: DataLike | None = None) -> Fit:
 
     `data` gives back the training rows to a fit that was saved without them.
     """
+    from logitree.io.saved.archive import read_fit
+
     fit = Fit.of(read_fit(path))
     return fit if data is None else fit.with_data(data)
 

@@ -63,7 +63,8 @@ class Plots:
 
     def coefficients(self, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
         """The slopes, by stage."""
-        table, slopes = self.fit.tidy(level), self.fit.structure.coefficient_terms > 0
+        table = self.fit.tidy(level)
+        slopes = self.fit.structure.coefficient_terms > 0
         table = table[slopes] if slopes.any() else table
         series = next((name for name in ("stage", "category") if name in table), None)
         return style.intervals(
@@ -152,7 +153,9 @@ class Plots:
         if table["row"].nunique() > 1:
             raise SpecError("at= takes one value for each column. Draw one plot for each setting.")
         weights = table["at_risk"] * table["variance"] * table["gain"]
-        widths, heights, ax = weights.abs(), table["slope"] * np.sign(weights), style.axes(ax)
+        widths = weights.abs()
+        heights = table["slope"] * np.sign(weights)
+        ax = style.axes(ax)
         for k, (stage, part) in enumerate(zip(table["stage"], table["contribution"], strict=True)):
             label = f"{style.text(stage)}\n{part:+.3g}"
             ax.bar(

@@ -176,5 +176,6 @@ class Questions(Estimates):
         The prior includes any beliefs and pooling. The data alone are maximum likelihood,
         which is what a meta-analysis should reuse.
         """
-        table, rows = self.training_table(data), Table(new, "the new data")
+        table = self.training_table(data)
+        rows = Table(new, "the new data")
         return prior_influence(self, table, rows, level, groups)

@@ -41,7 +41,8 @@ img { max-width: 100%; }
 def write_report(fit: Questions, path: str | PathLike[str], by: Any) -> None:
     require_matplotlib()
     fit.observed()  # Refuses now if the training rows are missing.
-    plot, columns = Plots(fit), fit.structure.estimated_columns
+    plot = Plots(fit)
+    columns = fit.structure.estimated_columns
     checked = _attempt(lambda: fit.check(by, seed=0))
     sections: dict[str, list[Callable[[], str]]] = {
         "Summary": [
@@ -78,7 +79,8 @@ def write_report(fit: Questions, path: str | PathLike[str], by: Any) -> None:
         ],
         "Provenance": [lambda: _provenance(fit.provenance)],
     }
-    title, body = html.escape(fit.spec.formula), []
+    title = html.escape(fit.spec.formula)
+    body = []
     with Progress("Writing the report", None):
         for heading, parts in sections.items():
             # A part that does not apply to this kind of fit is left out.
@@ -113,7 +115,8 @@ def _html(*blocks: Paragraph | Heading | pd.DataFrame) -> str:
 def _figure(description: str, draw: Callable[..., Any], height: float) -> str:
     from matplotlib.figure import Figure
 
-    figure, buffer = Figure((8, height), layout="constrained"), io.BytesIO()
+    figure = Figure((8, height), layout="constrained")
+    buffer = io.BytesIO()
     draw(ax=figure.subplots())
     figure.savefig(buffer, format="svg", metadata={"Date": None})
     source = base64.b64encode(buffer.getvalue()).decode()

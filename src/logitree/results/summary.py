@@ -23,7 +23,8 @@ _MOST_TREES_SHOWN = 20
 
 def summarise(model: FittedModel, level: float, raw: pd.DataFrame | None = None) -> Document:
     """`raw` holds a one-against-the-rest fit's probabilities before they are rescaled."""
-    account, spec = model.account, model.spec
+    account = model.account
+    spec = model.spec
     blocks: list[Block] = [
         Heading(f"{spec.kind.title}: {spec.formula}"),
         Paragraph(_rows_line(account) + "\n" + _likelihood_line(model)),
@@ -44,7 +45,8 @@ def summarise(model: FittedModel, level: float, raw: pd.DataFrame | None = None)
 
 
 def _stage_blocks(model: FittedModel, level: float) -> Iterator[Block]:
-    account, structure = model.account, model.structure
+    account = model.account
+    structure = model.structure
     table = tidy(model, level).drop(columns=["stage", "statistic", "p_value"], errors="ignore")
     columns = account.pooling.columns if account.pooling else ()
     pooled = {structure.encoding.names[column]: place for place, column in enumerate(columns)}
@@ -77,7 +79,8 @@ def _closing_lines(model: FittedModel, level: float) -> Iterator[str]:
 
 
 def _ensemble_blocks(model: FittedModel) -> list[Block]:
-    table, account = members(model), model.account
+    table = members(model)
+    account = model.account
     lines = [
         f"{len(table):,} trees with {model.spec.weighting} weights, "
         f"from {len(account.stages):,} different splits."
@@ -117,7 +120,8 @@ def _rows_line(account: Account) -> str:
 
 
 def _likelihood_line(model: FittedModel) -> str:
-    account, imputations = model.account, model.uncertainty.imputations
+    account = model.account
+    imputations = model.uncertainty.imputations
     if imputations > 1:
         return (
             f"Pooled over {imputations} imputations by Rubin's rules; priors are the first fit's."
@@ -134,10 +138,12 @@ def _tree_lines(rule: TreeRule, account: Account, *, numbered: bool) -> Iterator
     splitting = {stage.categories: position for position, stage in enumerate(rule.stages)}
 
     def below(position: int, indent: str) -> Iterator[str]:
-        stage, counts = rule.stages[position], account.stages[position].counts
+        stage = rule.stages[position]
+        counts = account.stages[position].counts
         names = stage.branch_names(rule.categories)
         for branch, name, count in zip(stage.branches, names, counts, strict=True):
-            last, inner = branch == stage.branches[-1], splitting.get(branch)
+            last = branch == stage.branches[-1]
+            inner = splitting.get(branch)
             suffix = "" if inner is None else f"  [stage {inner + 1}]"
             yield indent + ("`-- " if last else "|-- ") + f"{name} ({_count(count)}){suffix}"
             if inner is not None:
@@ -183,7 +189,8 @@ def _with_priors(
     described += [""] * (len(table) - len(described))
     for row, term in enumerate(table["term"]):
         if pooling is not None and (place := pooled.get(term)) is not None:
-            shared, scale = pooling.shared, pooling.scale[place] / pooling.spread[place]
+            shared = pooling.shared
+            scale = pooling.scale[place] / pooling.spread[place]
             average = _distribution(shared.mean[place], shared.scale[place], shared.df[place])
             described[row] = f"shared {average}" + (f" + normal(0, {scale:.3g})" if scale else "")
     return table.assign(prior=described) if any(described) else table

@@ -32,7 +32,8 @@ def numbered_tree(categories: int, number: int) -> list[Any]:
 
 def sample_trees(categories: int, count: int, rng: np.random.Generator) -> Iterator[list[Any]]:
     """All the trees if there are at most `count`; otherwise so many different ones, uniformly."""
-    total, numbers = count_trees(categories), dict[int, None]()
+    total = count_trees(categories)
+    numbers = dict[int, None]()
     while len(numbers) < min(count, total):
         drawn = (
             len(numbers)

@@ -150,7 +150,8 @@ class Family:
         if isinstance(self.link, ProbabilityLink):
             log_yes, log_no = self.link.log_tails(eta)
         else:
-            log_yes, log_no = eta, np.log(-np.expm1(np.minimum(eta, -_TINY)))
+            log_yes = eta
+            log_no = np.log(-np.expm1(np.minimum(eta, -_TINY)))
         return float(weights @ (y * log_yes + (1 - y) * log_no))
 
 

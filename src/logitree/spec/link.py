@@ -91,6 +91,8 @@ class ProbabilityLink(Link):
 
 @dataclass(frozen=True)
 class Logit(ProbabilityLink):
+    """The logistic distribution."""
+
     name = "logit"
 
     def predictor(self, mean: Floats) -> Floats:
@@ -124,6 +126,8 @@ class Logit(ProbabilityLink):
 
 @dataclass(frozen=True)
 class Probit(ProbabilityLink):
+    """The normal distribution."""
+
     name = "probit"
     prior_factor = 1.6
 
@@ -148,6 +152,8 @@ class Probit(ProbabilityLink):
 
 @dataclass(frozen=True)
 class Cloglog(ProbabilityLink):
+    """The distribution of a smallest extreme value: the complementary log-log link."""
+
     name = "cloglog"
 
     def predictor(self, mean: Floats) -> Floats:
@@ -197,6 +203,8 @@ class Loglog(ProbabilityLink):
 
 @dataclass(frozen=True)
 class Cauchit(ProbabilityLink):
+    """The Cauchy distribution."""
+
     name = "cauchit"
 
     def predictor(self, mean: Floats) -> Floats:
@@ -298,6 +306,8 @@ class Robust(ProbabilityLink):
 
 @dataclass(frozen=True)
 class Log(Link):
+    """eta = log(mean)."""
+
     name = "log"
 
     def predictor(self, mean: Floats) -> Floats:

@@ -65,12 +65,15 @@ class Recurrence:
             )
         centre = accurate_mean(x)
         x = x - centre
-        alpha, norm2 = [], [1.0, float(len(x))]
-        previous, current = np.zeros(len(x)), np.ones(len(x))
+        alpha = []
+        norm2 = [1.0, float(len(x))]
+        previous = np.zeros(len(x))
+        current = np.ones(len(x))
         for _ in range(degree):
             alpha.append((x * current) @ current / norm2[-1])
             following = (x - alpha[-1]) * current - np.divide(norm2[-1], norm2[-2]) * previous
-            previous, current = current, following
+            previous = current
+            current = following
             norm2.append(current @ current)
         if not (np.isfinite(norm2).all() and min(norm2) > 0):
             raise FormulaError("its powers overflow or vanish. Rescale the column.")
@@ -106,7 +109,8 @@ def poly_inputs(
     if len(parts) == 1 and not parts[0].per_row:
         if degree is not None:
             raise FormulaError("it is given two degrees.")
-        degree, parts = parts[0], ()
+        degree = parts[0]
+        parts = ()
     if not all(part.per_row for part in parts):
         raise FormulaError("with several columns, name the degree, as in poly(x, z, degree = 2).")
     power = basis_size(degree, "the degree", 1)

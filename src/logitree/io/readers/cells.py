@@ -76,8 +76,8 @@ class Cells:
         marks = self.request.decimal or ".,"
         found = ({cell: _as_number(cell, mark) for cell in self._present} for mark in marks)
         return {
-            m: {c: n for c, n in own.items() if n is not None}
-            for m, own in zip(marks, found, strict=True)
+            m: {c: n for c, n in reading.items() if n is not None}
+            for m, reading in zip(marks, found, strict=True)
         }
 
     @property
@@ -88,14 +88,18 @@ class Cells:
         """The decimal mark, if this column can be read with only one of the two."""
         if self._is_text:
             return set()
-        whole = {mark for mark, own in self._readings.items() if len(own) == len(self._present)}
+        whole = {
+            mark for mark, reading in self._readings.items() if len(reading) == len(self._present)
+        }
         return whole if len(whole) == 1 else set()
 
     def read(self, file_mark: str | None) -> Any:
         if self._is_text:
             return self._categories()
         whole = {
-            mark: own for mark, own in self._readings.items() if len(own) == len(self._present)
+            mark: reading
+            for mark, reading in self._readings.items()
+            if len(reading) == len(self._present)
         }
         if whole:
             return self._numbers(whole, file_mark)
@@ -171,7 +175,7 @@ class Cells:
         if spell(cell) in levels:
             return spell(cell)
         spellings = {fold(cell)} | {
-            spell(own[cell]) for own in self._readings.values() if cell in own
+            spell(reading[cell]) for reading in self._readings.values() if cell in reading
         }
         alike = [level for level in levels if fold(level) in spellings]
         if len(alike) == 1:

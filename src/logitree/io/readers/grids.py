@@ -80,7 +80,7 @@ def _has_comma_numbers(frame: pd.DataFrame) -> bool:
         for name in frame
         if frame[name].dtype.kind == "O"
     )
-    return any(own.str.fullmatch(r"-?\d+,\d{3}").any() for own in texts)
+    return any(each.str.fullmatch(r"-?\d+,\d{3}").any() for each in texts)
 
 
 def _find_layout(text: str, request: Request) -> tuple[str, int, list[str], int]:
@@ -90,7 +90,8 @@ def _find_layout(text: str, request: Request) -> tuple[str, int, list[str], int]
         reader = csv.reader(
             io.StringIO(text[:2_000_000]), delimiter=separator, skipinitialspace=True
         )
-        rows, ends = [], []
+        rows = []
+        ends = []
         for row in islice(reader, _ROWS_TO_SEARCH):
             rows.append(row)
             ends.append(reader.line_num)
@@ -118,14 +119,15 @@ def read_spreadsheet(request: Request) -> pd.DataFrame:
     }
     best = max(headers, key=headers.__getitem__)
     (hits, filled), position = headers[best]
-    rivals = [name for name, ((own, _), _) in headers.items() if own == hits]
+    rivals = [name for name, ((found, _), _) in headers.items() if found == hits]
     if not filled:
         raise request.refusal("it is empty.")
     if hits and rivals[1:]:
         raise request.refusal(
             f"the sheets {listing(rivals)} all have these columns. Choose one with --sheet."
         )
-    header, frame = sheets[best].iloc[position].tolist(), sheets[best].iloc[position + 1 :]
+    header = sheets[best].iloc[position].tolist()
+    frame = sheets[best].iloc[position + 1 :]
     frame = frame.mask(frame == "").set_axis(frame.index + 1)
     return _table(frame, header, request.select(header), request, None)
 
@@ -148,7 +150,8 @@ def _table(
     if not len(frame):
         raise request.refusal("it has a header but no rows.")
     last = frame.iloc[-1].dropna()
-    text, column = str(last.iloc[0]).strip(), frame[last.index[0]]
+    text = str(last.iloc[0]).strip()
+    column = frame[last.index[0]]
     # Elsewhere a row that is all but empty is dropped; an imputation would fill it in.
     lone = request.everything and len(last) == 1 < frame.shape[1] and column.duplicated().any()
     if (_TOTAL.fullmatch(text) or (lone and column.dtype.kind == "O")) and (

@@ -54,8 +54,8 @@ class Request:
         for name in dict.fromkeys(
             [*self.wanted, *self.verbatim, *self.text, *self.numbers, *self.levels]
         ):
-            places = [i for i, own in enumerate(names) if own == name]
-            places = places or [i for i, own in enumerate(names) if fold(own) == fold(name)]
+            places = [i for i, header in enumerate(names) if header == name]
+            places = places or [i for i, header in enumerate(names) if fold(header) == fold(name)]
             if not places:
                 raise self.refusal(
                     f"it has no column {name!r}. {suggestion(name, [*filter(None, names)])}"

@@ -36,14 +36,14 @@ def read_labelled(request: Request) -> pd.DataFrame:
     whole, about = read(str(request.path))
     frame = _selected(whole, request)
     for position, name in request.select(whole.columns.tolist()).items():
-        own = whole.columns[position]
+        column = whole.columns[position]
         if frame[name].dtype.kind == "O":
             # Both programs write missing text as empty text.
             frame[name] = frame[name].mask(frame[name] == "")
-        if own in about.variable_value_labels and name not in request.numbers:
-            ordered = about.variable_measure.get(own) == "ordinal"
+        if column in about.variable_value_labels and name not in request.numbers:
+            ordered = about.variable_measure.get(column) == "ordinal"
             frame[name] = _with_labels(
-                frame[name], about.variable_value_labels[own], ordered, request
+                frame[name], about.variable_value_labels[column], ordered, request
             )
     return _as_asked(frame, request)
 
@@ -51,7 +51,8 @@ def read_labelled(request: Request) -> pd.DataFrame:
 def _with_labels(
     codes: pd.Series[Any], labels: Mapping[Any, str], ordered: bool, request: Request
 ) -> Any:
-    missing, name = set(request.missing or ()), codes.name
+    missing = set(request.missing or ())
+    name = codes.name
     codes = codes.mask(
         codes.map(lambda code: spell(code) in missing or labels.get(code) in missing)
     )

@@ -21,7 +21,8 @@ from logitree.io.atomic import replacing
 from logitree.io.saved import format1, schema
 from logitree.io.saved.values import decode, encode
 
-FORMAT, FORMAT_VERSION = "logitree fit", 2
+FORMAT = "logitree fit"
+FORMAT_VERSION = 2
 _DOCUMENT = "fit.json"
 
 

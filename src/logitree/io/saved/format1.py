@@ -114,7 +114,8 @@ def _scaled_by_outcome(structure: Content) -> bool:
 
 def _spec(call: Content, structure: Content) -> Content:
     """With the options that give, today, the model that was fitted then."""
-    function, arguments = call["function"], dict(call["arguments"])
+    function = call["function"]
+    arguments = dict(call["arguments"])
     options = {"engine": "auto", **_DEFAULTS[function], **arguments}
     if function == "bayespolr":
         arguments["scaled"] = options["scaled"]
@@ -134,7 +135,8 @@ def _spec(call: Content, structure: Content) -> Content:
 
 def _structure(record: Content) -> Content:
     """This also turns the record's parameters and their factors into cutpoints, in place."""
-    rule, encoding = record["rule"], record["encoding"]
+    rule = record["rule"]
+    encoding = record["encoding"]
     if rule["kind"] == "mean":
         family = rule["family"]
         stage = {
@@ -150,13 +152,16 @@ def _structure(record: Content) -> Content:
             "categories": rule["categories"],
             "outcome": rule["name"],
         }
-    old, predictors, terms = iter(record["predictors"]), list[Content](), []
+    old = iter(record["predictors"])
+    predictors = list[Content]()
+    terms = []
     for stage in rule["stages"]:
         found = list(islice(old, len(stage["branches"]) - 1 if "branches" in stage else 1))
         terms += [term | {"predictor": len(predictors)} for term in found[0]["varying"]]
         if stage["kind"] == "cumulative":
             # The first cutpoint was the last coefficient of the score.
-            score, parts = found[0], ("columns", "params")
+            score = found[0]
+            parts = ("columns", "params")
             first = {part: score[part][-1:] for part in parts} | {"offsets": np.arange(0)}
             found[:1] = [score | {part: score[part][:-1] for part in parts}, first]
             _to_cutpoints(record, np.concatenate([cut["params"] for cut in found[1:]]))
@@ -206,7 +211,8 @@ def _uncertainty(record: Content, has_clusters: bool) -> Content:
 
 
 def _account(account: Content, structure: Content) -> Content:
-    call, combined = account["call"], account["combined_loglik"]
+    call = account["call"]
+    combined = account["combined_loglik"]
     names = {"log_likelihood": "loglik", "controlled_steps": "controlled", "belief_rows": "pseudo"}
     stages = [_renamed(stage, **names) | {"remarks": ()} for stage in account["stages"]]
     if _scaled_by_outcome(structure) and stages[0]["scaled"]:

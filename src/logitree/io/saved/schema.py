@@ -105,7 +105,8 @@ def _one_of(types: Sequence[Any], **parts: _Part) -> _Part:
     return _Part(write, read)
 
 
-_LIST, _LISTS = _each(), _each(_each())
+_LIST = _each()
+_LISTS = _each(_each())
 _SPEC = _object(
     lambda options, **rest: Spec(**rest, **options),
     "formula explicit_formula options",

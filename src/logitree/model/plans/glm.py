@@ -34,9 +34,13 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
     stage = stage_for_family(spec.family, cast(LinkLike | None, spec.link), spec.variance)
     response = NumericResponse.read(spec, table, is_share=stage.is_share)
     rule = MeanRule(stages=(stage,), categories=response.labels, outcome=response.name)
-    formula, frequencies, texts, slope = spec.terms, response.frequencies, {}, None
+    formula = spec.terms
+    frequencies = response.frequencies
+    texts = {}
+    slope = None
     if isinstance(spec.baseline, str):
-        (yes_no,), baseline = rule.as_tree("baseline=").stages, Baseline({1: spec.baseline}, {})
+        (yes_no,) = rule.as_tree("baseline=").stages
+        baseline = Baseline({1: spec.baseline}, {})
         frequencies = np.where(
             baseline.check(table, ("failure", "success"), None), frequencies, np.nan
         )
@@ -84,7 +88,9 @@ def _require_possible(
 
 def _stage_plan(spec: Spec, stage: MeanStage, design: Design, slope: str | None) -> StagePlan:
     """As in arm, the probit's factor spares any scale that is given by R's own arguments."""
-    (side,), encoding, factor = design.sides, design.encoding, stage.prior_factor
+    (side,) = design.sides
+    encoding = design.encoding
+    factor = stage.prior_factor
     columns = side.columns
     given = arms_arguments(spec, encoding, columns)
     in_arms_terms = Prior(**given)

@@ -70,7 +70,9 @@ def _softmax(spec: Spec, response: CategoryResponse, design: Design) -> StagePla
 
 
 def _cumulative(spec: Spec, response: CategoryResponse, design: Design) -> StagePlan:
-    (side,), encoding, count = design.sides, design.encoding, len(response.labels)
+    (side,) = design.sides
+    encoding = design.encoding
+    count = len(response.labels)
     require_choice("method", spec.method, _METHODS)
     prior = Prior.flat()
     bins: Floats = np.zeros(count)

@@ -32,7 +32,8 @@ _SYMMETRIC_LINKS = tuple(name for name in BINARY_LINKS if name != "cloglog")
 
 
 def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
-    function, is_ensemble = f"lt.{spec.model}", spec.model == "ensemble"
+    function = f"lt.{spec.model}"
+    is_ensemble = spec.model == "ensemble"
     if spec.terms.groups:
         raise FormulaError(
             f"Group terms are for lt.nested and lt.bayesglm, and not for {function}."
@@ -51,7 +52,8 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
         like=like,
         contrasts=spec.contrasts,
     )
-    (side,), labels = design.sides, response.labels
+    (side,) = design.sides
+    labels = response.labels
     totals = response.totals(response.choices(design.rows))
     response.require_observed(totals, labels, "Call .cat.remove_unused_categories().")
     allowed = _SYMMETRIC_LINKS if is_ensemble else BINARY_LINKS
@@ -69,10 +71,8 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
     if is_ensemble:
         require_choice("weighting", spec.weighting, ("stacked", "equal"))
         trees = chosen.trees(spec, labels)
-        spec, (splits, members) = (
-            replace(spec, trees=trees, seed=None),
-            chosen.splits_of(trees, labels),
-        )
+        spec = replace(spec, trees=trees, seed=None)
+        (splits, members) = chosen.splits_of(trees, labels)
     elif spec.model == "output_codes":
         words, splits = chosen.code(spec, response)
         spec = replace(spec, code=words, seed=None)

@@ -22,7 +22,8 @@ from logitree.spec.tree import Tree
 
 def trees(spec: Spec, labels: tuple[Label, ...]) -> list[Tree]:
     """Those that are listed, or else a sample."""
-    given, possible = spec.trees, codes.count_trees(len(labels))
+    given = spec.trees
+    possible = codes.count_trees(len(labels))
     if isinstance(given, list):
         count = len(given)
     elif isinstance(given, Integral):
@@ -69,7 +70,8 @@ def pairs(spec: Spec, response: CategoryResponse) -> list[Branches]:
     """Those asked for, or else all that were ever offered together to a row that chose one."""
     from scipy.sparse.csgraph import connected_components
 
-    labels, count = response.labels, len(response.labels)
+    labels = response.labels
+    count = len(response.labels)
     if spec.pairs is None:
         met = np.ones((count, count), dtype=bool)
         if response.available is not None:

@@ -34,7 +34,8 @@ _REMOVE_IT = "Remove it from the tree, or merge it with another category."
 
 
 def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
-    response, baseline = CategoryResponse.read(spec, table), None
+    response = CategoryResponse.read(spec, table)
+    baseline = None
     if isinstance(spec.baseline, Mapping):
         columns = {response.position(category): name for category, name in spec.baseline.items()}
         baseline = Baseline(columns, response.offers)

@@ -52,7 +52,8 @@ class CategoryRule(Rule):
 
     def log_branches(self, position: int, eta: Floats, context: Context) -> Floats:
         """One stage's branches by rows, among those on offer. `eta` is that stage's alone."""
-        stage, sd = self.stages[position], context.spread_in(self.spans[position])
+        stage = self.stages[position]
+        sd = context.spread_in(self.spans[position])
         if sd is None:
             logs = stage.log_branches(eta)
         else:
@@ -92,9 +93,12 @@ class CategoryRule(Rule):
         """A Wald interval for the logit of each probability, which keeps it inside [0, 1]."""
         log_p = self.log_probabilities(eta, context)
         log_error, log_margin = errors(list(self.log_slopes(eta, context)))
-        p, rest = np.exp(log_p), np.maximum(-np.expm1(log_p), _TINY)
-        logit, margin = log_p - np.log(rest), np.minimum(log_margin, 1e6) / rest
-        low, high = special.expit(logit - margin), special.expit(logit + margin)
+        p = np.exp(log_p)
+        rest = np.maximum(-np.expm1(log_p), _TINY)
+        logit = log_p - np.log(rest)
+        margin = np.minimum(log_margin, 1e6) / rest
+        low = special.expit(logit - margin)
+        high = special.expit(logit + margin)
         return np.stack([p, probability_error(p * log_error, p, rest), low, high])
 
     def branch_probabilities(self, eta: Floats, context: Context) -> list[Floats]:

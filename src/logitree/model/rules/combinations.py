@@ -76,7 +76,8 @@ class CodeRule(CategoryRule):
         """Stages by categories: 1 in the first branch, -1 in the second, and otherwise 0."""
         code = np.zeros((len(self.stages), len(self.categories)))
         for row, stage in zip(code, self.stages, strict=True):
-            row[list(stage.branches[0])], row[list(stage.branches[1])] = 1, -1
+            row[list(stage.branches[0])] = 1
+            row[list(stage.branches[1])] = -1
         return code
 
     def _firsts(self, eta: Floats) -> Floats:
@@ -104,7 +105,8 @@ class CodeRule(CategoryRule):
         return special.log_softmax(scores, axis=0)
 
     def log_slopes(self, eta: Floats, context: Context) -> Iterator[Floats]:
-        probabilities, firsts = self.predict(eta, context), self._firsts(eta)
+        probabilities = self.predict(eta, context)
+        firsts = self._firsts(eta)
         responses = (
             None if self.decoder == "normalise" else self._coupling(eta, context).responses()
         )

@@ -24,14 +24,18 @@ class Coupling:
     """`code` is stages by categories; `stated` and `weights` are stages by rows."""
 
     def __init__(self, code: Floats, stated: Floats, weights: Floats) -> None:
-        self.code, self.weights, self.stated = code, weights.T, stated.T.clip(1e-15, 1 - 1e-15)
-        categories, self.pairs = code.shape[1], bool((np.abs(code).sum(axis=1) == 2).all())
+        self.code = code
+        self.weights = weights.T
+        self.stated = stated.T.clip(1e-15, 1 - 1e-15)
+        categories = code.shape[1]
+        self.pairs = bool((np.abs(code).sum(axis=1) == 2).all())
         # The loss is a signed sum of the logs of these sets' probabilities.
         self.sets = np.vstack(
             [code > 0, code < 0, code != 0, np.eye(categories), np.ones(categories)]
         )
         smoothing = (not self.pairs) * SMOOTHING * np.append(np.ones(categories), -categories)
-        first, second = self.weights * self.stated, self.weights * (1 - self.stated)
+        first = self.weights * self.stated
+        second = self.weights * (1 - self.stated)
         self.counts = np.hstack([first, second, -self.weights, np.tile(smoothing, (len(first), 1))])
 
     def _loss(self, scores: Floats, counts: Floats) -> Floats:
@@ -66,7 +70,8 @@ class Coupling:
         scores: Floats = special.logit(self.stated) @ np.linalg.pinv(self.code).T * self.pairs
         active = np.arange(len(scores))
         for _ in range(_MOST_STEPS):
-            current, counts = scores[active], self.counts[active]
+            current = scores[active]
+            counts = self.counts[active]
             gains, losses, hessian, _ = self._expand(current, counts)
             # The multiplicative step always helps; Newton's is far quicker where it does.
             safe = np.log(gains / losses)

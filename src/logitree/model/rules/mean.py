@@ -47,7 +47,8 @@ class MeanRule(Rule):
         )
 
     def predict(self, eta: Floats, context: Context) -> Floats:
-        link, sd = self.stage.link, context.spread_in(slice(1))
+        link = self.stage.link
+        sd = context.spread_in(slice(1))
         with np.errstate(all="ignore"):
             if sd is None:
                 return link.mean(eta[:1])
@@ -56,7 +57,9 @@ class MeanRule(Rule):
             return normal_mean(link.mean, eta[:1], sd)
 
     def slopes(self, eta: Floats, context: Context) -> list[Floats]:
-        link, sd, first = self.stage.link, context.spread_in(slice(1)), eta[:1]
+        link = self.stage.link
+        sd = context.spread_in(slice(1))
+        first = eta[:1]
         with np.errstate(all="ignore"):
             slope = (
                 link.slope(first, link.mean(first)) if sd is None else mean_slope(link, first, sd)
@@ -72,7 +75,8 @@ class MeanRule(Rule):
             # These links turn back, or jump, at zero.
             ends = np.where(ends * first > 0, ends, np.copysign(0.0, first))
         limits = np.sort([self.predict(end, context) for end in ends], axis=0)
-        mean, error = self.predict(eta, context), np.abs(self.slopes(eta, context)[0]) * error
+        mean = self.predict(eta, context)
+        error = np.abs(self.slopes(eta, context)[0]) * error
         if self.stage.is_share:
             error = probability_error(error, mean, np.maximum(1 - mean, 0))
         return np.stack([mean, error, *limits.clip(*self.stage.mean_range)])

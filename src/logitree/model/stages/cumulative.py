@@ -78,7 +78,8 @@ class CumulativeStage(CategoryStage):
         return slopes
 
     def expand(self, eta: Floats, y: Floats, offered: Bools | None = None) -> Expansion:
-        count, rows = len(eta), len(y)
+        count = len(eta)
+        rows = len(y)
         # Where each row's two bounds lie in a flattened array of bounds by rows.
         places = y.astype(np.intp) * rows + np.arange(rows) + [[0], [rows]]
         bounds = self._bounds(eta).take(places)
@@ -94,7 +95,8 @@ class CumulativeStage(CategoryStage):
 
         score = by_cutpoint(rates)
         score[0] = -rates.sum(axis=0)
-        alone, with_score = by_cutpoint(bends), by_cutpoint(-bends - across)
+        alone = by_cutpoint(bends)
+        with_score = by_cutpoint(-bends - across)
         with_next = by_cutpoint(across, places[0])
         information = {(0, 0): bends.sum(axis=0) + 2 * across}
         information |= {(0, k): with_score[k] for k in range(1, count)}

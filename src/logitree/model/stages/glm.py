@@ -45,7 +45,8 @@ class FamilyStage(Stage):
         return list(self.family.link.predictor(mean))
 
     def margins(self, y: Floats, offered: Bools | None = None) -> Iterator[Margin]:
-        variance, link = self.family.variance_name, self.family.link.name
+        variance = self.family.variance_name
+        link = self.family.link.name
         if variance in ("mu(1-mu)", "mu") and link not in ("identity", "sqrt"):
             has_ceiling = variance == "mu(1-mu)" and link != "log"
             yield y > 0, [1.0]
@@ -108,7 +109,8 @@ class GlmStage(FamilyStage, MeanStage):
         return line + (f", dispersion {self.dispersion:.4g}" if self.family.has_dispersion else "")
 
     def simulate(self, eta: Floats, trials: Ints, rng: np.random.Generator) -> Floats:
-        name, dispersion = self.family_name, self.dispersion
+        name = self.family_name
+        dispersion = self.dispersion
         if name.startswith("quasi"):
             raise SpecError(f"The {name} family has no distribution to draw outcomes from.")
         # A draw of the coefficients can give impossible means, under a link such as identity.

@@ -81,6 +81,8 @@ def pinned_record(line: str, channel: str, downloads: Path) -> Any:
 
 
 class Reporter(rattler.InstallerReporter):
+    """The installation's progress, as it is shown."""
+
     def on_link_complete(self, index: int) -> None:
         report(done=1)
 

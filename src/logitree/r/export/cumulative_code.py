@@ -38,7 +38,8 @@ def _has_twin(code: StageCode) -> bool:
 
 
 def cumulative_code(code: StageCode) -> list[str]:
-    prior, link = code.account.stated_prior, code.stage.link.name
+    prior = code.account.stated_prior
+    link = code.stage.link.name
     if not _has_twin(code):
         arguments = ["x", f"{code.recorded}$coef", r.string(link), *["shift"] * code.has_offset]
         return _recorded(code, r.call("ordered_probabilities", arguments))

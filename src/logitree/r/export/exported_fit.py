@@ -33,7 +33,8 @@ class ExportedFit:
 
     @classmethod
     def of(cls, model: FittedModel, table: Table) -> ExportedFit:
-        observed, weights = Observed.of(model, table), model.spec.weights
+        observed = Observed.of(model, table)
+        weights = model.spec.weights
         if observed.factors is not None:
             total = observed.factors * (table.amounts(weights, "Weights") if weights else 1.0)
             weights = table.attach("total weight", total)
@@ -157,7 +158,9 @@ class ExportedFit:
 
     def _column(self, name: str) -> Column:
         """A column with the levels that it had in training, whatever dtype it has now."""
-        encoding, rule, column = self.structure.encoding, self.rule, self.new.table.column(name)
+        encoding = self.structure.encoding
+        rule = self.rule
+        column = self.new.table.column(name)
         for known in encoding.inputs:
             if known.name == name:
                 return known.conform(column)

@@ -35,7 +35,8 @@ def export(model: FittedModel, table: Table, folder: Path, overwrite: bool) -> P
             f"{folder} already holds {taken[0]}. Choose another folder, or ask to overwrite it."
         )
     exported = ExportedFit.of(model, table)
-    script, results = write_script(exported), _recorded_results(exported)
+    script = write_script(exported)
+    results = _recorded_results(exported)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as files:
@@ -55,8 +56,10 @@ def _helpers() -> str:
 
 
 def _recorded_results(exported: ExportedFit) -> dict[str, Any]:
-    model, new = exported.observed.model, exported.new
-    structure, account = model.structure, model.account
+    model = exported.observed.model
+    new = exported.new
+    structure = model.structure
+    account = model.account
 
     def branches(rows: Rows) -> Any:
         context = structure.context(rows, model.params)
@@ -95,7 +98,8 @@ def _recorded_results(exported: ExportedFit) -> dict[str, Any]:
 def _covariances(model: FittedModel, stage: int) -> Iterator[dict[str, Any]]:
     """Each group term's covariance, relative to the dispersion as lme4 has it."""
     for term in model.structure.groups_in(stage):
-        root, grouping = model.params[term.root], model.structure.encoding.groupings[term.grouping]
+        root = model.params[term.root]
+        grouping = model.structure.encoding.groupings[term.grouping]
         for low, high in pairwise([0, *accumulate(term.blocks)]):
             yield {
                 "columns": list(grouping.columns),

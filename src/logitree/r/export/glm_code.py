@@ -21,7 +21,8 @@ _BALANCING = (
 
 
 def binary_stage_code(code: StageCode) -> list[str]:
-    family, first = code.stage.family, code.labels(code.stage.branches[0])
+    family = code.stage.family
+    first = code.labels(code.stage.branches[0])
     lines = [code.rows()]
     if code.is_joint or _has_no_refit(code, family):
         lines += joint_stage_code(
@@ -39,8 +40,10 @@ def binary_stage_code(code: StageCode) -> list[str]:
 
 
 def bayesglm_code(exported: ExportedFit) -> str:
-    rule, family = exported.rule, exported.rule.stages[0].family
-    code, response = StageCode(exported, 0), exported.main.response_code
+    rule = exported.rule
+    family = exported.rule.stages[0].family
+    code = StageCode(exported, 0)
+    response = exported.main.response_code
     weights = r.column(exported.weights) if exported.weights else None
     if code.is_joint or _has_no_refit(code, family):
         if rule.categories:
@@ -64,7 +67,8 @@ def _has_no_refit(code: StageCode, family: Family) -> bool:
 
 def _needs_matrix(code: StageCode, family: Family) -> bool:
     """Whether an ordinary call with a formula would fit some other model, or fail."""
-    account, nested = code.account, code.exported.has_stages
+    account = code.account
+    nested = code.exported.has_stages
     degrees = [len(term.variables) for term in code.formula.terms]
     return bool(
         account.notes
@@ -91,11 +95,13 @@ def _is_standardised(code: StageCode, family: Family) -> bool:
 
 def _prior_arguments(code: StageCode, family: Family, scale: str | None = None) -> list[str]:
     """Those that differ from arm's defaults. `scale` is code to multiply the slopes' scales by."""
-    prior, intercept = code.account.stated_prior, code.formula.intercept
+    prior = code.account.stated_prior
+    intercept = code.formula.intercept
     if prior is None:
         return r.named(prior_scale="Inf", prior_scale_for_intercept="Inf")
     factor = family.link.prior_factor
-    first, slopes = slice(0, int(intercept)), slice(int(intercept), None)
+    first = slice(0, int(intercept))
+    slopes = slice(int(intercept), None)
     scales = compact(prior.scale[slopes], None if scale else DEFAULT_SCALE * factor)
     means = compact(prior.mean[slopes], 0)
     if means and _is_standardised(code, family):
@@ -131,9 +137,11 @@ def _formula_fit(
 def _matrix_fit(
     code: StageCode, family: Family, rows: str | None, weights: str | None
 ) -> list[str]:
-    account, lines = code.account, []
+    account = code.account
+    lines = []
     x, shift = (f"x[{rows}, , drop = FALSE]", f"shift[{rows}]") if rows else ("x", "shift")
-    offset, y = shift if code.has_offset else None, "y"
+    offset = shift if code.has_offset else None
+    y = "y"
     if account.centres is not None:
         lines += [
             r.comment(
@@ -158,14 +166,18 @@ def _matrix_fit(
             )
         )
         weights = f"{r.literal(account.weight_boost)} * {weights or 'rep(1, nrow(x))'}"
-    start, scale = None, None
+    start = None
+    scale = None
     if account.pseudo is not None or (rows and weights):
         arguments = [x, "y", *r.named(weights=weights, offset=offset)]
         if account.pseudo is not None:
             lines += _belief_rows(account.pseudo, account.centres)
             arguments += ["beliefs = beliefs", *r.named(repeats=None if rows else "FALSE")]
         lines += [r.comment(_BALANCING), r.assign("s", "balanced", arguments)]
-        x, y, weights, offset = "s$x", "s$y", "s$weights", offset and "s$offset"
+        x = "s$x"
+        y = "s$y"
+        weights = "s$weights"
+        offset = offset and "s$offset"
         start = "(s$y + 0.5) / 2" if rows or account.restarted else "s$start"
         if account.scaled and account.stated_prior is not None:
             scale = "s$adjustment[-1]" if code.formula.intercept else "s$adjustment"

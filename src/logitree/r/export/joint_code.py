@@ -63,7 +63,8 @@ def joint_stage_code(
     code: StageCode, family: Family, response: str, weights: str | None
 ) -> list[str]:
     """`rows` is already set. `response` is code to evaluate in the data frame."""
-    exported, lines = code.exported, code.design()
+    exported = code.exported
+    lines = code.design()
     shift = "shift" if code.has_offset else "double(nrow(x))"
     lines += [f"d$.shift <- {shift}", f"d$.weight <- {weights or 1}"]
     if has_pooled_twin(exported):

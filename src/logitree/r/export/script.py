@@ -22,7 +22,8 @@ if (length(script)) setwd(dirname(gsub("~+~", " ", script[1], fixed = TRUE)))"""
 
 
 def write_script(exported: ExportedFit) -> str:
-    account, rule = exported.account, exported.rule
+    account = exported.account
+    rule = exported.rule
     for stage in rule.stages:
         if stage.r_twin not in _STAGE_CODE:
             raise SpecError(f"R has no {stage.kind} model, so there is no script to write.")
@@ -76,7 +77,8 @@ def _preamble(exported: ExportedFit, code: str) -> str:
 
 def _observations(exported: ExportedFit, rule: Any) -> Iterator[str]:
     """Code that leaves the outcome in `d$.y` and, if rows are weighted, the weights in `d$.w`."""
-    main, labels = exported.main, r.literal(map(spell, rule.categories))
+    main = exported.main
+    labels = r.literal(map(spell, rule.categories))
     weights = r.column(exported.weights) if exported.weights else None
     lines = []
     if exported.weighted:
@@ -127,7 +129,8 @@ def _stages(exported: ExportedFit, rule: Any) -> Iterator[str]:
 
 
 def _probabilities(exported: ExportedFit) -> str:
-    rule, is_ensemble = exported.rule, exported.spec.model == "ensemble"
+    rule = exported.rule
+    is_ensemble = exported.spec.model == "ensemble"
     if exported.spec.kind.is_reduction and not is_ensemble:
         firsts = [f"results{number + 1}$p[, 1]" for number in range(len(rule.stages))]
         offers = ", ".join(

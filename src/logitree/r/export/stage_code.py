@@ -79,7 +79,8 @@ class StageCode:
 
     def offers(self, every: bool = False) -> list[str]:
         """For each branch that may be unavailable (or for `every` one), whether it was offered."""
-        available, codes = self.exported.rule.available, []
+        available = self.exported.rule.available
+        codes = []
         for branch in self.stage.branches:
             if all(category in available for category in branch):
                 columns = (r.column(available[category]) for category in branch)
@@ -94,7 +95,8 @@ class StageCode:
 
     def design(self) -> list[str]:
         """Code that leaves the design matrix of all rows in `x`, and any offset in `shift`."""
-        spec, right = self.exported.spec, self.exported.right_side(self.formula, groups=())
+        spec = self.exported.spec
+        right = self.exported.right_side(self.formula, groups=())
         formula = f"terms(~ {right}, keep.order = TRUE)" if spec.keeps_order else f"~ {right}"
         arguments = [formula, "d", "drop.unused.levels = TRUE"]
         if spec.available:  # A stage's variables may be missing where it is skipped.
@@ -107,7 +109,9 @@ class StageCode:
 
     def contrasts(self) -> tuple[list[str], list[str]]:
         """Code that sets the contrasts of the data's factors, and of those the formula makes."""
-        given, of_data, of_frame = self.exported.spec.contrasts or {}, [], []
+        given = self.exported.spec.contrasts or {}
+        of_data = []
+        of_frame = []
         expressions = {expression.label: expression for expression in self.formula.predictors}
         for variable in self.exported.structure.encoding.variables:
             if variable.contrasts is None:

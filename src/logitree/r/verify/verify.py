@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from logitree.errors import SpecError
 from logitree.r.verify.against import verify_against
 from logitree.r.verify.refit import verify_by_refitting
 from logitree.r.verify.report import Verification
 from logitree.results.fit import Fit
+from logitree.spec.aliases import DataLike
 
 
 def verify(
@@ -18,7 +18,7 @@ def verify(
     *,
     against: str | PathLike[str] | None = None,
     rscript: str | PathLike[str] | None = None,
-    data: Any = None,
+    data: DataLike | None = None,
 ) -> Verification:
     """Check a fit against native R.
 

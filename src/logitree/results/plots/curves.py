@@ -30,7 +30,8 @@ def _along(
     observed: Observed, variable: str, at: Mapping[str, Any], level: float
 ) -> tuple[list[Any], pd.DataFrame]:
     """The variable's values, and predictions at them with all else typical or as `at` says."""
-    rows, structure = grid(observed, {variable: None, **at}), observed.model.structure
+    rows = grid(observed, {variable: None, **at})
+    structure = observed.model.structure
     if len(rows) > rows[variable].nunique():
         raise SpecError(
             "at= takes one value for each other column. Draw one plot for each setting."
@@ -60,17 +61,23 @@ def curves(
     raw: bool,
     ax: Axes | None,
 ) -> Axes:
-    rule, column = observed.model.rule, PredictorColumn.of(observed, variable)
+    rule = observed.model.rule
+    column = PredictorColumn.of(observed, variable)
     values, table = _along(observed, variable, at, level)
-    labels, ax, outcome = rule.outputs, style.axes(ax), observed.model.account.outcome
+    labels = rule.outputs
+    ax = style.axes(ax)
+    outcome = observed.model.account.outcome
     dodges = 0.5 * ((np.arange(len(labels)) + 0.5) / len(labels) - 0.5) * bool(column.levels)
     for k, label in enumerate(labels):
-        curve, name = table.iloc[k :: len(labels)], style.text(label)
+        curve = table.iloc[k :: len(labels)]
+        name = style.text(label)
         if column.levels:
-            x, bars = np.arange(len(values)) + dodges[k], style.bars(curve)
+            x = np.arange(len(values)) + dodges[k]
+            bars = style.bars(curve)
             ax.errorbar(x, curve["estimate"], bars, linestyle="", label=name, **style.points(k))
         else:
-            low, high = curve["conf_low"], curve["conf_high"]
+            low = curve["conf_low"]
+            high = curve["conf_high"]
             ax.fill_between(values, low, high, color=style.colour(k), alpha=0.15, linewidth=0)
             ax.plot(values, curve["estimate"], label=name, **style.line(k))
     held = _held(observed, variable, at)
@@ -95,7 +102,8 @@ def curves(
 
 def _rows_like(observed: Observed, variable: str, at: Mapping[str, Any]) -> Ints:
     """The fitted rows that have the levels in `at`. Numbers do not narrow them."""
-    table, rows = observed.new.table, observed.new.complete
+    table = observed.new.table
+    rows = observed.new.complete
     encoding = observed.model.structure.encoding
     for name, value in at.items():
         has_levels = name in encoding.source_columns and PredictorColumn.of(observed, name).levels
@@ -114,13 +122,17 @@ def _adjusted_fractions(
     A bin's rows differ from the curve's setting in their other predictors. So its fractions are
     multiplied by the ratio of the curve to the model's own average in those rows.
     """
-    table, rows, rule = observed.new.table, observed.new.complete, observed.model.rule
+    table = observed.new.table
+    rows = observed.new.complete
+    rule = observed.model.rule
     place = np.full(len(table), np.nan)
     if column.levels:
         codes = table.categories(column.name).recode(values).values[rows]
-        place[rows], axis = np.where(codes < 0, np.nan, codes), np.arange(len(values))
+        place[rows] = np.where(codes < 0, np.nan, codes)
+        axis = np.arange(len(values))
     else:
-        numbers, axis = pd.Series(table.column(column.name).values[rows]), np.array(values)
+        numbers = pd.Series(table.column(column.name).values[rows])
+        axis = np.array(values)
         bins = pd.qcut(numbers, _RAW_BINS, labels=False, duplicates="drop").fillna(0)
         place[rows] = numbers.groupby(bins).transform("mean").where(numbers.notna())
     place[(place < axis.min()) | (place > axis.max())] = np.nan
@@ -145,7 +157,8 @@ def stacked(observed: Observed, variable: str, at: Mapping[str, Any], ax: Axes |
             "A bayesglm fit has one prediction, and so nothing to stack. Use plot.curves()."
         )
     values, table = _along(observed, variable, at, 0.95)
-    ax, heights = style.axes(ax), table["estimate"].to_numpy().reshape(len(values), -1).T
+    ax = style.axes(ax)
+    heights = table["estimate"].to_numpy().reshape(len(values), -1).T
     is_factor = bool(PredictorColumn.of(observed, variable).levels)
     for k, (label, height, top) in enumerate(
         zip(labels, heights, heights.cumsum(axis=0), strict=True)

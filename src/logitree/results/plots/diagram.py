@@ -13,11 +13,13 @@ if TYPE_CHECKING:
 
 
 def tree(model: FittedModel, ax: Axes | None) -> Axes:
-    rule, account = model.rule.single_tree, model.account
+    rule = model.rule.single_tree
+    account = model.account
     if rule is None:
         raise SpecError("This fit is not a single tree.")
     leaves = rule.leaves
-    ax, depths = style.axes(ax, 0.6 + 0.5 * len(leaves)), {leaves: 0}
+    ax = style.axes(ax, 0.6 + 0.5 * len(leaves))
+    depths = {leaves: 0}
     for stage in rule.stages:
         depths |= dict.fromkeys(stage.branches, depths[stage.categories] + 1)
     heights: dict[tuple[int, ...], float] = {
@@ -27,9 +29,11 @@ def tree(model: FittedModel, ax: Axes | None) -> Axes:
         heights[stage.categories] = (heights[stage.branches[0]] + heights[stage.branches[-1]]) / 2
     end = max(depths.values())
     for number, (stage, fitted) in enumerate(zip(rule.stages, account.stages, strict=True), 1):
-        x, y = depths[stage.categories], heights[stage.categories]
+        x = depths[stage.categories]
+        y = heights[stage.categories]
         for branch, count in zip(stage.branches, fitted.counts, strict=True):
-            stop, height = end if len(branch) == 1 else x + 1, heights[branch]
+            stop = end if len(branch) == 1 else x + 1
+            height = heights[branch]
             ax.plot(
                 [x, x, stop],
                 [y, height, height],

@@ -94,12 +94,12 @@ def intervals(
     if zero:
         ax.axvline(0, color=GREY, linewidth=0.8)
     for position, name in enumerate(names):
-        own = groups == position
+        is_member = groups == position
         dodge = 0.7 * ((position + 0.5) / len(names) - 0.5)
         ax.errorbar(
-            table["estimate"][own],
-            places[own] + dodge,
-            xerr=bars(table[own]),
+            table["estimate"][is_member],
+            places[is_member] + dodge,
+            xerr=bars(table[is_member]),
             linestyle="",
             label=text(name),
             **points(position),
