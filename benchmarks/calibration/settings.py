@@ -197,6 +197,8 @@ SETTINGS = (
     few_clusters(8, refused=dict.fromkeys(("anova", "wald", "all slopes equal"), "clusters")),
     few_clusters(15),
     few_clusters(30),
+    replace(five_groups("gaussian", GAUSSIAN), name="gaussian, a cluster-level slope, 5 clusters",
+            fit=fitting(lt.bayesglm, cluster="g"), formula="y ~ x + v", outputs=("p_value",)),
     Setting("binomial, weights and clusters",
             replace(clustered(BINOMIAL), gather=designs.by_outcome),
             fitting(lt.bayesglm, family="binomial", sampling_weights="w", cluster="g"),

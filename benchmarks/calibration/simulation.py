@@ -14,6 +14,8 @@ from benchmarks.calibration.worlds import World
 
 # A true rate of 5% then has a standard error of 1.1 points, so a band of 3 points is 2.75 of them.
 REPLICATES = 400
+# Among hundreds of rates a few then miss by chance, so a miss is measured on this many in all.
+REPLICATES_FOR_A_MISS = 1600
 # Power needs less precision than size, and gets one replicate for each so many.
 POWER_EVERY = 8
 # A departure of this over the root of the number of rows gives middling power at every size.
@@ -102,9 +104,21 @@ def simulate(setting, size, replicates=None, outputs=None):
     # Where power has a floor, it is measured as precisely as size.
     for_power = replicates if setting.least_power else replicates // POWER_EVERY
     under_truth = _tally(setting, setting.world, size, range(replicates), outputs)
+    missed = [name for name in outputs if _misses(under_truth[name], setting.band(name, size))]
+    if missed and replicates == setting.replicates:
+        more = _tally(
+            setting, setting.world, size, range(replicates, REPLICATES_FOR_A_MISS), missed
+        )
+        for name in missed:
+            under_truth[name].scores += more[name].scores
+            under_truth[name].errors += more[name].errors
     seeds = range(setting.replicates, setting.replicates + for_power) if tests else ()
     under_alternative = _tally(setting, setting.departed(size), size, seeds, tests)
     return Result(setting, size, under_truth, under_alternative)
+
+
+def _misses(tally, band):
+    return bool(tally.scores) and not band[0] <= round(tally.rate, 8) <= band[1]
 
 
 def _tally(setting, world, size, seeds, outputs):

@@ -31,7 +31,7 @@ compare_values <- function(stage, quantity, ours, theirs, size, tolerance, note 
 
 compare_stage <- function(stage, refitted, recorded, recorded_p) {
   unchecked <- refitted$unchecked
-  if (recorded$sandwich) unchecked["errors"] <- "they are sandwich errors"
+  if (!is.null(recorded$other_errors)) unchecked["errors"] <- recorded$other_errors
   note <- if (no_twin[["coefficients"]] %in% unchecked) "at the estimates from Python"
   line <- function(quantity, ours, theirs, size) {
     if (quantity %in% names(unchecked)) {

@@ -8,6 +8,8 @@ from typing import Any
 import pandas as pd
 
 _NEVER_FOREIGN = (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray, Mapping)
+# The key, in a converted frame's attrs, of the Categoricals whose order nobody chose.
+UNORDERED = "logitree: unordered"
 
 
 def as_pandas(given: Any, argument: str = "data") -> Any:
@@ -21,4 +23,8 @@ def as_pandas(given: Any, argument: str = "data") -> Any:
         return given
     from logitree.foreign_frames import convert
 
-    return convert(given, argument)
+    converted = convert(given, argument)
+    if isinstance(converted, pd.DataFrame):
+        coded = converted.select_dtypes("category")
+        converted.attrs[UNORDERED] = [name for name in coded if not coded[name].cat.ordered]
+    return converted

@@ -107,7 +107,10 @@ def test_a_saved_fit_is_refitted_and_verified_with_the_options_that_it_was_made_
     again = fit.update()
     assert_close((again.coef - fit.coef) / fit.se, 0, 1e-3)
     # Format 1's fits integrated over two learned scales at once, and not over each in turn.
-    assert_close(again.se / fit.se, 1, 0.01 if fit.account.pooling else 1e-3)
+    tolerance = 0.01 if fit.account.pooling else 1e-3
+    # And an ensemble's errors had no part for its learned scales.
+    errors = again.coefficients.variance(again.uncertainty.factors[: len(fit.uncertainty.factors)])
+    assert_close(np.sqrt(errors) / fit.se, 1, tolerance)
     if lt.load(path).has_rows:
         assert (report := lt.verify(fit)).ok, report
 

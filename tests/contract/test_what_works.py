@@ -26,7 +26,7 @@ WITH_GROUPS = {kind for kind in EVERY if "multilevel" in kind} | {"group belief"
 WITH_BELIEFS = {"pseudo-data", "beliefs", "ordered beliefs", "group belief"}
 
 UNCHECKABLE = {
-    "estimates its own variance": WITH_DISPERSION,
+    "variance is not set by its mean": WITH_DISPERSION,
     "for a fit to one data set": POOLS,
     "cannot use sampling weights": {"survey"},
 }
@@ -48,7 +48,7 @@ REFUSED = {
         "stages are all yes/no": NOT_YES_NO_TREES,
         "needs a single fit without group terms": WITH_GROUPS | POOLS | {"survey"},
     },
-    "prior influence": {"is for one fit to categories": WITH_DISPERSION | REDUCTIONS | POOLS},
+    "prior influence": {"needs one fit to categories": WITH_DISPERSION | REDUCTIONS | POOLS},
     "trees": {"is for lt.ensemble": EVERY - ENSEMBLES},
     "update": {"cannot be updated": POOLS, "gives no value for 'z'": WITH_BELIEFS},
     "compare": {"needs a fit to categories, in one data set": NUMBERS | POOLS},

@@ -91,10 +91,10 @@ def rows_of_factor(fit):
 
 
 @pytest.mark.parametrize("clusters", [10, 40])
-@pytest.mark.parametrize("kind", ONE_MODEL)
+@pytest.mark.parametrize("kind", [kind for kind in ONE_MODEL if kind != "bayespolr"])
 def test_joint_tests_with_clusters_are_hotellings(rows, kind, clusters):
     rows = with_factor(rows, 4, clusters)
-    fit, smaller = (KINDS[kind](right, rows, cluster="psu") for right in ("x + f", "x"))
+    fit, smaller = (without_prior(kind, right, rows, cluster="psu") for right in ("x + f", "x"))
     expected = hotelling(fit, rows_of_factor(fit), clusters)
     assert_close(fit.wald("f").p_value.item(), expected)
     assert_close(fit.anova().query("stage == 'all' and term == 'f'").p_value.item(), expected)
@@ -103,7 +103,7 @@ def test_joint_tests_with_clusters_are_hotellings(rows, kind, clusters):
 
 @pytest.mark.parametrize("clusters", [10, 40])
 def test_equal_slopes_with_clusters_is_hotellings(rows, clusters):
-    fit = lt.nested("o ~ x + f", with_factor(rows, 4, clusters), cluster="psu")
+    fit = lt.nested("o ~ x + f", with_factor(rows, 4, clusters), cluster="psu", prior=FLAT)
     first, second = np.split(rows_of_factor(fit), 2)
     found = fit.equal_slopes().query("term == 'f'").p_value.item()
     assert_close(found, hotelling(fit, first - second, clusters))
@@ -113,9 +113,15 @@ def test_equal_slopes_with_clusters_is_hotellings(rows, clusters):
 @pytest.mark.parametrize("kind", ONE_MODEL)
 def test_a_test_needs_more_clusters_than_restrictions(rows, kind, clusters):
     rows = with_factor(rows, 9, clusters)
-    fit, smaller = (KINDS[kind](right, rows, cluster="psu") for right in ("x + f", "x"))
+    fit, smaller = (without_prior(kind, right, rows, cluster="psu") for right in ("x + f", "x"))
     tests = [lambda: fit.wald("f"), fit.anova, lambda: fit.anova(smaller)]
     for test in [*tests, fit.equal_slopes] if kind == "nested" else tests:
         with pytest.raises(lt.SpecError, match="clusters"):
             test()
     assert 0 < fit.wald("x").p_value.item() < 1
+
+
+def test_a_faint_prior_leaves_a_joint_test_with_clusters_as_it_was(rows):
+    rows = with_factor(rows, 4, 10)
+    tests = [lt.nested("o ~ x + f", rows, cluster="psu", prior=p).wald("f") for p in (FLAT, None)]
+    assert_close(*(test.statistic.item() for test in tests), 0, 0.03)

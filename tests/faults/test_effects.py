@@ -124,3 +124,26 @@ def test_the_curves_of_a_true_model_pass_through_the_raw_fractions(kind):
     plt.close(ax.figure)
     # A sixth of the rows gives a fraction to within 0.007. At z = 0, the curve is 0.17 away.
     assert_close(raw.get_ydata(), np.interp(raw.get_xdata(), *curve.get_data()), 0.03)
+
+
+def test_a_step_far_from_the_quartiles_is_crossed(rows):
+    rows = rows.assign(late=(rows.x > 1.5) & (rows.z > 0))
+    rows["v"] = rows.z / 10 + 3 * rows.late
+    fit = lt.bayesglm("v ~ I(x > 1.5 & z > 0)", rows, engine="numpy")
+    assert fit.effects("x").estimate.item() == pytest.approx(fit.coef.iloc[1] * (rows.z > 0).mean())
+
+
+def test_whole_numbers_with_one_step_get_one_contrast_with_distinct_labels(rows):
+    rows = rows.assign(day=20240101 + np.arange(len(rows)) % 30)
+    fit = lt.bayesglm("z ~ I(day > 20240115)", rows, engine="numpy")
+    (line,) = fit.effects().itertuples()
+    assert line.estimate == pytest.approx(fit.coef.iloc[1])
+    assert len(set(line.contrast.split(" - "))) == 2
+
+
+@pytest.mark.parametrize("size", [8, 11])
+def test_the_slope_through_a_log_is_right_at_zero_and_near_it(rows, size):
+    rows = rows.assign(pay=np.exp(size + rows.x) * (rows.z > -1), wide=np.exp(4 * rows.z))
+    fit = lt.bayesglm("x ~ log1p(pay) + log(wide)", rows, engine="numpy")
+    exact = fit.coef.iloc[1:].to_numpy() * [(1 / (1 + rows.pay)).mean(), (1 / rows.wide).mean()]
+    assert_close(fit.effects().estimate.to_numpy(), exact, 0, 1e-5)

@@ -136,3 +136,13 @@ def test_pandas_input_never_imports_narwhals():
     print("narwhals" in sys.modules)
     """
     assert run_python(code) == "False\n"
+
+
+def test_an_ordered_model_refuses_an_order_that_nobody_chose():
+    columns = {"o": data.toy().o.astype(str).tolist(), "x": data.toy().x.tolist()}
+    coded = pa.table(columns | {"o": pa.array(columns["o"]).dictionary_encode()})
+    for frame in (pl.DataFrame(columns).cast({"o": pl.Categorical}), coded):
+        with pytest.raises(lt.DataError, match="no order"):
+            lt.polr("o ~ x", frame)
+    chosen = pl.DataFrame(columns).cast({"o": pl.Enum(["low", "mid", "high"])})
+    assert lt.polr("o ~ x", chosen).coef.equals(lt.polr("o ~ x", data.toy()).coef)

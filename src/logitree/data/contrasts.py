@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from logitree.arrays import Floats
 from logitree.data.variables import polynomial_contrasts
 from logitree.errors import SpecError, require_choice
+from logitree.spec.labels import spell
 
 _NAMES = ("treatment", "sum", "helmert", "poly", "SAS")
 
@@ -19,7 +22,7 @@ def contrast_matrix(
     """The columns' suffixes, and a matrix with a row for each level: None for plain dummies."""
     count = len(levels)
     if not isinstance(given, str):
-        return _from_matrix(given, factor, count)
+        return _from_matrix(given, factor, levels)
     name = given.removeprefix("contr.")
     require_choice(f"The contrasts for {factor!r}", name, _NAMES)
     if name == "treatment":
@@ -36,8 +39,20 @@ def contrast_matrix(
     return _numbered(count - 1), np.eye(count, count - 1, k=-1) * np.arange(1, count) - earlier
 
 
-def _from_matrix(given: Any, factor: str, count: int) -> tuple[tuple[str, ...], Floats]:
+def _from_matrix(
+    given: Any, factor: str, levels: tuple[str, ...]
+) -> tuple[tuple[str, ...], Floats]:
+    count = len(levels)
+    names = _numbered(count - 1)
     try:
+        if isinstance(given, Mapping):  # A DataFrame, or a dict of named columns.
+            frame = pd.DataFrame(given).rename(index=spell)
+            names = tuple(map(str, frame.columns))
+            by_level = set(frame.index) == set(levels) and any(
+                isinstance(c, Mapping) for c in given.values()
+            )
+            is_numbered = list(frame.index) == list(map(str, range(count)))
+            given = frame.loc[list(levels)] if by_level else frame if is_numbered else ()
         matrix = np.array(given, dtype=np.float64, ndmin=2)
     except (TypeError, ValueError):
         matrix = np.empty((0, 0))
@@ -50,7 +65,7 @@ def _from_matrix(given: Any, factor: str, count: int) -> tuple[tuple[str, ...], 
             f"The contrasts for {factor!r} must be a name such as 'sum', or an array with a row "
             f"for each of its {count} levels and {count - 1} independent columns."
         )
-    return _numbered(count - 1), matrix
+    return names, matrix
 
 
 def _numbered(count: int) -> tuple[str, ...]:

@@ -128,7 +128,8 @@ class CategoryResponse(Response):
             frequencies=np.where(is_known, frequencies, np.nan) if offers else frequencies,
             sampling_weights=_sampling_weights(spec, table),
             ordered=counts is None and column.ordered,
-            is_text=counts is None and column.kind == "text",
+            is_text=counts is None
+            and (column.kind == "text" or table.has_no_order(formula.response_label)),
             codes=codes,
             counts=counts,
             repeats=repeats,

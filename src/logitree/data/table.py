@@ -17,7 +17,7 @@ import pandas as pd
 from logitree.arrays import Bools, Floats
 from logitree.data.columns import Column, read_column
 from logitree.errors import DataError, FormulaError, suggestion
-from logitree.frames import as_pandas
+from logitree.frames import UNORDERED, as_pandas
 from logitree.spec.labels import plain
 
 _R_CONSTANTS = {
@@ -113,11 +113,17 @@ class Table:
             hint = _R_CONSTANTS.get(name) or suggestion(name, self.names)
             if name in self.index.names:
                 hint = "It is in the index: call reset_index() first."
+            if name[:1] + name[-1:] == "()":
+                hint = f"The fit's {name[1:-1]} was given as an array. Add it under that name."
             raise DataError(f"There is no column {name!r} in {self.argument}. {hint}")
         if len(self._keys[name]) > 1:
             raise DataError(f"Several columns are called {name!r}. Rename or drop all but one.")
         assert self._source is not None
         return self._series.setdefault(name, self._source[self._keys[name][0]])
+
+    def has_no_order(self, name: str) -> bool:
+        """Whether a column's categories are in an order that a library gave them."""
+        return self._source is not None and name in self._source.attrs.get(UNORDERED, ())
 
     def copy(self) -> Table:
         """One that shares the columns, but in which they can be replaced."""

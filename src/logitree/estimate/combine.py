@@ -38,7 +38,7 @@ def fit_member(posterior: Posterior, around: float, stage: tuple[StagePlan, str]
 
 
 def combine(
-    posterior: Posterior, params: Floats, apart: Uncertainty
+    posterior: Posterior, estimates: Sequence[Estimate], params: Floats, apart: Uncertainty
 ) -> tuple[Structure, Uncertainty, float]:
     """The structure with any weights, the joint uncertainty, and the combined log-likelihood."""
     structure = posterior.structure
@@ -48,7 +48,23 @@ def combine(
     if posterior.spec.weighting == "stacked":
         rule = replace(structure.rule.as_mixture(), weights=members.stacked_weights())
         members = replace(members, structure=replace(structure, rule=rule))
-    return members.structure, Uncertainty(factors=(members.joint_factor(),)), members.loglik()
+    factors = [members.joint_factor()]
+    if posterior.pilots:
+        shrinkage = np.concatenate(list(map(_shrinkage, estimates)))
+        factors.append(CovarianceFactor(np.arange(len(params)), shrinkage[:, None]))
+    return members.structure, Uncertainty(factors=tuple(factors)), members.loglik()
+
+
+def _shrinkage(estimate: Estimate) -> Floats:
+    """How far the slopes' normal priors have pulled the coefficients.
+
+    A scale that is learned from few slopes can be far too small, and then pulls every split
+    alike. So the whole of that pull counts as one more source of error.
+    """
+    prior = estimate.account.prior
+    assert prior is not None
+    pull = np.where(np.isinf(prior.df), (estimate.params - prior.mean) / prior.scale**2, 0.0)
+    return np.asarray(estimate.factor @ (pull @ estimate.factor))
 
 
 @dataclass(frozen=True)

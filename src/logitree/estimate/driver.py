@@ -58,7 +58,7 @@ def fit_model(
                 logliks[position] = joint.loglik_at(position, params[at])
         account = _account(posterior, estimates, logliks, joint)
         if spec.kind.is_reduction:
-            structure, uncertainty, loglik = combine(posterior, params, uncertainty)
+            structure, uncertainty, loglik = combine(posterior, estimates, params, uncertainty)
             account = replace(account, loglik=loglik, parameters=math.nan)
         if beliefs:
             without = warm and assemble(structure, warm, joint=posterior.pooling is not None)

@@ -21,7 +21,7 @@ from logitree.estimate.r_glm import GlmResult, fit_in_r
 from logitree.estimate.result import Estimate
 from logitree.estimate.setup import BY_NUMPY, Setup
 from logitree.estimate.solver import PROMISE_TOLERANCE, Point, Solution, solve
-from logitree.model.problem import Problem
+from logitree.model.problem import MAX_STEPS, Problem
 
 # A plain fit that further steps improve by this much log-likelihood had not converged.
 _FALSE_CONVERGENCE = 1e-3
@@ -69,6 +69,7 @@ def fit_glm(
         return _estimate(setup, result, engine, loglik, boost, restarted=number > 0)
     _refuse_infinite(setup)
     advice = "Try engine='numpy', which controls its steps, or" if engine == "r" else "Try"
+    advice += " a larger maxit," * (problem.max_steps < MAX_STEPS)
     raise ConvergenceError(
         f"Cannot fit {problem.where}: {failure}. {advice} another link or a tighter prior."
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from logitree.arrays import Floats, Ints
 from logitree.data.matrix import Matrix
-from logitree.errors import LimitError
+from logitree.errors import ConvergenceError, LimitError
 from logitree.estimate import separation
 from logitree.estimate.glm import fit_glm
 from logitree.estimate.glm_likelihood import GlmLikelihood
@@ -20,11 +20,12 @@ from logitree.estimate.penalties import AddedObservations, StudentByEM, StudentD
 from logitree.estimate.r_categories import R_TWINS, RFit
 from logitree.estimate.result import Estimate
 from logitree.estimate.setup import BY_NUMPY, Setup
-from logitree.estimate.solver import Likelihood, Penalty, Point, solve
+from logitree.estimate.solver import Likelihood, Penalty, Point, Solution, solve
 from logitree.estimate.stage_likelihood import StageLikelihood
 from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.model.priors import CoefPrior
 from logitree.model.problem import Problem
+from logitree.model.stages.base import CONSTANT_SCALE
 from logitree.spec.prior import DEFAULT_SCALE
 
 # A deviance below this means that every outcome is predicted with certainty.
@@ -199,6 +200,8 @@ class GeneralPart(Part):
         self.matrix = self.likelihood.by_predictor(self.basis.as_matrix())
         likelihood = self.likelihood
         width = problem.x.width
+        spans = zip(likelihood.roles, likelihood.spans, strict=True)
+        self.constants = [span.start for role, span in spans if role == "constant"]
         # The column behind each parameter that has a prior; the lone ones come last.
         self.columns = np.concatenate(
             [np.arange(width)[likelihood.columns[p]] for p in likelihood.on_columns]
@@ -214,14 +217,17 @@ class GeneralPart(Part):
         if np.isfinite(prior.scale).any():
             target = self.likelihood.by_predictor(self.setup.prior_maps(self.basis)[0])
             penalties.append(StudentDensity(prior, target[: len(self.columns)] @ matrix))
+        if len(self.constants) and not problem.flat:
+            ones = np.ones(len(self.constants))
+            wide = CoefPrior(0 * ones, CONSTANT_SCALE * ones, np.inf * ones)
+            penalties.append(StudentDensity(wide, matrix[self.constants]))
         if prior.bin_counts is not None and len(bins := np.flatnonzero(prior.bin_counts)):
-            at_means = Matrix.of(np.tile(self.setup.moments.means, (len(bins), 1)))
+            row = self.basis.intercept_at(self.setup.moments.means)[0]
+            at_means = Matrix.of(np.tile(row, (len(bins), 1)))
             added = replace(
                 problem, y=bins.astype(np.float64), weights=prior.bin_counts[bins], offset=None
             )
-            penalties.append(
-                AddedObservations(StageLikelihood(added, at_means), self.matrix @ matrix)
-            )
+            penalties.append(AddedObservations(StageLikelihood(added, at_means), matrix))
         return penalties
 
     def start(self, warm: Estimate | None) -> Floats:
@@ -241,7 +247,10 @@ class GeneralPart(Part):
         return self._near_the_data(self._from_original(coef))
 
     def _near_the_data(self, start: Floats) -> Floats:
-        """A narrow t prior can have a second mode at its own centre. arm finds the data's."""
+        """A narrow t prior can have one mode at its own centre, and another near the data.
+
+        arm finds the data's. Where R has no such model to agree with, the higher is taken.
+        """
         usual = DEFAULT_SCALE / self.setup.moments.spread
         is_narrow = np.isfinite(self.prior.df) & (self.prior.scale < 0.99 * usual)
         if not is_narrow.any():
@@ -249,7 +258,17 @@ class GeneralPart(Part):
         wider = replace(self.prior, scale=np.where(is_narrow, usual, self.prior.scale))
         penalties = self._penalties(wider, np.eye(self.size))
         rough = solve(self.likelihood, penalties, start, controlled=True, tolerance=1e-6)
-        return start if rough is None else rough.coef
+        if rough is None or not self.problem.stage.r_lacks(flat=False):
+            return start if rough is None else rough.coef
+        penalties = self.penalties(np.eye(self.size))
+        found = [
+            solve(self.likelihood, penalties, at, controlled=True) for at in (start, rough.coef)
+        ]
+
+        def loss(mode: Solution) -> float:
+            return mode.point.deviance + sum(penalty.value(mode.coef) for penalty in penalties)
+
+        return min(filter(None, found), key=loss, default=rough).coef
 
     def to_original(self, values: Floats) -> Floats:
         return self.matrix @ values
@@ -265,6 +284,11 @@ class GeneralPart(Part):
         if step is not None and problem.flat and separation.is_settled(self.likelihood, step):
             return
         if (cause := separation.separation(setup, with_priors=True)) is None:
+            if self.constants and problem.flat:
+                raise ConvergenceError(
+                    f"Cannot fit {problem.where} by maximum likelihood: some estimate, such as a "
+                    f"shape's, runs off to infinity. {problem.stage.flat_advice}"
+                )
             return
         if point and point.deviance < _PERFECT_FIT:
             raise separation.separation_error(problem, f"{cause} completely")

@@ -185,6 +185,10 @@ class Imputations(Sequence[pd.DataFrame]):
         `model` is `lt.nested` unless another fitting function is given, and gets `arguments`.
         """
         function = model or nested
+        if not callable(function):
+            raise SpecError(
+                f"fit takes a formula, and then a function such as lt.polr; got {model!r}."
+            )
 
         def fitted_to(completed: pd.DataFrame) -> Fit:
             fit = function(formula, completed, **arguments)

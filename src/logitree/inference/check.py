@@ -110,7 +110,7 @@ def check(observed: Observed, by: Any, draws: int, seed: Seed) -> Check:
 def _require_checkable(observed: Observed) -> None:
     model = observed.model
     if model.rule.count_distribution is None:
-        reason = f"The {model.spec.family} family estimates its own variance, so has no such check."
+        reason = f"check() cannot apply: a {model.spec.family} variance is not set by its mean."
     elif model.uncertainty.imputations > 1:
         reason = "check() is for a fit to one data set. Check the fit to each completed one."
     elif observed.factors is not None or (observed.frequencies[observed.new.complete] % 1).any():

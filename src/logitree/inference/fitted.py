@@ -96,7 +96,7 @@ class FittedModel:
             if not self.has_rows:
                 raise DataError(
                     "This fit was saved without its training rows. Pass the rows to use "
-                    "(as new= or data=), or save it with data=True."
+                    "(as new= or data=), call .with_data(rows) first, or save it with data=True."
                 )
             return Table(self.training)
         table = Table(data)

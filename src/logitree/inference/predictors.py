@@ -10,19 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitree.arrays import Floats
+from logitree.arrays import Floats, Ints
 from logitree.data.columns import Column
 from logitree.data.encoding import Variable
 from logitree.data.grouping import NEW_GROUP
 from logitree.data.table import Table
+from logitree.data.variables import evaluate
 from logitree.errors import DataError, SpecError, suggestion
 from logitree.formula.terms import is_stepped
+from logitree.inference.cells import with_values
 from logitree.inference.observed import Observed
 from logitree.spec.labels import Label, spell
 
 _GRID_POINTS = 50
 # A number that the formula turns into a factor is compared level by level, up to this many.
 _MOST_STEPS = 30
+_SHARES = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ class PredictorColumn:
         users = [variable for variable in encoding.variables if name in variable.expression.inputs]
         column = table.column(name).take(rows)
         levels = tuple[Label, ...]()
-        most = _MOST_STEPS if any(variable.levels for variable in users) else 2
+        most = int(
+            np.clip(max((len(variable.levels) for variable in users), default=0), 2, _MOST_STEPS)
+        )
         if not column.is_number or len(pd.unique(column.values[:1000])) <= most + 1:
             categories = table.categories(name).take(rows)
             found = tuple(compress(categories.labels, categories.used()))
@@ -69,7 +74,7 @@ class PredictorColumn:
         """The values to compare with the first, and their labels; none if it has a slope.
 
         Where the formula sees only a few steps, those are compared. Where it sees jumps among
-        other things, the column's quartiles are.
+        other things, the column's quartiles are or, if no jump lies between them, wider values.
         """
         if self.levels or not any(self._stepped):
             return [(spell(level), level) for level in self.levels]
@@ -94,13 +99,27 @@ class PredictorColumn:
                 middles = [
                     float(quantiles(steps.ravel() == i, [0.5])[0]) for i in range(len(kinds))
                 ]
-                labels = [f"{middle:.4g}" for middle in middles]
+                labels = _distinct_labels(middles)
                 if len(seen) == 1 and len(self.users[0].levels) > 2:
                     labels = [self.users[0].levels[int(code)] for (code,) in kinds]
                 return sorted(zip(labels, middles, strict=True), key=lambda step: step[1])
-        low, high = quantiles(slice(None), [0.25, 0.75]).tolist()
-        ends = (low, high) if low < high else (float(values.min()), float(values.max()))
-        return [(f"{end:.4g}", end) for end in ends]
+        points = quantiles(slice(None), list(_SHARES)).tolist()
+        widening = [(points[i], points[-1 - i]) for i in (25, 10, 1, 0)]
+        pairs = dict.fromkeys([*widening, *((points[0], point) for point in points)])
+        ends = next(filter(self._crosses_a_jump, pairs), widening[-1])
+        return list(zip(_distinct_labels(list(ends)), ends, strict=True))
+
+    def _crosses_a_jump(self, ends: tuple[float, float]) -> bool:
+        """Whether a variable with jumps differs, in some row, between these two values."""
+        table, encoding = self.observed.new.table, self.observed.new.structure.encoding
+        jumping = [v.expression for v in compress(self.users, self._stepped)]
+        low, high = (
+            evaluate(jumping, encoding.inputs, with_values(table, {self.name: end})) for end in ends
+        )
+        rows = self.observed.new.complete
+        return any(
+            _seen(a, rows) != _seen(b, rows) for (_, a), (_, b) in zip(low, high, strict=True)
+        )
 
     def typical(self) -> Any:
         """The commonest level, or the mean."""
@@ -130,11 +149,13 @@ class PredictorColumn:
         values = table.column(self.name).values
         if not table.column(self.name).is_number:
             raise DataError(f"{self.name!r} must hold numbers.")
-        size = (
-            np.where(values == 0, sd, np.clip(np.abs(values), 1e-4 * sd, sd))
-            if any(variable.expression.code for variable in self.users)
-            else sd
-        )
+        size: Floats | float = sd
+        if any(variable.expression.code for variable in self.users):
+            # Near zero, a function such as log1p can bend on a far finer scale than the column's.
+            finest = min(sd, 1.0, np.nanmin(np.abs(values), initial=sd, where=values != 0)) / 100
+            # Rounding would swamp a smaller step, which only a logarithm could need.
+            least = sd * (1e-11 if np.nanmin(values) >= 0 else 1e-7)
+            size = np.clip(np.where(values == 0, finest, np.abs(values)), least, sd)
         steps: Floats = (values + 1e-4 * size) - values
         return steps
 
@@ -169,3 +190,17 @@ def grid(observed: Observed, values: Mapping[str, Any]) -> pd.DataFrame:
             for chosen in combinations(asked)
         ]
     )
+
+
+def _seen(column: Column, rows: Ints) -> bytes:
+    """A variable's values in some rows, in a form that compares equal only if they are."""
+    return column.values[rows].tobytes() + repr(() if column.is_number else column.levels).encode()
+
+
+def _distinct_labels(values: list[float]) -> list[str]:
+    """Four significant digits, or as many more as it takes to tell the values apart."""
+    for digits in range(4, 18):
+        labels = [np.format_float_positional(v, digits, fractional=False, trim="-") for v in values]
+        if len(set(labels)) == len(set(values)):
+            break
+    return labels

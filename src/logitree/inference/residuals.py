@@ -35,7 +35,8 @@ def _residuals(observed: Observed, kind: str) -> Floats:
         rows = new.encode(positions)
         outcomes = observed.response.outcomes(positions)
         context = model.structure.context(rows, model.params)
-        found = model.rule.residuals(kind, model.linear_predictors(rows), context, outcomes)
+        with np.errstate(all="ignore"):  # A null model can have impossible means.
+            found = model.rule.residuals(kind, model.linear_predictors(rows), context, outcomes)
         is_weighted = kind in ("deviance", "pearson")
         values[:, positions] = (
             found * np.sqrt(observed.weights[positions]) if is_weighted else found
@@ -49,7 +50,7 @@ def deviance(observed: Observed) -> float:
     """The sum of the squared deviance residuals."""
     if observed.model.uncertainty.imputations > 1:
         raise SpecError("A pool of imputations has no likelihood, and so no deviance.")
-    return float(np.nansum(_residuals(observed, "deviance") ** 2))
+    return float(np.sum(_residuals(observed, "deviance")[:, observed.new.complete] ** 2))
 
 
 def binned_residuals(observed: Observed, by: str | None, bins: int | None) -> pd.DataFrame:

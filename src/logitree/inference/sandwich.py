@@ -15,6 +15,9 @@ from logitree.inference.uncertainty import Uncertainty
 from logitree.model.rules.base import Context
 from logitree.model.structure import Rows, Structure
 
+# From this share of the precision in some direction, a prior counts there in full.
+_STRONG_SHARE = 0.2
+
 
 def sandwich(observed: Observed, prior_share: Floats) -> Uncertainty:
     """V (S'S + P) V for the model's covariance V, where S are the sampling units' scores.
@@ -40,9 +43,19 @@ def sandwich(observed: Observed, prior_share: Floats) -> Uncertainty:
             f"A sandwich needs at least two {'clusters' if clusters else 'observations'}."
         )
     units = sampled_units(observed)
-    values, vectors = np.linalg.eigh(meat * units / (units - 1) + prior_share)
-    whole = CovarianceFactor(np.arange(size), factor @ (vectors * np.sqrt(np.maximum(values, 0))))
-    return Uncertainty(factors=(whole,), df=df, clusters=clusters)
+
+    def with_share(share: Floats) -> tuple[CovarianceFactor, ...]:
+        values, vectors = np.linalg.eigh(meat * units / (units - 1) + share)
+        return (CovarianceFactor(np.arange(size), factor @ (vectors * np.sqrt(values.clip(0)))),)
+
+    # A few clusters give some directions next to no variance, which Hotelling's F allows for.
+    # Even a faint prior would fill those in, so joint tests keep only a prior that matters.
+    shares, axes = np.linalg.eigh(prior_share)
+    strong = (axes * shares * np.clip(shares / _STRONG_SHARE, 0, 1) ** 2) @ axes.T
+    for_tests = with_share(strong) if clusters else ()
+    return Uncertainty(
+        factors=with_share(prior_share), df=df, clusters=clusters, for_joint_tests=for_tests
+    )
 
 
 def cluster_codes(observed: Observed) -> Ints | None:

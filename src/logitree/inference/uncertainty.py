@@ -102,12 +102,14 @@ class Uncertainty:
         factors: Of the covariance.
         df: Finite where a dispersion or a sandwich was estimated, which makes it a t.
         clusters: How many the sandwich has, if it has any.
+        for_joint_tests: With clusters, the factors to use for several quantities at once.
         estimated_variances: By name, the parts of the covariance that rest on a few groups.
     """
 
     factors: tuple[CovarianceFactor, ...]
     df: float = math.inf
     clusters: int | None = None
+    for_joint_tests: tuple[CovarianceFactor, ...] = ()
     estimated_variances: dict[str, EstimatedVariance] = field(default_factory=dict)
 
     @property
@@ -164,7 +166,11 @@ class Uncertainty:
         residual_df, scale = self._reference(count)
         if self.estimated_variances and count:
             residual_df = _joint_degrees(np.asarray(self.summarise(whitened).df))
-        return Test(float(whitened.value @ whitened.value), count, "Wald", residual_df, scale)
+        weighted = whitened.value
+        if self.for_joint_tests and count > 1:
+            moves = whitened.moves(self.for_joint_tests)
+            weighted = np.linalg.pinv(moves @ moves.T, hermitian=True) @ weighted
+        return Test(float(whitened.value @ weighted), count, "Wald", residual_df, scale)
 
     def require_testable(self, restrictions: int) -> None:
         if self.clusters is not None and restrictions >= self.clusters:

@@ -126,7 +126,7 @@ def _suits_ratios(
     }
     found = [reason for reason, holds in obstacles.items() if holds]
     if found and test == "lr":
-        advice = "lt.compare compares any fits." if variances else "Use test='wald'."
+        advice = "lt.compare compares fits to categories." if variances else "Use test='wald'."
         raise SpecError(f"Likelihood-ratio tests do not suit this fit, since {found[0]}. {advice}")
     if test != "auto":
         return test == "lr"

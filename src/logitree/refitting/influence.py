@@ -22,7 +22,8 @@ def prior_influence(
 ) -> pd.DataFrame:
     if not model.is_one_model or model.rule.count_distribution is None:
         raise SpecError(
-            "prior_influence is for one fit to categories, or of binomial and Poisson lt.bayesglm."
+            "Setting the prior against the data needs one fit to categories, or a binomial or "
+            "Poisson lt.bayesglm."
         )
 
     def predicted(fitted: FittedModel) -> pd.DataFrame:

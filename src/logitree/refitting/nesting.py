@@ -46,7 +46,7 @@ def nesting_of(one: Observed, other: Observed) -> Nesting:
     raise SpecError(
         "Neither fit is nested in the other: they need one tree, link and family, and the larger "
         "must be able to reproduce every term, offset and group term of the smaller. lt.compare "
-        "compares any fits."
+        "compares any fits to categories."
     )
 
 

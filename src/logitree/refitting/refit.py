@@ -13,7 +13,7 @@ from logitree.data.request import read_spec
 from logitree.data.table import Table
 from logitree.errors import LogitreeWarning, SpecError
 from logitree.estimate.driver import fit_model
-from logitree.formula.terms import Formula, update_formula
+from logitree.formula.terms import Formula, parse_formula, update_formula
 from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
 from logitree.inference.residuals import deviance
@@ -58,8 +58,25 @@ def updated(
     text = (
         spec.explicit_formula if formula is None else update_formula(spec.explicit_formula, formula)
     )
+    options |= _outdated(spec, text, changes)
     stated = tuple(dict.fromkeys([*spec.stated, *changes]))
     return fit_model(read_spec(spec.model, text, table, options | dict(changes), stated), table)
+
+
+def _outdated(spec: Spec, formula: str, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """New values for the options that a change leaves without a meaning."""
+    found: dict[str, Any] = {}
+    arms = [name for name in spec.options if name.startswith("prior_") or name == "scaled"]
+    if "prior" in changes:
+        found |= dict.fromkeys(arms)
+    elif "prior" in spec.options and changes.keys() & set(arms):
+        found["prior"] = None
+    if spec.contrasts and not spec.stage_formulas and formula != spec.explicit_formula:
+        parsed = parse_formula(formula, ())
+        parts = (parsed, *(group.effects for group in parsed.groups))
+        used = {e.label if e.code else e.inputs[0] for part in parts for e in part.predictors}
+        found["contrasts"] = {name: given for name, given in spec.contrasts.items() if name in used}
+    return found
 
 
 def null_deviance(observed: Observed) -> float:
@@ -68,11 +85,16 @@ def null_deviance(observed: Observed) -> float:
     spec = observed.model.spec
     deviance(observed.among(observed.new.complete[:1]))  # Refuses whatever has none.
 
+    if any("constant" in stage.roles for stage in model.rule.stages):
+        raise SpecError(
+            "The null model would estimate its own shape, so its deviance does not compare."
+        )
+
     def bare(formula: Formula) -> Formula:
         return replace(formula, terms=(), groups=())
 
     main = bare(spec.terms)
-    if not (main.intercept or main.offsets or spec.offset or spec.baseline):
+    if not (main.intercept or spec.baseline_slope or spec.stage_formulas):
         return deviance(replace(observed, model=replace(model, params=np.zeros(len(model.params)))))
     by_stage = spec.stage_formulas or {}
     null = replace(

@@ -92,9 +92,15 @@ class Estimates(FittedModel):
 
     @property
     def df_residual(self) -> float:
-        """The observations less the parameters, not counting a dispersion."""
+        """The observations less the parameters, not counting a dispersion or a shape."""
         families = [stage.family for stage in self.rule.stages]
-        return self.nobs - self.account.parameters + sum(f.has_dispersion for f in families if f)
+        shapes = sum(stage.roles.count("constant") for stage in self.rule.stages)
+        return (
+            self.nobs
+            - self.account.parameters
+            + shapes
+            + sum(f.has_dispersion for f in families if f)
+        )
 
     @property
     def dispersion(self) -> float:

@@ -126,7 +126,10 @@ class Questions(Estimates):
         *,
         data: DataLike | None = None,
     ) -> Any:
-        """A Series, as in R; for categories, "response" and "pearson" have a column for each."""
+        """A Series, as in R; for categories, "response" and "pearson" have a column for each.
+
+        A row that was not fitted has NaN, as under R's `na.exclude`.
+        """
         return residuals.residuals(self.observed(data), kind)
 
     def proportions(

@@ -198,6 +198,7 @@ def _uncertainty(record: Content, has_clusters: bool) -> Content:
         "df": record["df"],
         "clusters": int(record["df"]) + 1 if has_clusters else None,
         "estimated_variances": {},
+        "for_joint_tests": [],
     }
     if record["imputations"] == 1:
         return normal

@@ -145,6 +145,7 @@ _STRUCTURE = _object(
 _FACTOR = _object(CovarianceFactor, "matrix", parameters="params")
 _NORMAL: dict[str, Any] = {
     "factors": _each(_FACTOR),
+    "for_joint_tests": _each(_FACTOR),
     "estimated_variances": _by_name(_object(EstimatedVariance, "df", factors=_each(_FACTOR))),
 }
 _UNCERTAINTY = _object(Uncertainty, "df clusters", **_NORMAL)

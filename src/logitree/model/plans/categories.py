@@ -23,8 +23,8 @@ def require_fitting_side(stage: Stage, where: str, side: RightSide) -> None:
     """Refuse a right side that the stage cannot use."""
     if side.varying and stage.family is None:
         raise FormulaError(
-            f"Group terms are for yes/no stages and generalised linear models, which {where} is "
-            "not. Fit categories as a chain with lt.nested."
+            f"Group terms are for yes/no stages and R's own families, but {where} is {stage.kind}."
+            + " Fit categories as a chain with lt.nested." * hasattr(stage, "branches")
         )
     if "cutpoint" in stage.roles and not side.intercept:
         raise FormulaError(

@@ -93,7 +93,7 @@ def _cumulative(spec: Spec, response: CategoryResponse, design: Design) -> Stage
     if response.is_text:
         raise DataError(
             f"The outcome {response.name!r} is text, which has no order but the alphabet's. "
-            "Make it a pd.Categorical with its categories from lowest to highest."
+            "Make it a pd.Categorical, or a polars Enum, listed from lowest to highest."
         )
     name = "logit" if spec.method == "logistic" else spec.method
     link = read_probability_link(name, ORDERED_LINKS, _WHERE)

@@ -25,8 +25,10 @@ from logitree.spec.link import Link
 #   "linear"    the formula's columns, with any intercept
 #   "score"     the same without the intercept, whose place the cutpoints take
 #   "cutpoint"  one parameter, on the score's scale and above the cutpoint before it
-#   "constant"  one parameter, free and with no prior, such as the log of a shape
+#   "constant"  one parameter, such as the log of a shape
 Role: TypeAlias = Literal["linear", "score", "cutpoint", "constant"]
+# Unless the prior is flat, a constant has a normal prior about zero, of this scale.
+CONSTANT_SCALE = 5.0
 # Some rows, and the combination of their predictors whose growth improves their fit.
 Margin: TypeAlias = tuple[Bools, Sequence[float]]
 
@@ -99,13 +101,14 @@ class Stage(ABC):
     def margins(self, y: Floats, offered: Bools | None = None) -> Iterator[Margin]:
         """The ways to fit rows ever better, if the stage can suffer from separation.
 
-        A row that is fitted best at a finite value is listed in both directions.
+        Each is a mask of rows, and a weight for each predictor: those rows' fit improves as that
+        sum grows. A row that is fitted best at a finite value is listed in both directions.
         """
         return iter(())
 
     def r_lacks(self, *, flat: bool) -> str | None:
         """What keeps R from fitting exactly this stage, if anything does."""
-        return None if self.r_twin else f"the {self.kind} model"
+        return None if self.r_twin else f"a twin of the {self.kind} model"
 
 
 @dataclass(frozen=True, kw_only=True)

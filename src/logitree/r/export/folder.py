@@ -16,6 +16,7 @@ from logitree.inference.fitted import FittedModel
 from logitree.io.atomic import replacing
 from logitree.model.structure import Rows
 from logitree.r.bridge.pool import call_r, scripts_folder
+from logitree.r.bridge.versions import r_versions
 from logitree.r.export.exported_fit import ExportedFit
 from logitree.r.export.script import write_script
 
@@ -37,6 +38,7 @@ def export(model: FittedModel, table: Table, folder: Path, overwrite: bool) -> P
     exported = ExportedFit.of(model, table)
     script = write_script(exported)
     results = _recorded_results(exported)
+    r_versions()  # With no R to write the data, this refuses before a folder is made.
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as files:
@@ -83,7 +85,7 @@ def _recorded_results(exported: ExportedFit) -> dict[str, Any]:
                 "coef": model.params[places],
                 "se": model.standard_errors[places],
                 "loglik": np.array([stage.loglik]),
-                "sandwich": model.spec.has_survey_design,
+                "other_errors": _other_errors(model),
                 "groups": list(_covariances(model, position)) or None,
             }
         )
@@ -93,6 +95,13 @@ def _recorded_results(exported: ExportedFit) -> dict[str, Any]:
         "stage_predictions": on_fitted_rows(branches),
         "versions": account.versions,
     }
+
+
+def _other_errors(model: FittedModel) -> str | None:
+    """Why the errors are not those of R's fits to the stages, if they are not."""
+    if model.spec.model == "ensemble" and len(model.uncertainty.factors) > 1:
+        return "they allow for the learned scales"
+    return "they are sandwich errors" if model.spec.has_survey_design else None
 
 
 def _covariances(model: FittedModel, stage: int) -> Iterator[dict[str, Any]]:

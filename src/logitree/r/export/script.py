@@ -26,7 +26,7 @@ def write_script(exported: ExportedFit) -> str:
     rule = exported.rule
     for stage in rule.stages:
         if stage.r_twin not in _STAGE_CODE:
-            raise SpecError(f"R has no {stage.kind} model, so there is no script to write.")
+            raise SpecError(f"logitree has no R script for the {stage.kind} model.")
     if not exported.is_for_categories:
         body = [bayesglm_code(exported), "predictions <- cbind(results1$p)"]
     else:

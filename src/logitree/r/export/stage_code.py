@@ -120,7 +120,8 @@ class StageCode:
             if isinstance(coding, str):
                 code = r.string("contr." + coding.removeprefix("contr."))
             else:
-                code = f"rbind({', '.join(map(r.literal, variable.contrasts))})"
+                columns = zip(variable.suffixes, variable.contrasts.T, strict=True)
+                code = f"cbind({', '.join(f'{r.string(n)} = {r.literal(c)}' for n, c in columns)})"
             if variable.expression.code is None:
                 of_data.append(f"contrasts({r.column(variable.name)}) <- {code}")
             elif expression := expressions.get(variable.label):

@@ -109,7 +109,7 @@ def _form(fit: Fit, position: int) -> tuple[Shape, str, list[tuple[str, ...]]]:
     """A stage's shape, its family and link, and the categories down each branch."""
     stage: Any = fit.rule.stages[position]
     if stage.r_twin is None:
-        raise SpecError(f"R has no {stage.kind} model to compare this fit with.")
+        raise SpecError(f"logitree cannot compare the {stage.kind} model with R's.")
     branches = [
         tuple(spell(fit.rule.categories[k]) for k in branch)
         for branch in getattr(stage, "branches", ())

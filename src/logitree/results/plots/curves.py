@@ -45,7 +45,8 @@ def _along(
 def _held(observed: Observed, variable: str, at: Mapping[str, Any]) -> str:
     """The other predictors' values, as a title."""
     row = grid(observed, {name: value for name, value in at.items() if name != variable}).iloc[0]
-    names = [name for name in observed.model.structure.encoding.source_columns if name != variable]
+    columns = dict.fromkeys([*observed.model.structure.encoding.source_columns, *at])
+    names = [name for name in columns if name != variable]
     shown = (
         f"{row[name]:.3g}" if isinstance(row[name], float) else spell(row[name]) for name in names
     )
