@@ -25,6 +25,7 @@ def with_rows(path):
     return fit if fit.has_rows else fit.with_data(fits.rows())
 
 
+@pytest.mark.r
 def test_verify_passes(kind, fit):
     report = lt.verify(fit)
     assert report.ok, report
@@ -94,6 +95,7 @@ def test_files_saved_by_earlier_versions_open(path):
 
 
 @every_saved_file
+@pytest.mark.r
 def test_a_saved_fit_is_refitted_and_verified_with_the_options_that_it_was_made_with(path):
     if (fit := lt.load(path)).uncertainty.imputations > 1:
         with pytest.raises(lt.SpecError, match="A pool of imputations cannot be updated"):
@@ -126,6 +128,7 @@ def test_a_saved_fit_gives_effects_and_is_saved_again_whole(path, tmp_path):
         assert with_rows(tmp_path / "again").effects().equals(with_rows(path).effects())
 
 
+@pytest.mark.r
 @pytest.mark.parametrize("kind", ["nested", "nested ordered", "multinom", "pooled flat"])
 def test_verify_fails_when_a_coefficient_moves(kind):
     fit = fits.fitted(kind)

@@ -68,6 +68,7 @@ def test_a_pipeline_with_gaps_searches_in_parallel():
     assert scores[0][1] > scores[0][0]
 
 
+@pytest.mark.r
 def test_the_r_engine_cross_validates_in_parallel():
     scores = [
         cross_val_score(NestedLogitClassifier(engine=e), X, ROWS.o, cv=2, scoring="neg_log_loss", n_jobs=j)
@@ -102,6 +103,7 @@ def test_estimators_need_no_r(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.r
 @pytest.mark.filterwarnings("default")
 def test_a_dask_cluster_gives_the_serial_results():
     def results(n_jobs):

@@ -29,18 +29,21 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+@pytest.mark.r
 def test_page(page):
     names = {}
     exec(compile("".join(blocks(page)), page.name, "exec"), names)
     assert names["lt"] is lt
 
 
+@pytest.mark.r
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)
 def test_script(script, capsys):
     runpy.run_path(str(script))
     assert capsys.readouterr().out
 
 
+@pytest.mark.r
 def test_commands():
     data.women().to_csv("women.csv", index=False)
     text = (ROOT / "docs/command-line.md").read_text("utf-8")

@@ -18,6 +18,7 @@ BASELINE = {"a": "pa", "b": "pb", "c": "pc"}
 FIRM = 0.03
 
 
+@pytest.mark.r
 def test_a_belief_about_one_type_of_behaviour_is_about_that_type():
     at = pd.DataFrame({"Anger": [20, 20], "btype": "shout"})
     answers = data.dataset("VerbAgg", "lme4").sample(300, random_state=0)
@@ -51,6 +52,7 @@ def test_a_belief_that_names_no_group_is_about_the_population(rows, kind, streng
     assert found == pytest.approx(0.3, abs=FIRM)
 
 
+@pytest.mark.r
 def test_the_error_of_a_believed_probability_is_at_most_a_half():
     mother = {"hincome": 15, "children": "present"}
     belief = lt.Belief(mother, {"fulltime": 0.15}, sd=0.05)

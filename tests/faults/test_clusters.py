@@ -113,7 +113,7 @@ def test_equal_slopes_with_clusters_is_hotellings(rows, clusters):
 @pytest.mark.parametrize("kind", ONE_MODEL)
 def test_a_test_needs_more_clusters_than_restrictions(rows, kind, clusters):
     rows = with_factor(rows, 9, clusters)
-    fit, smaller = (without_prior(kind, right, rows, cluster="psu") for right in ("x + f", "x"))
+    fit, smaller = (KINDS[kind](right, rows, cluster="psu") for right in ("x + f", "x"))
     tests = [lambda: fit.wald("f"), fit.anova, lambda: fit.anova(smaller)]
     for test in [*tests, fit.equal_slopes] if kind == "nested" else tests:
         with pytest.raises(lt.SpecError, match="clusters"):
@@ -123,5 +123,7 @@ def test_a_test_needs_more_clusters_than_restrictions(rows, kind, clusters):
 
 def test_a_faint_prior_leaves_a_joint_test_with_clusters_as_it_was(rows):
     rows = with_factor(rows, 4, 10)
-    tests = [lt.nested("o ~ x + f", rows, cluster="psu", prior=p).wald("f") for p in (FLAT, None)]
-    assert_close(*(test.statistic.item() for test in tests), 0, 0.03)
+    flat, faint = (lt.nested("o ~ x + f", rows, cluster="psu", prior=p) for p in (FLAT, None))
+    expected = flat.wald("f").p_value.item()
+    with_its_whole_share = hotelling(faint, rows_of_factor(faint), 10)
+    assert abs(faint.wald("f").p_value.item() - expected) < abs(with_its_whole_share - expected) / 3

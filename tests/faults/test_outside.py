@@ -31,6 +31,7 @@ def test_scikit_learns_recoding_of_the_outcome_changes_no_model(rows, options):
 
 
 @pytest.mark.parametrize("kind", ["large", "groups", "polr", "ensemble"])
+@pytest.mark.r
 def test_a_damaged_file_never_loads_as_another_fit(rows, tmp_path, kind):
     if kind == "large":
         fit = lt.nested("poverty ~ ns(age, 12) * country", data.dataset("WVS", "carData"))

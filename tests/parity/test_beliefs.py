@@ -70,6 +70,7 @@ def test_pseudo_data_are_rows_added_by_hand_in_r(r, engine):
     assert_close(fit.se.to_numpy(), expected["se"])
 
 
+@pytest.mark.r
 def test_beliefs_do_not_move_the_scaling_of_the_priors(engine):
     far = lt.Belief(
         {"hincome": 120, "children": "absent"}, {"not.work": 0.9, "parttime": 0.05}, n=1e-12
@@ -104,6 +105,7 @@ def test_a_category_two_stages_deep_matches_optim(r, spread, term, at):
     assert_close(fit.coef.to_numpy(), expected, OPTIMISER)
 
 
+@pytest.mark.r
 @pytest.mark.parametrize(
     ("formula", "options"),
     [(WOMEN, {}), (WOMEN, {"pooling": "partial"}), (WOMEN, {"link": "cloglog"}), (WOMEN + " + (1 | region)", {}),
@@ -124,6 +126,7 @@ def test_a_tight_belief_pins_and_a_vague_one_changes_nothing(formula, options):
         assert_close(fitted(**vague).iloc[:, 1:], fitted().iloc[:, 1:], 1e-4)
 
 
+@pytest.mark.r
 def test_the_summary_lists_beliefs_and_flags_one_that_the_data_contradict():
     with pytest.warns(
         lt.BeliefWarning,
@@ -143,6 +146,7 @@ def test_a_belief_can_determine_what_a_flat_fit_cannot(engine):
     assert fit.predict({"x": 1}).c.item() == pytest.approx(1 / 25)
 
 
+@pytest.mark.r
 def test_the_rows_of_a_belief_are_saved_only_with_the_data(tmp_path):
     fit = women(lt.Belief(data.women().assign(secret="hush"), {"fulltime": 0.3}, sd=0.05))
     fit.save(tmp_path / "with", data=True)
@@ -156,6 +160,7 @@ def test_the_rows_of_a_belief_are_saved_only_with_the_data(tmp_path):
     )
 
 
+@pytest.mark.r
 def test_prior_influence_shows_the_three_side_by_side():
     fit = women(lt.Belief(HER, {"fulltime": 0.2}, sd=0.03))
     table = fit.prior_influence(HER).set_index(["category", "source"]).loc["fulltime"]
@@ -185,6 +190,7 @@ ELICITED = {
 }  # fmt: skip
 
 
+@pytest.mark.r
 @pytest.mark.parametrize("link", ["logit", "probit"])
 @pytest.mark.parametrize("case", ELICITED)
 def test_an_elicited_prior_meets_its_beliefs_in_fresh_draws(case, link):
@@ -209,6 +215,7 @@ def test_an_elicited_prior_meets_its_beliefs_in_fresh_draws(case, link):
     assert_same_fit(in_r, in_numpy)
 
 
+@pytest.mark.r
 def test_what_beliefs_leave_free_keeps_the_default_and_the_fit_follows_the_prior():
     belief = lt.Belief(HER, {"not.work": 0.4}, sd=0.001)
     prior = lt.elicit(WOMEN, data.women(), [belief], tree=TREE, seed=0).prior
@@ -282,6 +289,7 @@ def test_prior_predict_has_the_default_priors_quartiles():
         ),
     ],
 )
+@pytest.mark.r
 def test_refusals(make, message):
     with pytest.raises(lt.SpecError, match=message):
         make()
@@ -320,6 +328,7 @@ def test_a_baseline_is_each_stages_offset(r, engine):
     )
 
 
+@pytest.mark.r
 def test_how_far_to_trust_the_crowd_is_estimated():
     rows = crowd(trust=0.5)
     fit = lt.nested("y ~ x", rows, tree=list("abc"), baseline=BASELINE, baseline_slope=True)

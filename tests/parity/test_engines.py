@@ -55,6 +55,7 @@ def response(family, link, variance, signal, rng):
     return rng.poisson(20 * mean) if "poisson" in family else mean * rng.gamma(100, 0.02, len(mean))
 
 
+@pytest.mark.r
 @pytest.mark.parametrize("twist", TWISTS)
 @pytest.mark.parametrize(("family", "link", "variance"), FAMILIES, ids=str)
 def test_every_family_and_link(family, link, variance, twist):
@@ -92,6 +93,7 @@ def test_every_family_and_link(family, link, variance, twist):
     assert_engines_agree(lt.bayesglm, f"y ~ {right}", frame, units, **options)
 
 
+@pytest.mark.r
 @pytest.mark.parametrize("link", BINARY, ids=str)
 @pytest.mark.parametrize(
     ("rows", "columns", "strength"), [(200, 5, 1), (40, 3, 1e3), (25, 60, 1), (6, 2, 1)]
@@ -112,6 +114,7 @@ def test_trees_with_separation_and_more_columns_than_rows(link, rows, columns, s
         assert_engines_agree(lt.nested, "y ~ .", frame, link=link, weights=weights)
 
 
+@pytest.mark.r
 @pytest.mark.parametrize("prior", [lt.Prior(), lt.Prior.flat()], ids=repr)
 def test_an_ill_conditioned_design(prior):
     rng = np.random.default_rng(0)
@@ -127,6 +130,7 @@ def test_an_ill_conditioned_design(prior):
     assert_close(in_numpy.predict(), in_r.predict())
 
 
+@pytest.mark.r
 def test_a_factor_of_many_levels_is_sparse_and_changes_nothing():
     rng = np.random.default_rng(0)
     frame = data.toy(1500).assign(many=rng.integers(0, 110, 1500).astype(str))
@@ -135,6 +139,7 @@ def test_a_factor_of_many_levels_is_sparse_and_changes_nothing():
     assert_engines_agree(lt.bayesglm, "x ~ many:z + g", frame, weights=frame.y + 1)
 
 
+@pytest.mark.r
 def test_many_blocks_on_several_threads():
     rng = np.random.default_rng(0)
     frame = data.toy(70_000).join(pd.DataFrame(rng.normal(size=(70_000, 12))).add_prefix("v"))
@@ -224,6 +229,7 @@ def test_the_robust_link_fits_where_arm_fails(frame, weight):
     assert np.isfinite(fit.se).all()
 
 
+@pytest.mark.r
 def test_auto_mixes_engines_by_stage():
     fit = lt.nested("o ~ x", data.toy(), link={"mid vs high": lt.Robust()})
     assert fit.engine == "r+numpy"

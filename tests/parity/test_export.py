@@ -47,6 +47,7 @@ def run(script, **environment):
     )
 
 
+@pytest.mark.r
 @pytest.mark.parametrize("case", HARD)
 def test_verify_passes_where_plain_r_goes_wrong(case):
     report = lt.verify(HARD[case]())
@@ -60,6 +61,7 @@ def women():
     )
 
 
+@pytest.mark.r
 def test_the_script_is_short_and_ordinary_and_runs_from_anywhere(women, tmp_path):
     script = women.to_r(tmp_path / "for a colleague")
     text = script.read_text()
@@ -85,6 +87,7 @@ def test_the_script_fails_on_changed_data(r, women, tmp_path, change):
     assert "R and Python differ" in done.stderr
 
 
+@pytest.mark.r
 @pytest.mark.parametrize(
     "change",
     [
@@ -98,6 +101,7 @@ def test_verify_fails_on_a_dropped_row_or_a_swapped_level(women, change):
     assert "these data differ" in str(report)
 
 
+@pytest.mark.r
 def test_other_models_are_shown_and_never_fail():
     fit = lt.nested(
         "Sat ~ Infl + Type + Cont", data.housing(), weights="Freq", prior=lt.Prior.flat()
@@ -116,6 +120,7 @@ def test_other_models_are_shown_and_never_fail():
         lt.verify(fit, rscript="nowhere")
 
 
+@pytest.mark.r
 def test_labels_and_names_stay_text_in_the_script(tmp_path):
     labels = ['"); file.create("ran"); ("', "a\nfile.create('ran')\n#", "=é`\\"]
     name = "x`\n\"é); file.create('ran') #"

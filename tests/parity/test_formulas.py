@@ -164,6 +164,7 @@ def test_group_terms_are_lme4s(r, right):
     assert sorted(ours) == sorted(expected)
 
 
+@pytest.mark.r
 @pytest.mark.parametrize(
     "right",
     ["splines::ns(x, 3) + splines::bs(z, 4)", "rescale(x) + rescale(flag) + arm::rescale(g)", "(x > 0) + g",

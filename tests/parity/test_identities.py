@@ -62,6 +62,7 @@ def test_one_flat_ordered_stage_is_polr(r):
     assert_close(fit.predict(), expected, OPTIMISER)
 
 
+@pytest.mark.r
 def test_an_additive_tree_is_not_the_multinomial_logit():
     def gap(formula, frame, tree, **options):
         nested = lt.nested(formula, frame, tree=tree, prior=FLAT, **options).predict()
@@ -73,6 +74,7 @@ def test_an_additive_tree_is_not_the_multinomial_logit():
     assert max(gaps) == pytest.approx(0.15, abs=0.01)
 
 
+@pytest.mark.r
 def test_equal_slopes_across_stages_are_not_the_ordered_logit(engine):
     """Equal slopes are one binary fit to the stages' stacked rows."""
     rows = data.housing()
@@ -87,6 +89,7 @@ def test_equal_slopes_across_stages_are_not_the_ordered_logit(engine):
     assert lt.polr(HOUSING, rows, weights="Freq").loglik == pytest.approx(-1739.575, abs=5e-4)
 
 
+@pytest.mark.r
 def test_womenlf_as_published(engine):
     """Friendly and Fox, in the vignette of the R package nestedLogit."""
     options = {"tree": [["fulltime", "parttime"], "not.work"], "prior": FLAT, "engine": engine}
@@ -106,6 +109,7 @@ def test_womenlf_as_published(engine):
     assert wald == pytest.approx(57.813, abs=5e-4)
 
 
+@pytest.mark.r
 def test_housing_as_published():
     """The saved output of the MASS package's examples, from R's default tolerance."""
     fit = lt.polr(HOUSING, data.housing(), weights="Freq")

@@ -199,6 +199,7 @@ def test_counts_weights_rows_and_units_agree():
     assert_close(moved.predict(), plain.predict(), 1e-6)
 
 
+@pytest.mark.r
 def test_a_stage_may_drop_or_add_a_group_term():
     stages = {"low vs mid+high": "~ . - (1 | g)", "mid vs high": "~ . + (1 | y)"}
     fit = lt.nested(

@@ -48,6 +48,7 @@ def test_complete_pooling_with_cloglog_is_polr(r):
     assert_close(housing(prior=FLAT, pooling="complete", link="cloglog").predict(), expected, 1e-6)
 
 
+@pytest.mark.r
 def test_a_fixed_scale_runs_from_complete_pooling_to_none():
     fits = [
         housing(prior=FLAT, pooling=scale) for scale in ("complete", 1e-7, 0.05, 0.3, 1e7, "none")
@@ -113,6 +114,7 @@ def test_a_scale_for_each_term_maximises_it_too(r):
     assert_close(fit.scales.estimate.to_numpy(), expected, rtol=0.01)
 
 
+@pytest.mark.r
 def test_intervals_carry_the_doubt_about_the_scales():
     learned = housing(prior=FLAT, pooling="common")
     fixed = housing(prior=FLAT, pooling=learned.scales.estimate.item())
@@ -121,6 +123,7 @@ def test_intervals_carry_the_doubt_about_the_scales():
     assert not learned.predict(average=True).equals(fixed.predict(average=True))
 
 
+@pytest.mark.r
 def test_pooling_by_term():
     fit = housing(pooling={"Cont": "complete", "InflHigh": 0.1, "Type": "partial"})
     first, second = (fit.coef[stage] for stage in fit.tree.names)

@@ -63,6 +63,7 @@ def test_effects_match_a_separate_computation_in_r(r):
     assert_close(effects.std_error.to_numpy(), expected["se"], 1e-7)
 
 
+@pytest.mark.r
 def test_effects_at_by_and_between_chosen_values():
     fit, rows = women(), data.women()
 
@@ -95,6 +96,7 @@ def test_slopes_through_logs_weights_and_steps():
     assert fit.effects("x").estimate.item() == pytest.approx(fit.coef.iloc[4])
 
 
+@pytest.mark.r
 def test_the_decomposition_sums_to_the_numerical_derivative():
     fit, scores = (
         women("partic ~ poly(hincome, 2) * children"),
@@ -110,6 +112,7 @@ def test_the_decomposition_sums_to_the_numerical_derivative():
         fit.decompose("hincome")
 
 
+@pytest.mark.r
 def test_the_womenlf_tests_as_published():
     """Friendly and Fox, in the vignette of the R package nestedLogit."""
     combined = women().anova().query("stage == 'all'")
@@ -150,6 +153,7 @@ def test_anova_of_rs_own_models(r, model, in_r):
     )
 
 
+@pytest.mark.r
 def test_two_nested_fits_and_hypotheses_across_stages():
     small, large = women("partic ~ children"), women()
     assert small.anova(large).statistic.item() == pytest.approx(13.8, abs=0.05)
@@ -232,6 +236,7 @@ def test_what_only_the_prior_determines_keeps_its_doubt_in_a_sandwich():
         lt.nested("o ~ x + (1 | g)", data.toy(), cluster="g")
 
 
+@pytest.mark.r
 def test_proportions_are_the_raw_fractions():
     table = table_t().proportions("x")
     assert table["count"].tolist() == [10, 6, 4, 5, 5, 10]
@@ -243,6 +248,7 @@ def test_proportions_are_the_raw_fractions():
     assert women().proportions(["region", "children"]).total.sum() == 3 * 263
 
 
+@pytest.mark.r
 @pytest.mark.parametrize("link", ["logit", "cloglog", lt.Robust(0.1)], ids=str)
 def test_the_sign_of_score_plus_noise_decides(link):
     fit = women(link=link, prior=None)

@@ -30,6 +30,7 @@ def test_with_all_trees_labels_and_order_do_not_matter(options):
     assert_close(reordered.predict(rows), expected)
 
 
+@pytest.mark.r
 def test_an_ensemble_is_the_average_of_its_trees():
     rows, formula = data.women(), "partic ~ hincome + children"
     fit = lt.ensemble(formula, rows, weighting="equal", prior=lt.Prior())

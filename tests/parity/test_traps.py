@@ -222,6 +222,7 @@ class TestBayesglm:
 
 @pytest.mark.parametrize("model", [lt.polr, lt.bayespolr])
 class TestOrdered:
+    @pytest.mark.r
     def test_an_uncentred_predictor_keeps_its_error(self, model):
         rows = data.dataset("WVS", "carData").assign(born=lambda d: 1996 - d.age)
         by_age, by_birth = (model(f"poverty ~ gender + {term}", rows) for term in ("age", "born"))

@@ -134,6 +134,7 @@ EVERY_TWIN = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.r
 @EVERY_TWIN
 @pytest.mark.parametrize(
     "options",

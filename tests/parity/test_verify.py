@@ -61,6 +61,7 @@ def failed(report):
 # ---- What was and was not checked ----
 
 
+@pytest.mark.r
 def test_a_whole_check_names_what_it_checked(women):
     report = lt.verify(women)
     assert report.complete
@@ -70,6 +71,7 @@ def test_a_whole_check_names_what_it_checked(women):
     )
 
 
+@pytest.mark.r
 @pytest.mark.parametrize(
     ("options", "heading"),
     [
@@ -108,6 +110,7 @@ def test_what_was_not_checked_is_never_ok(options, heading, tmp_path):
         assert text.count(" yes") == report.table.ok.sum()
 
 
+@pytest.mark.r
 def test_an_ensemble_says_that_its_weights_were_not_checked():
     report = lt.verify(fits.fitted("ensemble"))
     assert report.ok

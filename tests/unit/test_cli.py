@@ -20,7 +20,7 @@ from tests.support.compare import assert_close
 pytestmark = pytest.mark.filterwarnings("always::logitree.LogitreeWarning")
 
 ROWS = data.toy(90).round(2).astype({"o": str})
-CSV = ROWS.to_csv(index=False)
+CSV = ROWS.to_csv(index=False, lineterminator="\n")
 FORMULA = "'o ~ x + g'"
 
 
@@ -49,12 +49,14 @@ def assert_clean_fit(file, options="", formula=FORMULA, rows=ROWS):
     assert_close(found.estimate, expected.estimate, 1e-12)
 
 
+@pytest.mark.r
 def test_demo_doctor_and_setup():
     assert "Stage 2: parttime vs fulltime" in run("demo")
     assert "All is well" in run("doctor")
     assert "is ready" in run("setup")
 
 
+@pytest.mark.r
 def test_fit_predict_verify_and_export():
     assert "Stage 1: low vs mid+high" in run(
         f"fit d.csv {FORMULA} --tree 'low, mid, high' --out m.fit"
@@ -146,7 +148,7 @@ def test_options_reach_the_model(options, expected):
         ("fit d.csv 'o ~ x' --link robit:x", "not a valid float"),
         ("fit d.csv 'o ~ x' --tree 'low, [mid'", "Cannot read the tree"),
         ("fit d.csv 'o ~ x' --out d.csv", "one of the inputs"),
-        ("fit d.csv 'o ~ x' --out nowhere/m.fit", "Cannot write nowhere/m.fit"),
+        ("fit d.csv 'o ~ x' --out nowhere/m.fit", "Cannot write nowhere"),
         ("fit d.csv 'o ~ x' --sheet 1", "--sheet does not apply"),
         ("predict d.csv d.csv", "d.csv is not a fit"),
     ],
@@ -294,7 +296,9 @@ def test_impute_writes_the_long_format():
     run("impute gaps.csv -m 2 --iterations 3 --seed 4 --out long.csv")
     expected = lt.impute(gaps, m=2, iterations=3, seed=4).to_long()
     pd.testing.assert_frame_equal(pd.read_csv("long.csv"), expected, check_dtype=False)
-    Path("noted.csv").write_text(gaps[["o", "x"]].to_csv(index=False) + "Source: a survey\n")
+    Path("noted.csv").write_text(
+        gaps[["o", "x"]].to_csv(index=False, lineterminator="\n") + "Source: a survey\n"
+    )
     assert "row 92 looks like a footnote" in run("impute noted.csv", 2)
     assert "gaps.csv" in run("impute gaps.csv --out gaps.csv", 2)
 

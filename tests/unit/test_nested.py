@@ -31,6 +31,7 @@ def test_stages_are_named_depth_first(tree, names):
     assert lt.nested("y ~ 1", EVEN, tree=fit.tree.to_list()).tree == fit.tree
 
 
+@pytest.mark.r
 def test_an_ordered_outcome_is_chained_in_its_order_unless_frequency_is_asked_for():
     options = {"data": data.housing(), "weights": "Freq"}
     assert lt.nested("Sat ~ 1", **options).tree.to_list() == ["Low", "Medium", "High"]
@@ -102,6 +103,7 @@ def test_row_order_term_order_and_units_change_no_probability(engine, seed):
     )
 
 
+@pytest.mark.r
 def test_multiplying_the_weights_leaves_a_flat_fit(engine):
     formula, rows = "Sat ~ Infl + Type + Cont", data.housing().assign(many=lambda d: d.Freq * 100)
     for model in (
@@ -123,6 +125,7 @@ def test_missing_rows_are_dropped_once_for_all_stages(engine):
     assert "55 observations (5 rows with missing values dropped)" in str(fit.summary())
 
 
+@pytest.mark.r
 def test_a_dot_leaves_out_the_weights():
     fit = lt.nested("Sat ~ .", data.housing(), weights="Freq")
     assert "Freq" not in fit.coef.index.get_level_values("term")

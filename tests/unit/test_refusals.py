@@ -230,6 +230,7 @@ def test_non_convergence_names_the_stage(engine, monkeypatch):
         lt.nested("o ~ x", ROWS, engine=engine)
 
 
+@pytest.mark.r
 def test_rs_warnings_name_the_stage():
     with pytest.warns(
         lt.RWarning, match="stage '0 vs 1': fitted probabilities numerically 0 or 1"

@@ -62,6 +62,7 @@ def test_the_fingerprint_sees_values_and_not_dtypes():
     assert fingerprint(rows) != fingerprint(rows.assign(y=rows.y.mask(rows.index == 3, 7)))
 
 
+@pytest.mark.r
 def test_provenance_gives_a_call_that_can_be_run_again():
     fit = fits.fitted("nested by stage")
     names = {"lt": lt, "data": fits.rows(), "Prior": lt.Prior, "Robit": lt.Robit}
@@ -134,7 +135,7 @@ def test_a_pickled_array_is_not_loaded(saved):
 
 
 def test_code_in_a_file_is_never_run(saved, tmp_path):
-    marker = json.dumps(f"file.create('{tmp_path / 'ran'}')")[1:-1]
+    marker = json.dumps(f"file.create('{(tmp_path / 'ran').as_posix()}')")[1:-1]
     replace_text(saved, "poly(x, ", f"poly(x + {marker}, ")
     loaded = lt.load(saved)
     for call in (lambda: loaded.predict(fits.rows()), lambda: lt.verify(loaded, data=fits.rows())):

@@ -1,9 +1,11 @@
 import pandas as pd
+import pytest
 
 import logitree as lt
 from tests.support import data
 
 
+@pytest.mark.r
 def test_the_summary_shows_the_tree_its_counts_and_the_priors():
     fit = lt.nested(
         "partic ~ hincome + children", data.women(), tree=["not.work", ["parttime", "fulltime"]]
@@ -28,6 +30,7 @@ def test_labels_stay_text_in_html():
     assert "&lt;script&gt;" in html
 
 
+@pytest.mark.r
 def test_stage_probabilities_multiply_to_the_categories():
     fit = lt.nested(
         "Smoke ~ Age",
