@@ -6,8 +6,8 @@ from benchmarks.measure import header, row
 
 COLUMNS = list(dict.fromkeys(output.column for output in OUTPUTS.values()))
 TITLE = f"""\
-Percentages in {REPLICATES} data sets from a true model, or {REPLICATES_FOR_A_MISS:,} for a rate that
-missed in those: coverage of 95% intervals, and then
+Percentages in {REPLICATES} data sets from a true model, or {REPLICATES_FOR_A_MISS:,} for a rate
+that missed in those: coverage of 95% intervals, and then
 false alarms of 5% tests, with their power in brackets. Bold marks a miss: coverage outside 92 to
 98, or false alarms outside 2 to 8 (above 2.5 for a belief's 1% test). A dagger marks a rate outside
 those that is expected there, of a sparse or shrunken estimate."""

@@ -119,6 +119,9 @@ class Matrix:
         """X.T @ diag(w) @ X for each row w of `weights`, which may have either sign."""
         count = len(weights)
         width = self.width
+        # At a cold start every row has the same weights. The ends tell cheaply if they do not.
+        if (weights[:, 0] == weights[:, -1]).all() and (weights == weights[:, :1]).all():
+            return np.asarray(np.multiply.outer(weights[:, 0], self.gram(np.ones(len(self)))))
         if self.sparse is not None or count < width / 4:
             return np.stack([self._signed_gram(row) for row in weights])
         # With many weights, it pays to form the columns' products once.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from logitree.inference.estimand import CovarianceFactor
 from logitree.inference.uncertainty import Uncertainty
 from logitree.model.posterior import Posterior
 from logitree.model.rules.base import Context
+from logitree.model.rules.combinations import code_matrix
 from logitree.model.stage_rows import CategoryRows, StagePlan
 from logitree.model.structure import Rows, Structure
 
@@ -93,8 +95,17 @@ class _Members:
 
     def _scores(self, which: slice | Ints, rows: Rows, eta: Floats) -> Floats:
         """Models by rows: the derivative of each one's own log-likelihood, for one observation."""
-        slopes = self.rule.branch_log_slopes(eta, Context(rows.available))
-        return np.stack([self._chosen(slope, which) for slope in slopes])
+        first, second = self.rule.stages[0].log_slopes(eta[None])[:, 0]
+        sides = self._sides[:, self.data.choices.category[which]]
+        scores = np.where(sides > 0, first, second) * (sides != 0)
+        if rows.available is None:
+            return np.asarray(scores)
+        offers = self.rule.reached_offers(rows.available)
+        return np.asarray(scores * [offered.all(axis=0) for offered in offers])
+
+    @cached_property
+    def _sides(self) -> Floats:
+        return code_matrix(self.rule)
 
     def _moves(self, rows: Rows, models: Sequence[int]) -> Floats:
         """Rows by models by each one's whitened coordinates."""

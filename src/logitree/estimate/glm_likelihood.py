@@ -15,6 +15,7 @@ from logitree.data.matrix import Matrix
 from logitree.estimate.solver import Likelihood, Point
 from logitree.model.problem import Problem
 from logitree.parallel import thread_map
+from logitree.spec.link import ProbabilityLink
 
 Result = TypeVar("Result")
 
@@ -61,6 +62,9 @@ class GlmLikelihood(Likelihood):
         self.keep_rows = keep_rows or self.family.has_dispersion
         self.dispersion = problem.starting_dispersion
         self.pearson = 0.0
+        failures = 1 - problem.y
+        is_yes_no = isinstance(self.family.link, ProbabilityLink) and self.family.is_binomial
+        self.failures = failures if is_yes_no and not failures @ problem.y else None
         z = basis.z
         size = max(_BLOCK_ROWS, z.width**2 // 4)
         spans = [slice(start, start + size) for start in range(0, len(z), size)]
@@ -105,7 +109,10 @@ class GlmLikelihood(Likelihood):
         y = self.problem.y[span]
         prior_weights = self.problem.weights[span]
         mean = family.link.mean(eta)
-        deviance = 2 * float(prior_weights @ family.variance.half_deviance(y, mean))
+        if self.failures is None:
+            deviance = 2 * float(prior_weights @ family.variance.half_deviance(y, mean))
+        else:  # Each row's outcome has this probability, which saves a second logarithm.
+            deviance = -2 * float(prior_weights @ np.log(np.abs(self.failures[span] - mean)))
         if not math.isfinite(deviance) or (family.link.name == "sqrt" and eta.min() <= 0):
             return None
         score, weights = family.score_and_weights(y, eta, mean, prior_weights)

@@ -25,8 +25,10 @@ _ROWS_PER_ROUND = 200
 _PROBING_STEPS = 5
 # Under separation, every Newton step moves some row's linear predictor by more than this.
 _SETTLED_MOVE = 0.01
-# Under separation, the prior has more than this share of the precision in some direction.
-_LEAST_PRIOR_SHARE = 0.02
+# A prior is faint if it has less than this share of each coefficient's precision, and if letting
+# go of it would move no linear predictor by this much.
+_FAINT_SHARE = 0.25
+_FAINT_MOVE = 0.25
 
 
 def refuse_separation(setup: Setup) -> None:
@@ -47,16 +49,10 @@ def separation_error(problem: Problem, cause: str) -> SeparationError:
 def separation_remarks(setup: Setup, coef: Floats, factor: Floats) -> tuple[str, ...]:
     """A remark if only the prior keeps these estimates, of the problem's own columns, finite."""
     problem = setup.problem
-    prior = setup.prior
     if not problem.explains or problem.flat:
         return ()
-    if problem.stage.family:
-        at_origin = np.vstack([setup.prior_origin[1:] @ factor[1:] + factor[0], factor[1:]])
-        least_variances = prior.scale**2 / (1 + 1 / prior.df)
-        if (
-            np.einsum("ij,ij->i", at_origin, at_origin) / least_variances
-        ).sum() < _LEAST_PRIOR_SHARE:
-            return ()
+    if problem.stage.family and _prior_is_faint(setup, coef, factor):
+        return ()
     cause = _separating_dummies(problem)
     if cause is None and not has_maximum(setup, coef):
         cause = separation(setup, with_priors=False)
@@ -66,6 +62,24 @@ def separation_remarks(setup: Setup, coef: Floats, factor: Floats) -> tuple[str,
         f"In {problem.where}, {cause}, so how large those coefficients are rests on the prior, "
         "and their intervals are only a rough guide.",
     )
+
+
+def _prior_is_faint(setup: Setup, coef: Floats, factor: Floats) -> bool:
+    """A quick look, which spares most fits a search for separation.
+
+    Under separation, either the prior has much of the precision, or a Newton step without its
+    pull would move some row's linear predictor by about one.
+    """
+    prior = setup.prior
+    # What the prior applies to, and then a factor of its covariance.
+    targets = np.column_stack([coef, factor])
+    targets[0] += setup.prior_origin[1:] @ targets[1:]
+    moves = targets[:, 1:]
+    most_precision = (1 + 1 / prior.df) / prior.scale**2
+    if (np.einsum("ij,ij->i", moves, moves) * most_precision).max() > _FAINT_SHARE:
+        return False
+    pull = (targets[:, 0] - prior.mean) * most_precision
+    return bool(np.abs(setup.problem.x.times(factor @ (pull @ moves))).max() < _FAINT_MOVE)
 
 
 def has_maximum(setup: Setup, coef: Floats) -> bool:

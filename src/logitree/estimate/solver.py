@@ -123,6 +123,8 @@ def solve(
     steps = min(max_steps, _QUICK_STEPS) if has_recourse else max_steps
     if (point := first or likelihood.at(coef)) is None:
         return None
+    if all(type(penalty).update is Penalty.update for penalty in penalties):
+        refinements = 0
     options = _Stepping(first is not None, controlled, tolerance, refinements, steps)
     quick = _by_steps(likelihood, penalties, coef, point, options)
     if quick or not has_recourse or (first and (point := likelihood.at(coef)) is None):
@@ -177,8 +179,7 @@ def _by_steps(
                 return None
         previous = point
         (coef, point) = moved
-        for penalty in penalties:
-            penalty.update(coef, factor * np.sqrt(dispersion))
+        _revise(penalties, coef, factor, dispersion)
         likelihood.update(previous, point, factor)
         steady = settled if controlled else _close(point.deviance, previous.deviance)
         if steady and not cold and _close(likelihood.dispersion, dispersion):
@@ -282,16 +283,16 @@ def _penalised(
 ) -> tuple[Floats, Floats, Floats] | None:
     """The log posterior's gradient and precision, and a factor of the latter's inverse."""
     information = point.information()
-    last_step = np.zeros_like(coef)
-    if all(type(penalty).update is Penalty.update for penalty in penalties):
-        refinements = 0
+    last_step: Floats | float = 0.0
     for remaining in range(refinements, -1, -1):
         gradient = point.gradient
         precision = information
         for penalty in penalties:
             pull, stiffness = penalty.expand(coef)
-            gradient = gradient + dispersion * pull
-            precision = precision + dispersion * stiffness
+            if dispersion != 1:
+                pull, stiffness = dispersion * pull, dispersion * stiffness
+            gradient = gradient + pull
+            precision = precision + stiffness
         factor = inverse_factor(precision)
         if factor is None:
             return None
@@ -301,10 +302,15 @@ def _penalised(
         if (step - last_step) @ precision @ (step - last_step) < 1e-3 * (step @ gradient):
             break
         last_step = step
-        for penalty in penalties:
-            penalty.update(coef + step, factor * np.sqrt(dispersion))
+        _revise(penalties, coef + step, factor, dispersion)
     assert factor is not None
     return gradient, precision, factor
+
+
+def _revise(penalties: Sequence[Penalty], coef: Floats, factor: Floats, dispersion: float) -> None:
+    scaled = factor if dispersion == 1 else factor * dispersion**0.5
+    for penalty in penalties:
+        penalty.update(coef, scaled)
 
 
 def _close(new: float, old: float) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ def coefficient_index(model: FittedModel) -> pd.Index[Any]:
     term_codes, term_names = pd.factorize(np.array(terms, dtype=object))
     return pd.MultiIndex(
         [list(model.rule.categories[1:] if part == "category" else parts), list(term_names)],
-        [part_codes.tolist(), term_codes.tolist()],
+        cast("list[Sequence[int]]", [part_codes, term_codes]),
         names=[part, "term"],
         verify_integrity=False,
     )

@@ -16,6 +16,15 @@ from logitree.model.rules.category import CategoryRule
 from logitree.model.rules.coupling import Coupling
 
 
+def code_matrix(rule: CategoryRule) -> Floats:
+    """Yes/no stages by categories: 1 in the first branch, -1 in the second, and otherwise 0."""
+    code = np.zeros((len(rule.stages), len(rule.categories)))
+    for row, stage in zip(code, rule.stages, strict=True):
+        row[list(stage.branches[0])] = 1
+        row[list(stage.branches[1])] = -1
+    return code
+
+
 @dataclass(frozen=True, kw_only=True)
 class MixtureRule(CategoryRule):
     """A weighted average of trees. Each of `trees` lists its stages, which others may share."""
@@ -73,12 +82,7 @@ class CodeRule(CategoryRule):
 
     @cached_property
     def code(self) -> Floats:
-        """Stages by categories: 1 in the first branch, -1 in the second, and otherwise 0."""
-        code = np.zeros((len(self.stages), len(self.categories)))
-        for row, stage in zip(code, self.stages, strict=True):
-            row[list(stage.branches[0])] = 1
-            row[list(stage.branches[1])] = -1
-        return code
+        return code_matrix(self)
 
     def _firsts(self, eta: Floats) -> Floats:
         return np.stack(

@@ -39,7 +39,9 @@ class SoftmaxStage(CategoryStage):
         logs -= logs.max(axis=0)
         odds = np.exp(logs)
         total = odds.sum(axis=0)
-        return logs - np.log(total), odds / total
+        logs -= np.log(total)
+        odds /= total
+        return logs, odds
 
     def log_branches(self, eta: Floats) -> Floats:
         return self._normalised(eta)[0]
