@@ -17,7 +17,7 @@ if __name__ == "__main__":
     for kind in fits.KINDS | fits.POOLS:
         path = folder / f"{kind.replace(' ', '-')}.fit"
         if not path.exists():
-            fit = fits.fitted(kind)
+            fit = (fits.KINDS | fits.POOLS)[kind](fits.saved_rows())
             fit.save(path, data=kind in ("nested", "imputed", "restricted"))
             expected = {
                 "new": new.to_dict("list"),

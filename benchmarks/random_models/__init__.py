@@ -1,6 +1,6 @@
 """Seeded random models with proper priors, which must all fit and keep the invariants.
 
-`python -m benchmarks random_models` examines the first 2,000 seeds. Any other range, or one seed
+`python -m benchmarks random_models` examines seeds 1,000 to 2,999. Any other range, or one seed
 again, is `python -m benchmarks.random_models FIRST STOP`. `cases.draw(seed)` rebuilds one case.
 """
 
@@ -12,7 +12,7 @@ from benchmarks.measure import duration, header, row
 from benchmarks.random_models.cases import kind_of
 from benchmarks.random_models.invariants import examine
 
-SEEDS = range(2000)
+SEEDS = range(1000, 3000)
 PROCESSES = 2
 SLOW_SECONDS = 10
 

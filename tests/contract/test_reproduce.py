@@ -22,7 +22,7 @@ every_saved_file = pytest.mark.parametrize(
 
 def with_rows(path):
     fit = lt.load(path)
-    return fit if fit.has_rows else fit.with_data(fits.rows())
+    return fit if fit.has_rows else fit.with_data(fits.saved_rows())
 
 
 @pytest.mark.r

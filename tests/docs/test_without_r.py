@@ -53,7 +53,7 @@ def test_every_saved_fit_predicts_gives_effects_and_reports(tmp_path):
             fit = lt.load(path)
             assert np.isfinite(fit.predict(fits.rows())).all(axis=None), path
             if fit.has_rows or fit.uncertainty.imputations == 1:
-                fit = fit if fit.has_rows else fit.with_data(fits.rows())
+                fit = fit if fit.has_rows else fit.with_data(fits.saved_rows())
                 assert np.isfinite(fit.effects().std_error).all(), path
                 fit.report({str(tmp_path / "report.html")!r})
             print("done")

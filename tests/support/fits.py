@@ -1,6 +1,8 @@
 """One fit of every kind, on one data set, for the suites that cover them all."""
 
+import json
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -25,6 +27,12 @@ def rows():
         p=0.35 - 0.2 * np.tanh(frame.x + frame.z),
         q=0.35 + 0.1 * np.tanh(frame.z),
     ).set_axis(pd.Index([f"r{i}" for i in range(300)], name="person"))
+
+
+def saved_rows():
+    """The rows of the committed fits. Another system's exp() can differ in the last bit."""
+    path = Path(__file__).parents[1] / "contract/saved/numbers.json"
+    return rows().assign(**json.loads(path.read_text()))
 
 
 RIGHT = "poly(x, 2) + ns(z, 2) + g"

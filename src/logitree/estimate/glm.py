@@ -109,7 +109,7 @@ class _Search:
         basis = setup.basis
         penalties = _penalties(setup)
         self.basis = basis
-        self.likelihood = GlmLikelihood(problem, basis)
+        self.likelihood = GlmLikelihood(problem, basis, exact_tails=start.controlled)
         coef: Floats = np.zeros(basis.z.width)
         first: Point | None = None
         if start.means is None:

@@ -12,6 +12,7 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.data.conditioning import Basis
 from logitree.data.matrix import Matrix
+from logitree.estimate.row_terms import row_terms
 from logitree.estimate.solver import Likelihood, Point
 from logitree.model.problem import Problem
 from logitree.parallel import thread_map
@@ -21,6 +22,8 @@ Result = TypeVar("Result")
 
 # The vectors of one block stay in cache between the steps that make them.
 _BLOCK_ROWS = 16_384
+# Nearer to zero or one than this, a probability has lost digits that controlled steps need.
+_NEAR_CERTAIN = 1e-6
 _THREADED_FROM_VALUES = 1_000_000
 
 
@@ -53,9 +56,14 @@ class GlmPoint(Point):
 
 
 class GlmLikelihood(Likelihood):
-    """A fast path for one predictor. With `keep_rows`, points keep each row's eta and score."""
+    """A fast path for one predictor. With `keep_rows`, points keep each row's eta and score.
 
-    def __init__(self, problem: Problem, basis: Basis, *, keep_rows: bool = False) -> None:
+    Means are kept off zero and one as R keeps them, unless `exact_tails` is asked for.
+    """
+
+    def __init__(
+        self, problem: Problem, basis: Basis, *, keep_rows: bool = False, exact_tails: bool = False
+    ) -> None:
         self.problem = problem
         self.basis = basis
         self.family = problem.family
@@ -64,6 +72,7 @@ class GlmLikelihood(Likelihood):
         self.pearson = 0.0
         failures = 1 - problem.y
         is_yes_no = isinstance(self.family.link, ProbabilityLink) and self.family.is_binomial
+        self.exact_tails = exact_tails and is_yes_no
         self.failures = failures if is_yes_no and not failures @ problem.y else None
         z = basis.z
         size = max(_BLOCK_ROWS, z.width**2 // 4)
@@ -109,13 +118,27 @@ class GlmLikelihood(Likelihood):
         y = self.problem.y[span]
         prior_weights = self.problem.weights[span]
         mean = family.link.mean(eta)
+        if self.exact_tails and not _NEAR_CERTAIN < mean.min() <= mean.max() < 1 - _NEAR_CERTAIN:
+            deviance, score, _, weights, _ = row_terms(family, y, eta, prior_weights)
+            return self._summed(z, eta, lag, deviance, score, weights)
         if self.failures is None:
             deviance = 2 * float(prior_weights @ family.variance.half_deviance(y, mean))
         else:  # Each row's outcome has this probability, which saves a second logarithm.
             deviance = -2 * float(prior_weights @ np.log(np.abs(self.failures[span] - mean)))
-        if not math.isfinite(deviance) or (family.link.name == "sqrt" and eta.min() <= 0):
-            return None
         score, weights = family.score_and_weights(y, eta, mean, prior_weights)
+        return self._summed(z, eta, lag, deviance, score, weights)
+
+    def _summed(
+        self,
+        z: Matrix,
+        eta: Floats,
+        lag: Floats | None,
+        deviance: float,
+        score: Floats,
+        weights: Floats,
+    ) -> _Part | None:
+        if not math.isfinite(deviance) or (self.family.link.name == "sqrt" and eta.min() <= 0):
+            return None
         gradient = z.transposed_times(score if lag is None else score + weights * lag)
         if self.keep_rows:
             return _Part(deviance, gradient, weights, eta, score)

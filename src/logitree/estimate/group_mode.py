@@ -6,62 +6,19 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from logitree.arrays import Floats
 from logitree.estimate.group_algebra import GroupStructure, GroupSystem
+from logitree.estimate.row_terms import RowTerms, row_terms
 from logitree.parallel import check_cancelled
 from logitree.spec.family import Family
-from logitree.spec.link import ProbabilityLink
 
 _TOLERANCE = 1e-9
 _MOST_STEPS = 100
 # From this deviance for each observation, the way back is too long to be worth taking.
 _HOPELESS = 1e8
-
-
-class RowTerms(NamedTuple):
-    """The rows' deviance, and for each row some derivatives by its linear predictor.
-
-    Attributes:
-        score: That of its log-likelihood.
-        observed: Minus the second one.
-        weights: The expectation of that, which is Fisher's information.
-        steepening: The derivative of the weights.
-    """
-
-    deviance: float
-    score: Floats
-    observed: Floats
-    weights: Floats
-    steepening: Floats
-
-
-def row_terms(family: Family, y: Floats, eta: Floats, weights: Floats) -> RowTerms:
-    link = family.link
-    if family.is_canonical:
-        mean = link.mean(eta)
-        score, working = family.score_and_weights(y, eta, mean, weights)
-        ratio = 1 - 2 * mean if family.is_binomial else float(not family.has_dispersion)
-        deviance = 2 * float(weights @ family.variance.half_deviance(y, mean))
-        return RowTerms(deviance, score, working, working, working * ratio)
-    # R's guarded means are too rough in the tails for the search to settle, so logs are used.
-    assert isinstance(link, ProbabilityLink)
-    logs = np.stack(link.log_tails(eta))
-    shares = np.stack([y, 1 - y])
-    bend = link.log_pdf_slope(eta)
-    rise, fall = link.density_ratio(eta, logs)
-    working = weights * rise * fall
-    return RowTerms(
-        deviance=2 * float((special.xlogy(shares, shares) - shares * logs).sum(axis=0) @ weights),
-        score=weights * (y * rise - (1 - y) * fall),
-        observed=weights * (y * rise * (rise - bend) + (1 - y) * fall * (fall + bend)),
-        weights=working,
-        steepening=working * (2 * bend - rise + fall),
-    )
 
 
 @dataclass(frozen=True)
@@ -124,9 +81,10 @@ def find_mode(
 
 
 def _newton_system(structure: GroupStructure, v: Floats, observed: Floats) -> GroupSystem:
-    """Under a link with heavy tails, rows can curve the wrong way. If that spoils the system,
-    they are taken as straight."""
-    with suppress(np.linalg.LinAlgError):
-        if math.isfinite((system := GroupSystem(structure, v, observed)).log_determinant):
-            return system
+    """Under heavy tails rows can curve the wrong way. They are straightened just enough."""
+    for share in (0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3):
+        with suppress(np.linalg.LinAlgError):
+            weights = observed - share * np.minimum(observed, 0) if share else observed
+            if math.isfinite((system := GroupSystem(structure, v, weights)).log_determinant):
+                return system
     return GroupSystem(structure, v, np.maximum(observed, 0))

@@ -27,8 +27,8 @@ _THREADED_FROM_ROWS = 50_000
 _REFINEMENTS = 10
 # The search for the group effects leaves some noise in their likelihood.
 _MULTILEVEL_TOLERANCE = 1e-12
-# R's answer is refused if a Newton step would move it by this many standard errors.
-_R_SHORTFALL = 0.05
+# An answer falls short if a Newton step would move it by this many standard errors.
+_SHORTFALL = 0.05
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,14 @@ def fit_jointly(
             assert solution is not None
             return block.estimates(point, coef, solution.factor, None)
         information, factor = block.curvature(point, coef)
-        if engine == "r" and np.linalg.norm(block.gradient(point, coef) @ factor) > _R_SHORTFALL:
+        shortfall = float(np.linalg.norm(block.gradient(point, coef) @ factor))
+        if engine == "r" and shortfall > _SHORTFALL:
             raise RError("it stopped short of the maximum")
+        if not likelihood.is_smooth and shortfall > _SHORTFALL:
+            first.notes += (
+                f"In {where}, the approximation for the groups has a jump at its maximum, so the "
+                "estimates and their errors are only rough. The logit link has no such jumps.",
+            )
         if other_likelihood:
             point = _evaluated(block.likelihood, coef)
         found = block.estimates(point, coef, factor, information)

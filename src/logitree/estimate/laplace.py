@@ -7,6 +7,7 @@ factor and, for a Gaussian, the log of the residual standard deviation.
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +23,9 @@ from logitree.model.problem import Problem
 
 # Curvature comes from differences of the analytic gradient, over about this distance in eta.
 _DIFFERENCE = 1e-5
+# Effects that move this much faster are about to change modes, so differences reach further.
+_AT_A_JUMP = 50
+_ACROSS_A_JUMP = 0.1
 
 
 @dataclass(frozen=True)
@@ -84,18 +88,34 @@ class LaplacePoint(Point):
         curvature, response = self._differences(range(len(self.params)))
         return (curvature + curvature.T) / 2, response
 
+    def _moved(self, position: int, distance: float) -> LaplacePoint:
+        step = np.zeros(len(self.params))
+        step[position] = distance * self.likelihood.units[position]
+        if (moved := self.likelihood.at(self.params + step, near=self.mode)) is None:
+            raise np.linalg.LinAlgError
+        return moved
+
+    def _changes(self, position: int, start: float, stop: float) -> tuple[Floats, Floats]:
+        """How far the gradient falls, and the effects rise, between two moves of one parameter."""
+        low = self._moved(position, start) if start else self
+        high = self._moved(position, stop)
+        return low.gradient - high.gradient, high.mode.u - low.mode.u
+
     def _differences(self, positions: range) -> tuple[Floats, Floats]:
-        curvature = []
-        response = []
-        for position in positions:
-            step = np.zeros(len(self.params))
-            step[position] = size = _DIFFERENCE * self.likelihood.units[position]
-            moved = self.likelihood.at(self.params + step, near=self.mode)
-            if moved is None:
-                raise np.linalg.LinAlgError
-            curvature.append((self.gradient - moved.gradient) / size)
-            response.append((moved.mode.u - self.mode.u) / size)
-        return np.column_stack(curvature), np.column_stack(response)
+        """Minus the gradient's derivatives by some parameters, and the effects'."""
+        likelihood = self.likelihood
+        width = _DIFFERENCE
+        changes = [self._changes(position, 0, width) for position in positions]
+        if not likelihood.is_smooth and any(
+            np.abs(moves).max() > _AT_A_JUMP * width for _, moves in changes
+        ):
+            # A scale near zero may leave no room for so long a reach.
+            with suppress(np.linalg.LinAlgError):
+                changes = [self._changes(p, -_ACROSS_A_JUMP, _ACROSS_A_JUMP) for p in positions]
+                width = 2 * _ACROSS_A_JUMP
+        sizes = width * likelihood.units[positions]
+        curvature, response = map(np.column_stack, zip(*changes, strict=True))
+        return curvature / sizes, response / sizes
 
 
 class LaplaceLikelihood(Likelihood):
@@ -111,6 +131,8 @@ class LaplaceLikelihood(Likelihood):
         self.design = GroupDesign.of(problem)
         self.width = basis.z.width
         self.gaussian = self.family.has_dispersion
+        # Under heavy tails a group's effects can have two modes, and change from one to the other.
+        self.is_smooth = self.family.link.name not in ("cauchit", "robit", "robust")
         self.reml = self.gaussian and problem.reml
         self.prior_precision = prior_precision
         self.unit = float(problem.y.std()) if self.gaussian else 1.0

@@ -105,7 +105,7 @@ class GlmPart(Part):
 
     def __init__(self, problem: Problem, pooled: Ints, aided: bool) -> None:
         super().__init__(problem, pooled, aided)
-        self.likelihood = GlmLikelihood(problem, self.basis)
+        self.likelihood = GlmLikelihood(problem, self.basis, exact_tails=True)
         self.size = problem.x.width
 
     def penalties(self, matrix: Floats) -> list[Penalty]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,6 +53,8 @@ class Likelihood(ABC):
     """The data's part of a posterior."""
 
     dispersion = 1.0
+    # If not, its maximum may be at a jump, where the gradient is not zero.
+    is_smooth = True
 
     @abstractmethod
     def at(self, coef: Floats) -> Point | None:
@@ -126,7 +129,9 @@ def solve(
     if all(type(penalty).update is Penalty.update for penalty in penalties):
         refinements = 0
     options = _Stepping(first is not None, controlled, tolerance, refinements, steps)
-    quick = _by_steps(likelihood, penalties, coef, point, options)
+    quick = None
+    with suppress(np.linalg.LinAlgError):
+        quick = _by_steps(likelihood, penalties, coef, point, options)
     if quick or not has_recourse or (first and (point := likelihood.at(coef)) is None):
         return quick
     # Rounding has decided where the steps got to, so the rounds begin afresh.
@@ -214,7 +219,8 @@ def _in_rounds(
         coef, point = _descend(likelihood, penalties, coef, point, factor, enough / 100)
         move = coef - before
         if count > 1 and move @ precision @ move < max(enough, _SETTLED_ROUND) * pace**2:
-            return Solution(coef, factor, point, step) if step @ gradient < _STALLED else None
+            has_stalled = likelihood.is_smooth and step @ gradient > max(_STALLED, 10 * enough)
+            return None if has_stalled else Solution(coef, factor, point, step)
         turned_back = -move @ precision @ last_move > 0.5 * (last_move @ precision @ last_move)
         pace = max(pace / 2, 0.01) if turned_back else min(1.0, pace * 1.1)
         last_move = move

@@ -42,6 +42,7 @@ class StackedLikelihood(Likelihood):
         self.parts = parts
         self.matrix = matrix
         self.threaded = threaded
+        self.is_smooth = all(part.is_smooth for part in parts)
         self.maps = [matrix[low:high] for low, high in pairwise([0, *accumulate(sizes)])]
         # Most free parameters do not touch a given stage.
         self._used = [np.flatnonzero(rows.any(axis=0)) for rows in self.maps]
