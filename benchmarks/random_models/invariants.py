@@ -112,7 +112,10 @@ def row_order_is_irrelevant(case, fit):
 
 def weights_are_repeats(case, fit):
     # bayesglm scales its priors on the rows as given, as arm does.
-    if "w" in case.data and case.data["w"].max() < 5 and case.function is not lt.bayesglm:
+    # R's own models also learn their knots and bases from the rows as given.
+    learns = case.function in (lt.bayespolr, lt.multinom) and "(x0, " in case.formula
+    is_exempt = learns or case.function is lt.bayesglm
+    if "w" in case.data and case.data["w"].max() < 5 and not is_exempt:
         places = np.repeat(np.arange(len(case.data)), _numbers(case.data["w"]).astype(int))
         _require_same_fit(case, fit, case.fit(case.data.iloc[places], weights=None))
 

@@ -7,10 +7,10 @@ import logitree as lt
 from tests.support import fits
 
 
-def drawn(name, *arguments):
+def drawn(name, *arguments, **options):
     def draw(fit):
         ax = Figure().subplots()
-        assert getattr(fit.plot, name)(*arguments, ax=ax) is ax
+        assert getattr(fit.plot, name)(*arguments, **options, ax=ax) is ax
         assert ax.has_data()
         return ax.dataLim.get_points()
 
@@ -52,5 +52,9 @@ READINGS = {
     "plot effects": drawn("effects", "x"),
     "plot groups": drawn("group_effects"),
     "plot calibration": drawn("calibration"),
+    "plot decomposition": lambda fit: drawn(
+        "decomposition", "x", scores=range(len(fit.rule.categories))
+    )(fit),
+    "plot prior": drawn("prior_posterior", one_row()),
     "plot residuals": drawn("binned_residuals", "x"),
 }

@@ -57,6 +57,8 @@ REFUSED = {
     "plot groups": {"has no group terms": EVERY - WITH_GROUPS},
     "plot calibration": UNCHECKABLE,
 }
+REFUSED["plot decomposition"] = REFUSED["decompose"]
+REFUSED["plot prior"] = REFUSED["prior influence"]
 
 
 def test_the_table_names_only_what_exists():

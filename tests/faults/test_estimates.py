@@ -236,3 +236,23 @@ def test_a_group_level_slope_has_the_t_interval_of_the_groups_means(engine, grou
     assert_close(found, [means.slope - half, means.slope + half, means.pvalue], 1e-3)
     assert_close(fit.wald("v").p_value.item(), means.pvalue, 1e-3)
     assert_close(fit.effects("v").conf_high.item(), means.slope + half, 1e-3)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_the_note_on_separation_appears_just_when_maximum_likelihood_is_infinite(link):
+    found = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        count = int(rng.choice([25, 80, 2000]))
+        x = rng.normal(size=count)
+        rare = np.arange(count) < rng.choice([2, 5, count // 3])
+        y = rng.logistic(size=count) < rng.choice([0.5, 4]) * x + rng.choice([0, 3, 30]) * rare
+        rows = pd.DataFrame({"x": x, "rare": rare, "y": y})
+        options = {"family": "binomial", "link": link, "engine": "numpy"}
+        is_noted = "separate" in " ".join(lt.bayesglm("y ~ x + rare", rows, **options).notes)
+        try:
+            lt.bayesglm("y ~ x + rare", rows, prior=lt.Prior.flat(), **options)
+            found.append((is_noted, False))
+        except lt.SeparationError:
+            found.append((is_noted, True))
+    assert set(found) == {(False, False), (True, True)}

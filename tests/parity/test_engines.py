@@ -8,6 +8,7 @@ from scipy.special import expit
 import logitree as lt
 from logitree.data.collapse import find_patterns
 from logitree.estimate.glm import fit_glm
+from logitree.r.bridge.pool import call_r
 from tests.support import data
 from tests.support.compare import assert_close, assert_same_fit
 
@@ -254,3 +255,22 @@ def test_a_warm_start_reaches_the_same_estimate_in_fewer_steps(monkeypatch):
         results.append((fit_glm(problems[1], "numpy", warm).params, len(steps)))
     assert_close(results[1][0], results[0][0], 1e-5)
     assert results[1][1] < results[0][1]
+
+
+@pytest.mark.r
+@pytest.mark.parametrize("family", ["binomial", "gaussian"])
+def test_an_arm_that_scales_priors_otherwise_gives_the_same_fit(family, monkeypatch):
+    def expecting_other_divisors(function, *, divisors, **arguments):
+        return call_r(function, divisors=divisors * [3, 0.2, 5], **arguments)
+
+    monkeypatch.setattr("logitree.estimate.r_glm.call_r", expecting_other_divisors)
+    assert_engines_agree(lt.bayesglm, "y ~ x + z", data.toy(), family=family)
+
+
+def test_the_environment_sets_what_auto_means(monkeypatch):
+    monkeypatch.setenv("LOGITREE_ENGINE", "numpy")
+    for function in (lt.nested, lt.polr, lt.multinom):
+        assert function("o ~ x", data.toy()).engine == "numpy"
+    monkeypatch.setenv("LOGITREE_ENGINE", "fast")
+    with pytest.raises(lt.SpecError, match="LOGITREE_ENGINE must be"):
+        lt.nested("o ~ x", data.toy())

@@ -52,6 +52,8 @@ def find_mode(
 ) -> Mode | None:
     """Newton's method for the predictors `fixed` + V u, from some effects or from a nearby mode."""
     u, nearby = (start.u, start.newton) if isinstance(start, Mode) else (start, None)
+    is_small = False
+    largest = max(v.max(), -v.min())
     step: Floats = np.zeros(structure.size)
     best = _HOPELESS * weights.sum() if family.is_binomial else math.inf
     for _ in range(_MOST_STEPS):
@@ -72,7 +74,9 @@ def find_mode(
         step = system.solve(structure.totals(v, rows.score) - u)
         if not np.isfinite(step).all():
             return None
-        if nearby is None and np.abs(step).max() < _TOLERANCE:
+        # Where effects are multiplied by large values, a small step is still worth one more.
+        was_small, is_small = is_small, nearby is None and np.abs(step).max() < _TOLERANCE
+        if is_small and (was_small or np.abs(step).max() * largest < 10 * _TOLERANCE):
             # Under large weights even this last step changes the scores, and so the gradient.
             score = rows.score - rows.observed * structure.times(v, step)
             return Mode(u + step, loss, rows._replace(score=score), system)

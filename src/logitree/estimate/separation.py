@@ -51,7 +51,11 @@ def separation_remarks(setup: Setup, coef: Floats, factor: Floats) -> tuple[str,
     problem = setup.problem
     if not problem.explains or problem.flat:
         return ()
-    if problem.stage.family and _prior_is_faint(setup, coef, factor):
+    if (
+        problem.stage.family
+        and problem.family.is_canonical
+        and _prior_is_faint(setup, coef, factor)
+    ):
         return ()
     cause = _separating_dummies(problem)
     if cause is None and not has_maximum(setup, coef):
@@ -68,7 +72,7 @@ def _prior_is_faint(setup: Setup, coef: Floats, factor: Floats) -> bool:
     """A quick look, which spares most fits a search for separation.
 
     Under separation, either the prior has much of the precision, or a Newton step without its
-    pull would move some row's linear predictor by about one.
+    pull would move some row's linear predictor by about one. That needs a canonical link.
     """
     prior = setup.prior
     # What the prior applies to, and then a factor of its covariance.
