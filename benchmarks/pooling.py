@@ -2,9 +2,10 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import logitree as lt
-from benchmarks.coverage import chain_probabilities
+from benchmarks.calibration.outcomes import Chain
 from benchmarks.held_out import TEST_ROWS, TUNED, compare, ours, split
 
 
@@ -12,7 +13,7 @@ def simulated(shared_sd, own_sd, stages=4, predictors=8):
     def make(rng):
         x = rng.normal(size=(200 + TEST_ROWS, predictors))
         slopes = rng.normal(0, shared_sd, predictors) + rng.normal(0, own_sd, (stages, predictors))
-        truth = chain_probabilities(x @ slopes.T - np.log(np.arange(stages, 0, -1)))
+        truth = Chain().mean(expit(x @ slopes.T - np.log(np.arange(stages, 0, -1))), {})
         y = (truth.cumsum(axis=1) < rng.random((len(x), 1))).sum(axis=1)
         frame = pd.DataFrame(x).add_prefix("x").assign(y=pd.Categorical(y, ordered=True))
         return split(frame, 200, rng)

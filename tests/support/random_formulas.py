@@ -91,7 +91,7 @@ _GRAMMAR = {
         cut(z, c(0, 2.34567, Inf), dig.lab = 5); cut(x, -3:3 * 2, ordered_result = TRUE);
         cut(x, c(-9, 0, 9), c("down", "up"))""",
     "factor": """g; h; o; flag; <levels>; <levels>; I(<logical>); (x > 0); (!flag); ordered(k); ordered(tied);
-        ordered(h); factor(tied / 3); factor(sign(x)); as.character(k); I(factor(g));
+        ordered(h); as.ordered(k); factor(tied / 3); factor(sign(x)); as.character(k); I(factor(g));
         ifelse(<logical>, "yes", 'n\\'o"'); ifelse(flag, g, 1); factor(as.integer(k))""",
     "basis": """poly(<smooth>, <degree>); poly(<smooth>, degree = <degree>, simple = TRUE);
         poly(<column>, <degree>, raw = TRUE); poly(x, z, degree = 2); poly(cbind(x, z), degree = 2);
