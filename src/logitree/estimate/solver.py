@@ -219,7 +219,8 @@ def _in_rounds(
         coef, point = _descend(likelihood, penalties, coef, point, factor, enough / 100)
         move = coef - before
         if count > 1 and move @ precision @ move < max(enough, _SETTLED_ROUND) * pace**2:
-            has_stalled = likelihood.is_smooth and step @ gradient > max(_STALLED, 10 * enough)
+            left = sum((penalty.expand(coef)[0] for penalty in penalties), point.gradient) @ factor
+            has_stalled = likelihood.is_smooth and left @ left > max(_STALLED, 10 * enough)
             return None if has_stalled else Solution(coef, factor, point, step)
         turned_back = -move @ precision @ last_move > 0.5 * (last_move @ precision @ last_move)
         pace = max(pace / 2, 0.01) if turned_back else min(1.0, pace * 1.1)
