@@ -11,6 +11,7 @@ import pandas as pd
 
 import logitree as lt
 from benchmarks.calibration.worlds import INTERCEPT, Sample
+from logitree.inference.residuals import binned_residuals
 
 LEVEL = 0.05
 COVERAGE = (0.92, 0.98)
@@ -201,6 +202,17 @@ def anova_of_two(trial):
     return _rejects(trial.fit.anova(trial.without(trial.tested))["p_value"])
 
 
+def group_term(trial):
+    """The test that the groups do not vary, whose hypothesis is on a boundary."""
+    smaller = trial.setting.fit(trial.setting.formula.removesuffix(" + (1 | g)"), trial.sample)
+    return _rejects(trial.fit.anova(smaller)["p_value"])
+
+
+def residual_bands(trial):
+    bins = binned_residuals(trial.fit.observed(), "x", None)
+    return (bins["residual"].abs() <= bins["band"]).mean()
+
+
 def wald(trial):
     return _rejects(trial.fit.wald(trial.tested)["p_value"])
 
@@ -249,9 +261,11 @@ OUTPUTS = {
     "scales": Output("other intervals", scales, label="scales"),
     "group_effects": Output("other intervals", group_effects, label="groups"),
     "compare": Output("other intervals", compared_loss, label="compare"),
+    "binned": Output("other intervals", residual_bands, label="binned"),
     "p_value": _test("p_value", p_value),
     "anova": _test("anova", anova),
     "anova(other)": _test("anova(other)", anova_of_two),
+    "group term": _test("anova(other)", group_term, label="groups"),
     "wald": _test("wald", wald),
     "equal_slopes": _test("equal_slopes", equal_slopes),
     "all slopes equal": _test("equal_slopes", lambda trial: equal_slopes(trial, "all")),

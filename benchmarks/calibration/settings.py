@@ -231,6 +231,13 @@ SETTINGS = (
     Setting("multinom, a prior", SOFTMAX, fitting(lt.multinom, prior=lt.Prior()),
             (*VARIANT, "check")),
 
+    Setting("polr, a belief with sd", ORDERED, believing(lt.polr, sd=0.05), INTERVALS,
+            sizes=(150,)),
+    # Diagnostics
+    Setting("binomial, no variation by group", grouped(BINOMIAL, 10, 0.0), logistic,
+            ("group term",), formula=BY_GROUP, sizes=(150, 1000),
+            alternative=grouped(BINOMIAL, 10, 0.7)),
+    Setting("nested, binned residuals", CHAIN, nested, ("binned",)),
     # Overlapping splits
     Setting("ensemble", SATURATED, fitting(lt.ensemble), REDUCTION, formula="y ~ z + t",
             overlapping=True, bands=SHRUNKEN),
