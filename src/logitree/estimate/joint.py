@@ -16,7 +16,14 @@ from logitree.estimate.glm import fit_glm
 from logitree.estimate.parts import Part, part_for
 from logitree.estimate.pooling import PooledMap, ScalePenalty, widen_for_scales
 from logitree.estimate.result import Estimate
-from logitree.estimate.solver import PROMISE_TOLERANCE, Likelihood, Penalty, Point, solve
+from logitree.estimate.solver import (
+    PROMISE_TOLERANCE,
+    Likelihood,
+    Penalty,
+    Point,
+    posterior_gradient,
+    solve,
+)
 from logitree.estimate.stacked import StackedLikelihood
 from logitree.linear import inverse_factor, positive_definite
 from logitree.model.pooling import Pooling
@@ -104,7 +111,7 @@ def fit_jointly(
             assert solution is not None
             return block.estimates(point, coef, solution.factor, None)
         information, factor = block.curvature(point, coef)
-        shortfall = float(np.linalg.norm(block.gradient(point, coef) @ factor))
+        shortfall = float(np.linalg.norm(posterior_gradient(point, block.penalties, coef) @ factor))
         if engine == "r" and shortfall > _SHORTFALL:
             raise RError("it stopped short of the maximum")
         if not likelihood.is_smooth and shortfall > _SHORTFALL:
@@ -191,9 +198,6 @@ class _Block:
         # The map's columns are orthogonal, so this is the nearest start that it can reach.
         matrix = self.likelihood.matrix
         return np.asarray(np.concatenate(starts) @ matrix / (matrix**2).sum(axis=0))
-
-    def gradient(self, point: Point, coef: Floats) -> Floats:
-        return sum((penalty.expand(coef)[0] for penalty in self.penalties), point.gradient)
 
     def curvature(self, point: Point, coef: Floats) -> tuple[Floats, Floats]:
         """The data's information, and a factor of the posterior's covariance."""

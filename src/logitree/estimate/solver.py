@@ -219,7 +219,7 @@ def _in_rounds(
         coef, point = _descend(likelihood, penalties, coef, point, factor, enough / 100)
         move = coef - before
         if count > 1 and move @ precision @ move < max(enough, _SETTLED_ROUND) * pace**2:
-            left = sum((penalty.expand(coef)[0] for penalty in penalties), point.gradient) @ factor
+            left = posterior_gradient(point, penalties, coef) @ factor
             has_stalled = likelihood.is_smooth and left @ left > max(_STALLED, 10 * enough)
             return None if has_stalled else Solution(coef, factor, point, step)
         turned_back = -move @ precision @ last_move > 0.5 * (last_move @ precision @ last_move)
@@ -231,6 +231,11 @@ def _in_rounds(
         for penalty in penalties:
             penalty.update(basis[:, 0], basis[:, 1:])
     return None
+
+
+def posterior_gradient(point: Point, penalties: Sequence[Penalty], coef: Floats) -> Floats:
+    """That of the log posterior, for a likelihood with no dispersion."""
+    return sum((penalty.expand(coef)[0] for penalty in penalties), point.gradient)
 
 
 def _mended(
@@ -257,12 +262,8 @@ def _descend(
     enough: float,
 ) -> tuple[Floats, Point]:
     """Quasi-Newton (BFGS) steps from the covariance of `factor`, until they promise too little."""
-
-    def slope(at: Floats, there: Point) -> Floats:
-        return sum((penalty.expand(at)[0] for penalty in penalties), there.gradient) @ factor
-
     inverse = np.eye(len(coef))
-    gradient = slope(coef, point)
+    gradient = posterior_gradient(point, penalties, coef) @ factor
     for _ in range(_QUICK_STEPS):
         check_cancelled()
         step = inverse @ gradient
@@ -277,7 +278,7 @@ def _descend(
         likelihood.update(point, moved[1], factor)
         (coef, point) = moved
         step = share * step
-        change = gradient - (latest := slope(coef, point))
+        change = gradient - (latest := posterior_gradient(point, penalties, coef) @ factor)
         gradient = latest
         if (bend := step @ change) > 0:
             keep = np.eye(len(coef)) - np.outer(step, change) / bend
