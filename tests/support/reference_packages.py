@@ -5,7 +5,7 @@ from pathlib import Path
 from logitree.r.bridge.packages import RUNTIME, PackageSet
 
 PEERS = (
-    "r-vgam", "r-ordinal", "r-mgcv", "r-blme", "r-glmmtmb", "r-mice", "r-sandwich",
+    "r-vgam", "r-survey", "r-mgcv", "r-blme", "r-glmmtmb", "r-mice", "r-sandwich",
     "r-lintr", "r-jsonlite", "pandas", "scipy", "click", "platformdirs", "threadpoolctl",
 )  # fmt: skip
 REFERENCE = PackageSet("reference", RUNTIME.specs + PEERS, Path(__file__).parent, RUNTIME.wheels)

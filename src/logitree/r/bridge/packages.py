@@ -105,7 +105,7 @@ def _read_pins(file: Path) -> list[str]:
 
 
 _PINS = Path(__file__).parent / "pins"
-_R = ("r-base=4.5", "r-arm=1.14", "r-mass", "r-nnet", "r-lme4", "r-cardata")
+_R = ("r-base=4.5", "r-arm=1.14", "r-mass", "r-nnet", "r-lme4", "r-ordinal", "r-cardata")
 
 UNIX_RUNTIME = PackageSet("runtime", ("python=3.12", "rpy2=3.6", *_R), _PINS)
 # For Windows, conda-forge's rpy2 stops at R 4.4 and does not load without Rtools, so rpy2's own
