@@ -7,7 +7,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import pandas as pd
 
 from logitree.errors import SpecError
 from logitree.io.readers.files import read_data
-from logitree.io.readers.request import Request
+from logitree.io.readers.request import EVERY_COLUMN, Layout, Request
 from logitree.results.fit import Fit
 from logitree.spec.labels import spell
 from logitree.spec.tree import Ordered
@@ -36,8 +36,8 @@ _READER_OPTIONS = {
         "--na",
         "missing",
         multiple=True,
-        metavar="WORD",
-        help="A word for a missing value; '' for none.",
+        metavar="[COLUMN=]CODE",
+        help="A value or label that means missing; '' if words such as NA are categories.",
     ),
     "text": click.option(
         "--text", multiple=True, metavar="COLUMN", help="Read this column as categories."
@@ -57,11 +57,14 @@ _READER_OPTIONS = {
     "decimal": click.option(
         "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if it is ambiguous."
     ),
-    "encoding": click.option(
-        "--encoding", default=Request.encoding, help="The text's encoding, if not UTF-8."
-    ),
+    "encoding": click.option("--encoding", help="The text's encoding, if not UTF-8."),
     "sheet": click.option("--sheet", help="The spreadsheet's sheet."),
+    "header": click.option(
+        "--header", type=click.IntRange(1), metavar="ROW", help="The row that names the columns."
+    ),
 }
+# A number that is not written as Python would write it, such as 01.
+_PADDED_NUMBER = re.compile(r"(?!(0|-?[1-9]\d*)\Z)[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def reader_options(command: Command) -> Command:
@@ -70,18 +73,24 @@ def reader_options(command: Command) -> Command:
     @functools.wraps(command)
     def gathered(**arguments: Any) -> Any:
         reading = {name: arguments.pop(name) for name in _READER_OPTIONS}
-        reading["missing"] = reading["missing"] or None
+        reading["missing"] = list(map(_split_code, reading["missing"]))
         reading["levels"] = dict(map(_split_levels, reading["levels"]))
         if (separator := reading["separator"]) is not None:
             reading["separator"] = "\t" if separator in ("\\t", "tab") else separator
             if len(reading["separator"]) != 1:
                 raise click.BadParameter("give one character, or 'tab'.", param_hint="--sep")
-        return command(reading=reading, **arguments)
+        layout = Layout(**{part.name: reading.pop(part.name) for part in fields(Layout)})
+        return command(reading=reading | {"layout": layout}, **arguments)
 
     decorated: Command = gathered
     for option in reversed(_READER_OPTIONS.values()):
         decorated = option(decorated)
     return decorated
+
+
+def _split_code(text: str) -> tuple[str, str]:
+    name, equals, code = text.partition("=")
+    return (name, code) if equals else (EVERY_COLUMN, text)
 
 
 def split_pair(text: str, example: str) -> tuple[str, str]:
@@ -112,17 +121,24 @@ def read_for_model(
     numbers += [known.name for known in encoding.inputs if known.kind == "number"]
     if fit.account.outcome in names and rule.categories and isinstance(rule.categories[0], str):
         levels[fit.account.outcome] = tuple(map(spell, rule.categories))
-    request = Request(path=path, wanted=names, predicting=True, **reading)
+    text = [known.name for known in encoding.inputs if known.kind == "text"]
+    text += [
+        name
+        for grouping in encoding.groupings
+        for name, keys in zip(grouping.columns, grouping.keys, strict=True)
+        if name in names and name not in numbers and any(map(_PADDED_NUMBER.fullmatch, keys))
+    ]
     return read_data(
-        replace(
-            request,
+        Request(
+            path=path,
+            wanted=names,
+            predicting=True,
             levels=levels | reading["levels"],
-            numbers=[*numbers, *request.numbers],
-            text=[
-                *(known.name for known in encoding.inputs if known.kind == "text"),
-                *request.text,
-            ],
+            numbers=[*numbers, *reading["numbers"]],
+            text=[*text, *reading["text"]],
             verbatim=[name for name in keep if name not in names],
+            missing=reading["missing"],
+            layout=reading["layout"],
         )
     )
 

@@ -15,17 +15,29 @@ from logitree.document import table_as_text
 from logitree.io.atomic import replacing
 from logitree.spec.labels import plain
 
-# A spreadsheet would run a cell that starts like this, unless it is a plain number.
-_LOOKS_LIKE_A_FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)\s*[-=+@]|[\t\r]")
+# A spreadsheet would run a cell that starts like this, unless it is a number or only signs.
+_LOOKS_LIKE_A_FORMULA = re.compile(
+    r"(?!([-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)|[-+]+)\Z)\s*[-=+@]|[\t\r]"
+)
+
+
+def is_guarded(cell: Any) -> bool:
+    """Whether CSV gets an apostrophe before this cell, so that a spreadsheet will not run it."""
+    return isinstance(cell, str) and bool(_LOOKS_LIKE_A_FORMULA.match(cell))
 
 
 def _inert(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _LOOKS_LIKE_A_FORMULA.match(cell) else cell
+    return f"'{cell}" if is_guarded(cell) else cell
 
 
-def as_csv(table: pd.DataFrame) -> str:
-    safe = table.apply(lambda column: column if column.dtype.kind in "fiub" else column.map(_inert))
-    return str(safe.rename(columns=_inert).to_csv(index=False, lineterminator="\n"))
+def as_csv(table: pd.DataFrame, gap: str = "") -> str:
+    safe = table.copy()
+    for place, dtype in enumerate(table.dtypes):
+        if dtype.kind in "OU":
+            column = table.iloc[:, place].astype(object)
+            # Mapping would infer a type, and turn integers beside a gap into doubles.
+            safe.isetitem(place, pd.Series(map(_inert, column), table.index, object).array)
+    return str(safe.rename(columns=_inert).to_csv(index=False, lineterminator="\n", na_rep=gap))
 
 
 def as_json(value: Any) -> str:
@@ -39,11 +51,16 @@ def as_json(value: Any) -> str:
         if isinstance(item, list | tuple):
             return list(map(ready, item))
         item = plain(item)
-        return (
-            None if item is pd.NA or (isinstance(item, float) and not math.isfinite(item)) else item
-        )
+        is_gap = item is pd.NA or item is pd.NaT
+        return None if is_gap or (isinstance(item, float) and not math.isfinite(item)) else item
 
     return json.dumps(ready(value), default=str, ensure_ascii=False) + "\n"
+
+
+def chosen_format(output_format: str | None, out: Path | None) -> str:
+    if output_format is not None:
+        return output_format
+    return "table" if out is None else "json" if out.suffix.lower() == ".json" else "csv"
 
 
 def show(
@@ -53,14 +70,15 @@ def show(
     text: object = None,
     document: Any = None,
     out: Path | None = None,
+    gap: str = "",
 ) -> None:
-    """`text` and `document`, if given, stand for the table in its readable and JSON forms."""
-    if output_format is None:
-        output_format = (
-            "table" if out is None else "json" if out.suffix.lower() == ".json" else "csv"
-        )
+    """`text` and `document`, if given, stand for the table in its readable and JSON forms.
+
+    `gap` is what CSV has for a missing value.
+    """
+    output_format = chosen_format(output_format, out)
     if output_format == "csv":
-        content = as_csv(table)
+        content = as_csv(table, gap)
     elif output_format == "json":
         content = as_json(table if document is None else document)
     else:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import click
-import pandas as pd
 
+from logitree.cli.long_format import write_long
 from logitree.cli.options import (
     EXISTING_FILE,
     NEW_FILE,
@@ -16,10 +16,10 @@ from logitree.cli.options import (
     reader_options,
     split_pair,
 )
-from logitree.cli.output import protect_inputs, show
+from logitree.cli.output import chosen_format, protect_inputs, show
 from logitree.cli.use import data_option, training_rows
 from logitree.imputation.imputations import impute
-from logitree.io.readers.files import read_data
+from logitree.io.readers.files import read_contents
 from logitree.io.readers.request import Request
 from logitree.refitting.comparison import compare
 from logitree.results.fit import load
@@ -64,11 +64,12 @@ def impute_command(
     trees = {
         name: parse_tree(text) for name, text in (split_pair(given, "size=s,m,l") for given in tree)
     }
-    frame = read_data(
-        Request(path=data, wanted=[*groups, *predictor, *trees], everything=True, **reading)
+    wanted = [*groups, *predictor, *trees]
+    contents = read_contents(
+        Request(path=data, wanted=wanted, everything=True, copying=True, **reading)
     )
     result = impute(
-        frame,
+        contents.values,
         m=m,
         iterations=iterations,
         groups=groups,
@@ -77,18 +78,7 @@ def impute_command(
         seed=seed,
         n_jobs=jobs,
     )
-    long = result.to_long()
-    # Whole numbers that were read as doubles, for the sake of their gaps, go back as they came.
-    whole = [
-        name
-        for name in long.select_dtypes("float")
-        if (long[name].dropna() % 1 == 0).all() and long[name].abs().max() < 2**53
-    ]
-    show(
-        long.astype(dict.fromkeys(whole, pd.Int64Dtype())),
-        output_format or (None if out else "csv"),
-        out=out,
-    )
+    write_long(result, contents, chosen_format(output_format or (None if out else "csv"), out), out)
     click.echo(result.summary(), err=True)
 
 

@@ -125,20 +125,14 @@ def _names(given: Any, argument: str, table: Table) -> list[str]:
 def read_values(table: Table, name: str) -> Column:
     """As any column is read, except that dates count as seconds."""
     series = table.series(name)
-    if pd.api.types.infer_dtype(series.dropna()) not in (
-        "date",
-        "datetime",
-        "datetime64",
-        "period",
-    ):
+    if series.isna().all():
+        return Column("number", np.full(len(series), np.nan))
+    content = pd.api.types.infer_dtype(series.dropna())
+    if content not in ("date", "datetime", "datetime64", "period"):
         return table.column(name)
-    moments = pd.to_datetime(
-        series.dt.to_timestamp() if isinstance(series.dtype, pd.PeriodDtype) else series, utc=True
-    )
-    return Column(
-        "number",
-        (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(dtype=np.float64),
-    )
+    codes, moments = pd.factorize(series)
+    seconds = [pd.Timestamp(getattr(each, "start_time", each)).timestamp() for each in moments]
+    return Column("number", np.array([*seconds, np.nan])[codes])
 
 
 def _group_feature(table: Table, name: str) -> Feature:
@@ -170,12 +164,7 @@ def _feature(table: Table, name: str, tree: Any) -> Feature:
             else Feature(name, NOT_USED, missing, note="it is missing in every row")
         )
     if column.is_number and tree is None and distinct > 2:
-        if (
-            table.series(name).dtype.kind in "iu"
-            and not missing.any()
-            and len(seen) >= 20
-            and (np.diff(seen) == 1).all()
-        ):
+        if not missing.any() and len(seen) >= 20 and (np.diff(seen) == 1).all():
             return Feature(name, NOT_USED, missing, note="it numbers the rows")
         note = "times are matched as numbers" * is_date
         return Feature(

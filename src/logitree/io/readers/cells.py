@@ -1,4 +1,4 @@
-"""Deciding what a column of typed-in cells holds: numbers, booleans or categories.
+"""Deciding what a column of typed-in cells holds: numbers, booleans, dates or categories.
 
 Where a guess could silently change the model, the reader stops and names the option
 that settles it.
@@ -6,9 +6,10 @@ that settles it.
 
 from __future__ import annotations
 
+import datetime
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,18 +18,11 @@ import numpy as np
 import pandas as pd
 
 from logitree.errors import FileError, listing
+from logitree.io.readers.missing import MISSING_WORDS, MissingCodes
+from logitree.io.readers.numbers import as_number, in_numpy_types, plain_number
 from logitree.io.readers.request import Request, fold
 from logitree.spec.labels import spell
 
-MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "null", "<na>", "."})
-_SPACES = " \u00a0\u202f'\u2019"
-_NUMBER = {
-    mark: re.compile(
-        rf"[-+]?(([1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|[-+]?inf",
-        re.IGNORECASE | re.ASCII,
-    )
-    for mark, group in ((".", ","), (",", "."))
-}
 _DECORATED = re.compile(
     r"[-+(]?\s*([$€£¥]|[A-Z]{3}\b)?\s*-?[\d.,\s]*\d[\d.,]*\s*([%$€£¥)-]|\b[A-Z]{3})?"
 )
@@ -36,15 +30,24 @@ _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][A-Za-z]{3,9}[- ,]+\d{2,4}"
     r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4})([ T].*)?"
 )
+_SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)")
 
 
-def _as_number(cell: Any, mark: str) -> float | None:
-    if not isinstance(cell, str):
-        return float(cell) if isinstance(cell, int | float) and not isinstance(cell, bool) else None
-    text = cell.replace("\u2212", "-")
-    if not _NUMBER[mark].fullmatch(text):
+@dataclass(frozen=True)
+class Meanings:
+    """What each distinct cell of a column stands for, and how to write it out again."""
+
+    values: Mapping[Any, Any]
+    dtype: Any
+    spellings: Mapping[Any, str]
+
+
+def _as_moment(cell: Any) -> datetime.datetime | None:
+    """A spreadsheet's date, or text with the year first, which can be read only one way."""
+    try:
+        return datetime.datetime.fromisoformat(str(cell)) if _DATE.fullmatch(str(cell)) else None
+    except ValueError:
         return None
-    return float(re.sub(f"[{_SPACES}{',' if mark == '.' else '.'}]", "", text).replace(",", "."))
 
 
 @dataclass(frozen=True)
@@ -53,123 +56,168 @@ class Cells:
 
     name: str
     series: pd.Series[Any]
-    request: Request
+    missing: MissingCodes
+
+    @property
+    def _request(self) -> Request:
+        return self.missing.request
 
     @cached_property
     def _factorized(self) -> tuple[Any, list[Any]]:
+        """Each row's place among the distinct cells; and those, with None for an empty one."""
         codes, distinct = pd.factorize(self.series)
-        said = set(self.request.missing or ()) | {""}
         cleaned = [
-            unicodedata.normalize("NFC", cell.strip()) if isinstance(cell, str) else cell
+            unicodedata.normalize("NFC", cell.strip()) or None if isinstance(cell, str) else cell
             for cell in distinct.tolist()
         ]
-        return codes, [None if spell(cell) in said else cell for cell in cleaned]
+        return codes, cleaned
 
     @cached_property
-    def _present(self) -> list[Any]:
-        """The distinct values, without any word that usually means "missing"."""
-        return [c for c in self._factorized[1] if c is not None and fold(c) not in MISSING_WORDS]
+    def _filled(self) -> list[Any]:
+        return [cell for cell in dict.fromkeys(self._factorized[1]) if cell is not None]
 
     @cached_property
-    def _readings(self) -> dict[str, dict[Any, float]]:
-        """For each decimal mark, the values that it makes numbers of."""
-        marks = self.request.decimal or ".,"
-        found = ({cell: _as_number(cell, mark) for cell in self._present} for mark in marks)
+    def _readings(self) -> dict[str, dict[Any, int | float]]:
+        """For each decimal mark, the cells that it makes numbers of."""
         return {
-            m: {c: n for c, n in reading.items() if n is not None}
-            for m, reading in zip(marks, found, strict=True)
+            mark: {c: number for c in self._filled if (number := as_number(c, mark)) is not None}
+            for mark in self._request.layout.decimal or ".,"
         }
 
-    @property
-    def _is_text(self) -> bool:
-        return self.name in self.request.text or self.name in self.request.levels
+    def _without_codes(self, mark: str) -> list[Any]:
+        codes = set(self.missing.among(self.name, self._filled, mark))
+        return [cell for cell in self._filled if cell not in codes]
+
+    @cached_property
+    def _present(self) -> dict[str, list[Any]]:
+        """For each decimal mark, the cells that are neither codes nor usual words for a gap."""
+        return {
+            mark: [
+                c for c in self._without_codes(mark) if c in read or fold(c) not in MISSING_WORDS
+            ]
+            for mark, read in self._readings.items()
+        }
+
+    @cached_property
+    def _possible_marks(self) -> list[str]:
+        """The decimal marks with which the whole column is numbers."""
+        if self._request.is_text(self.name):
+            return []
+        return [m for m, read in self._readings.items() if all(c in read for c in self._present[m])]
 
     def decimal_evidence(self) -> set[str]:
         """The decimal mark, if this column can be read with only one of the two."""
-        if self._is_text:
-            return set()
-        whole = {
-            mark for mark, reading in self._readings.items() if len(reading) == len(self._present)
-        }
-        return whole if len(whole) == 1 else set()
+        return set(self._possible_marks) if len(self._possible_marks) == 1 else set()
 
-    def read(self, file_mark: str | None) -> Any:
-        if self._is_text:
-            return self._categories()
-        whole = {
-            mark: reading
-            for mark, reading in self._readings.items()
-            if len(reading) == len(self._present)
-        }
-        if whole:
-            return self._numbers(whole, file_mark)
-        if {fold(cell) for cell in self._present} <= {"true", "false"}:
-            return pd.array(self._spread({c: fold(c) == "true" for c in self._present}), "boolean")
-        self._refuse_near_numbers()
-        return self._categories()
+    def meanings(self, file_mark: str | None) -> Meanings:
+        if self._possible_marks:
+            return self._numbers(self._choose_mark(file_mark))
+        mark = self._request.layout.decimal or file_mark or "."
+        if self._request.is_text(self.name):
+            return self._categories(mark)
+        present = self._present[mark]
+        as_written = {cell: spell(cell) for cell in present}
+        if {fold(cell) for cell in present} <= {"true", "false"}:
+            return Meanings({cell: fold(cell) == "true" for cell in present}, "boolean", as_written)
+        if self._request.copying and all(map(_as_moment, present)):
+            return Meanings({cell: _as_moment(cell) for cell in present}, object, as_written)
+        self._refuse_near_numbers(present)
+        return self._categories(mark)
 
-    def _spread(self, meanings: dict[Any, Any], dtype: Any = object) -> Any:
+    def spread(self, meanings: Mapping[Any, Any], dtype: Any = object) -> pd.Series[Any]:
+        """The whole column, from what each distinct cell stands for."""
         codes, distinct = self._factorized
-        return np.array([*map(meanings.get, distinct), None], dtype=dtype)[codes]
+        each = pd.Series([*map(meanings.get, distinct), None], dtype=dtype)
+        return in_numpy_types(each.iloc[codes].set_axis(self.series.index))
 
-    def _numbers(self, readings: dict[str, dict[Any, float]], file_mark: str | None) -> Any:
-        first, *others = readings.values()
-        if others and others[0] != first:
-            if file_mark is None:
-                cell = next(cell for cell in first if first[cell] != others[0][cell])
+    def _choose_mark(self, file_mark: str | None) -> str:
+        if len(self._possible_marks) == 1:
+            return self._possible_marks[0]
+        if file_mark is not None:
+            return file_mark
+        by_point, by_comma = self._readings.values()
+        for cell in self._present["."]:
+            if by_point[cell] != by_comma.get(cell):
                 raise self._refusal(
                     cell,
-                    f"could be {first[cell]:g} or {others[0][cell]:g}. Pass --decimal . or "
+                    f"could be {by_point[cell]:g} or {by_comma[cell]:g}. Pass --decimal . or "
                     "--decimal ,",
                 )
-            first = readings[file_mark]
-        return self._spread(first, float)
+        return "."
 
-    def _refuse_near_numbers(self) -> None:
-        numbers = max(self._readings.values(), key=len)
-        words = [cell for cell in self._present if cell not in numbers]
+    def _numbers(self, mark: str) -> Meanings:
+        values = {cell: self._readings[mark][cell] for cell in self._present[mark]}
+        spellings = {c: plain_number(c, mark) or "" for c in values if self._request.copying}
+        if all(isinstance(value, int) for value in values.values()):
+            if all(abs(value) < 2**63 for value in values.values()):
+                return Meanings(values, "Int64", spellings)
+            if self.name not in self._request.numbers:
+                # Identifiers, which doubles would merge.
+                return Meanings({c: str(value) for c, value in values.items()}, object, spellings)
+        return Meanings({cell: float(value) for cell, value in values.items()}, float, spellings)
+
+    def _refuse_near_numbers(self, present: list[Any]) -> None:
+        readable = max(self._readings.values(), key=len)
+        numbers = [cell for cell in present if cell in readable]
+        words = [cell for cell in present if cell not in readable]
         as_text = f"pass --text {self.name} if the column holds categories."
-        if self._share(numbers) >= 0.5 or self.name in self.request.numbers:
+        rows = self._count(present)
+        if self._count(numbers) >= rows / 2 or self.name in self._request.numbers:
             raise self._refusal(
                 words[0],
                 f"is not a number, though the column holds numbers. Correct it, pass "
                 f"--na {str(words[0])!r} if it means missing, or {as_text}",
             )
-        for pattern, what in ((_DATE, "a date"), (_DECORATED, "a number with a sign or unit")):
-            alike = [cell for cell in words if pattern.fullmatch(str(cell))]
-            if self._share([*alike, *numbers]) > 0.9 and alike:
-                raise self._refusal(
-                    alike[0], f"is {what}. Turn the column into plain numbers, or {as_text}"
-                )
+        remedy = "Turn the column into plain numbers"
+        dates = [cell for cell in words if _DATE.fullmatch(str(cell))]
+        if dates and self._count([*dates, *numbers]) > 0.9 * rows:
+            if not self._request.copying:
+                raise self._refusal(dates[0], f"is a date. {remedy}, or {as_text}")
+            raise self._refusal(
+                next(cell for cell in present if not _as_moment(cell)),
+                f"is among dates, but is not written as 2024-01-31 is. Rewrite it, or {as_text}",
+            )
+        decorated = [cell for cell in words if _DECORATED.fullmatch(str(cell))]
+        if decorated and self._count([*decorated, *numbers]) > 0.9 * rows:
+            raise self._refusal(
+                decorated[0], f"is a number with a sign or unit. {remedy}, or {as_text}"
+            )
 
-    def _share(self, cells: Any) -> float:
-        filled = self._spread(dict.fromkeys(self._present, 1.0), float)
-        return float(np.nansum(self._spread(dict.fromkeys(cells, 1.0), float)) / np.nansum(filled))
+    def _count(self, cells: Sequence[Any]) -> int:
+        return int(self.spread(dict.fromkeys(cells, 1.0), float).count())
 
-    def _categories(self) -> Any:
-        cells = [cell for cell in self._factorized[1] if cell is not None]
-        levels = self.request.levels.get(self.name)
+    def _categories(self, mark: str) -> Meanings:
+        cells = self._without_codes(mark)
+        levels = self._request.levels.get(self.name)
         if levels is not None:
-            meanings = {cell: self._level_of(cell, levels) for cell in cells}
-            dtype = pd.CategoricalDtype(pd.Index(levels), ordered=not self.request.predicting)
-            return pd.Categorical(self._spread(meanings), dtype=dtype)
+            found = {c: level for c in cells if (level := self._level_of(c, levels)) is not None}
+            dtype = pd.CategoricalDtype(pd.Index(levels), ordered=not self._request.predicting)
+            return Meanings(found, dtype, found)
         spellings: dict[str, str] = {}
         for cell in cells:
-            if fold(cell) in MISSING_WORDS and self.request.missing is None:
-                raise self._refusal(
-                    cell,
-                    f"could be a category or a missing value. Pass --na {cell} if it is missing, "
-                    "or --na '' if only empty cells are.",
-                )
+            self._refuse_a_possible_gap(cell)
             other = spellings.setdefault(fold(cell), spell(cell))
-            if other != spell(cell) and self.name not in self.request.text:
+            if other != spell(cell) and self.name not in self._request.text:
                 raise self._refusal(
                     cell,
                     f"differs from {other!r} only in case or punctuation. Correct it, list the "
                     f"categories with --levels to merge them, or pass --text {self.name} to keep "
                     "both.",
                 )
-        return self._spread({cell: spell(cell) for cell in cells})
+        found = {cell: spell(cell) for cell in cells}
+        return Meanings(found, object, found)
+
+    def _refuse_a_possible_gap(self, cell: Any) -> None:
+        if _SPREADSHEET_ERROR.fullmatch(str(cell)):
+            raise self._refusal(
+                cell, f"is a spreadsheet's error. Correct it, or pass --na {cell!r} to leave a gap."
+            )
+        if fold(cell) in MISSING_WORDS and not self.missing.words_are_settled(self.name):
+            raise self._refusal(
+                cell,
+                f"could be a category or a missing value. Pass --na {cell!r} if it is missing, "
+                "or --na '' if it is not.",
+            )
 
     def _level_of(self, cell: Any, levels: Sequence[str]) -> str | None:
         if spell(cell) in levels:
@@ -187,24 +235,35 @@ class Cells:
     def _refusal(self, cell: Any, problem: str) -> FileError:
         codes, distinct = self._factorized
         row = self.series.index[int(np.argmax(codes == distinct.index(cell)))]
-        return self.request.refusal(f"in row {row}, column {self.name!r}, {str(cell)!r} {problem}")
+        return self._request.refusal(f"in row {row}, column {self.name!r}, {str(cell)!r} {problem}")
 
 
-def read_cells(frame: pd.DataFrame, request: Request, usual_mark: str | None) -> pd.DataFrame:
-    """`usual_mark` is the decimal mark to assume if nothing in the file shows one."""
-    settled = [
-        name
-        for name in frame
-        if name in request.verbatim
-        or (
-            frame[name].dtype.kind in "fiub"
-            and name not in (*request.text, *request.levels)
-            and not request.missing
-        )
-    ]
-    columns = {
-        str(name): Cells(str(name), frame[name], request) for name in frame if name not in settled
-    }
+def read_cells(
+    frame: pd.DataFrame, missing: MissingCodes, usual_mark: str | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The columns' values, and their cells as written if the request is `copying`.
+
+    `usual_mark` is the decimal mark to assume if nothing in the file shows one.
+    """
+    request = missing.request
+    values = {}
+    columns = {}
+    for name in request.places.values():
+        if name in request.verbatim:
+            values[name] = frame[name]
+        elif frame[name].dtype.kind in "fiub" and not request.is_text(name):
+            values[name] = in_numpy_types(missing.masked(name, frame[name]))
+        else:
+            columns[name] = Cells(name, frame[name], missing)
     evidence = set().union(*(cells.decimal_evidence() for cells in columns.values()))
     mark = (evidence.pop() if len(evidence) == 1 else None) if evidence else usual_mark
-    return frame.assign(**{name: cells.read(mark) for name, cells in columns.items()})
+    written = dict(values)
+    for name, cells in columns.items():
+        meanings = cells.meanings(mark)
+        values[name] = cells.spread(meanings.values, meanings.dtype)
+        if request.copying:
+            written[name] = cells.spread(meanings.spellings)
+    return (
+        pd.DataFrame(values, frame.index, frame.columns),
+        pd.DataFrame(written, frame.index, frame.columns if request.copying else []),
+    )

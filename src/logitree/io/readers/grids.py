@@ -1,168 +1,121 @@
-"""Delimited text and spreadsheets: finding the table among titles, blank rows and notes."""
+"""A grid of typed-in cells: finding the table among titles, blank rows and notes."""
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from collections.abc import Sequence
-from itertools import islice
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from logitree.errors import listing, suggestion
 from logitree.io.readers.cells import read_cells
-from logitree.io.readers.request import Request
+from logitree.io.readers.missing import MissingCodes
+from logitree.io.readers.numbers import as_number
+from logitree.io.readers.request import Contents, Request
 
-_SEPARATORS = ("\t", ";", ",", "|")
 _ROWS_TO_SEARCH = 100
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 Grid = Sequence[Sequence[Any]]
 
 
-def _filled(row: Sequence[Any]) -> int:
-    return sum(bool(str(cell).strip()) for cell in row)
+def _filled(row: Sequence[Any]) -> list[int]:
+    """The positions of a row's cells that hold something."""
+    return [place for place, cell in enumerate(row) if str(cell).strip()]
 
 
-def _header(rows: Grid, request: Request) -> tuple[tuple[int, int], int]:
-    """The row with the most wanted names, or else the most cells: its score, and its position."""
-    scores = [(request.hits(row), _filled(row)) for row in rows[:_ROWS_TO_SEARCH]] or [(0, 0)]
-    return max(scores), scores.index(max(scores))
+def _width(row: Sequence[Any]) -> int:
+    """How many columns a row would name. Those before its first name hold the rows' names."""
+    filled = _filled(row)
+    return len(filled) + min(filled[0], len(filled)) if filled else 0
 
 
-def read_delimited(request: Request) -> pd.DataFrame:
-    try:
-        text = request.path.read_text(encoding=request.encoding)
-    except UnicodeError:
-        raise request.refusal(
-            f"it is not {request.encoding.removesuffix('-sig').upper()} text. Save it as CSV "
-            "UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from None
-    except LookupError:
-        raise request.refusal(f"there is no encoding called {request.encoding!r}.") from None
-    try:
-        separator, position, header, lines_before = _find_layout(text, request)
-        names = request.select(header)
-        # Only beside a comma or a tab is 1.234 sure not to be a thousand and more.
-        points = separator in ",\t" and request.decimal != ","
-        as_text = (*request.text, *request.levels, *request.verbatim)
-        body = text.split("\n", lines_before)[lines_before:] or [""]
-        frame = pd.read_csv(
-            io.StringIO(separator.join(map(str, range(len(header) + 1))) + "\n" + body[0]),
-            sep=separator,
-            dtype={str(i): str for i, name in names.items() if name in as_text or not points},
-            keep_default_na=False,
-            na_values=[""],
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-        )
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise request.refusal(
-            f"its rows do not line up under the header ({str(error).strip()})."
-        ) from None
-    if not isinstance(frame.index, pd.RangeIndex) or frame.iloc[:, -1].notna().any():
-        row = position + 2 + int(frame.iloc[:, -1].notna().argmax())
-        raise request.refusal(
-            f"row {row} has more cells than the header. Put quotes around any cell that holds "
-            f"{separator!r}."
-        )
-    frame.index += position + 2
-    return _table(
-        frame, header, names, request, "." if points and not _has_comma_numbers(frame) else None
-    )
+def rows_to_search(request: Request) -> int:
+    return _ROWS_TO_SEARCH + (request.layout.header or 0)
 
 
-def _has_comma_numbers(frame: pd.DataFrame) -> bool:
-    texts = (
-        frame[name].dropna().head(1000).astype(str)
-        for name in frame
-        if frame[name].dtype.kind == "O"
-    )
-    return any(each.str.fullmatch(r"-?\d+,\d{3}").any() for each in texts)
+@dataclass(frozen=True)
+class Header:
+    """The row of a grid that names the columns: the one with most wanted names, or the widest."""
 
+    rows: Grid
+    position: int
+    hits: int
+    width: int
 
-def _find_layout(text: str, request: Request) -> tuple[str, int, list[str], int]:
-    """The separator; and the header's position, its cells and the lines up to its end."""
-    layouts = []
-    for separator in request.separator or _SEPARATORS:
-        reader = csv.reader(
-            io.StringIO(text[:2_000_000]), delimiter=separator, skipinitialspace=True
-        )
-        rows = []
-        ends = []
-        for row in islice(reader, _ROWS_TO_SEARCH):
-            rows.append(row)
-            ends.append(reader.line_num)
-        score, position = _header(rows, request)
-        if score[1]:
-            layouts.append((score, (separator, position, rows[position], ends[position])))
-    if not layouts:
-        raise request.refusal("it is empty.")
-    return max(layouts, key=lambda layout: layout[0])[1]
+    @classmethod
+    def find(cls, rows: Grid, request: Request) -> Header:
+        rows = rows[: rows_to_search(request)]
+        scores = [(request.hits(row), _width(row)) for row in rows] or [(0, 0)]
+        position = scores.index(max(scores))
+        if request.layout.header is not None:
+            position = request.layout.header - 1
+        return cls(rows, position, *(scores[position] if position < len(scores) else (0, 0)))
 
-
-def read_spreadsheet(request: Request) -> pd.DataFrame:
-    sheets = pd.read_excel(
-        request.path, None, header=None, dtype=object, na_filter=False, engine="calamine"
-    )
-    if request.sheet is not None:
-        if request.sheet not in sheets:
+    def names(self, request: Request) -> list[Any]:
+        """Its cells, unless it may as well be a row of data."""
+        if not self.width:
+            given = request.layout.header
+            raise request.refusal(f"its row {given} is empty." if given else "it is empty.")
+        cells = list(self.rows[self.position])
+        if self.hits or request.layout.header or not request.everything:
+            return cells
+        row = self.position + 1
+        if self.position and len(_filled(self.rows[self.position - 1])) > max(self.width / 2, 1):
             raise request.refusal(
-                f"it has no sheet {request.sheet!r}. {suggestion(request.sheet, sheets)}"
+                f"either row {row - 1} or row {row} could name the columns. Pass --header with "
+                "the number of the one that does."
             )
-        sheets = {request.sheet: sheets[request.sheet]}
-    headers = {
-        name: _header(sheet.head(_ROWS_TO_SEARCH).to_numpy().tolist(), request)
-        for name, sheet in sheets.items()
-    }
-    best = max(headers, key=headers.__getitem__)
-    (hits, filled), position = headers[best]
-    rivals = [name for name, ((found, _), _) in headers.items() if found == hits]
-    if not filled:
-        raise request.refusal("it is empty.")
-    if hits and rivals[1:]:
-        raise request.refusal(
-            f"the sheets {listing(rivals)} all have these columns. Choose one with --sheet."
-        )
-    header = sheets[best].iloc[position].tolist()
-    frame = sheets[best].iloc[position + 1 :]
-    frame = frame.mask(frame == "").set_axis(frame.index + 1)
-    return _table(frame, header, request.select(header), request, None)
+        if any(isinstance(as_number(cell, mark), float) for cell in cells for mark in ".,") or all(
+            as_number(cells[place], ".") is not None for place in _filled(cells)
+        ):
+            raise request.refusal(
+                f"row {row} holds numbers where the columns' names should be. Add a row of "
+                f"names, or pass --header {row} if these are the names."
+            )
+        return cells
 
 
-def _table(
-    frame: pd.DataFrame,
-    header: Sequence[Any],
-    names: dict[int, str],
-    request: Request,
-    usual_mark: str | None,
-) -> pd.DataFrame:
-    """The wanted columns of the rows under a header, whose index is the file's row numbers."""
-    words = [name for name in frame if frame[name].dtype.kind == "O"]
-    filled = frame.notna()
-    for name in words:
-        filled[name] &= ~frame[name].isin(
-            [c for c in frame[name].dropna().unique() if not str(c).strip()]
-        )
-    frame = frame[filled.any(axis=1)]
-    if not len(frame):
+def read_grid(
+    body: pd.DataFrame, header: Sequence[Any], request: Request, usual_mark: str | None
+) -> Contents:
+    """The table under a header. `body` is indexed by the file's row numbers."""
+    filled = body.notna()
+    for name in body:
+        if body[name].dtype.kind == "O":
+            blanks = [cell for cell in body[name].dropna().unique() if not str(cell).strip()]
+            filled[name] &= ~body[name].isin(blanks)
+    body = body[filled.any(axis=1)]
+    if not len(body):
         raise request.refusal("it has a header but no rows.")
-    last = frame.iloc[-1].dropna()
-    text = str(last.iloc[0]).strip()
-    column = frame[last.index[0]]
-    # Elsewhere a row that is all but empty is dropped; an imputation would fill it in.
-    lone = request.everything and len(last) == 1 < frame.shape[1] and column.duplicated().any()
-    if (_TOTAL.fullmatch(text) or (lone and column.dtype.kind == "O")) and (
-        column == last.iloc[0]
-    ).sum() == 1:
-        kind = "total" if _TOTAL.fullmatch(text) else "footnote"
-        raise request.refusal(
-            f"row {frame.index[-1]} looks like a {kind}, not an observation. Delete it."
-        )
-    frame = frame.iloc[:, list(names)].set_axis(list(names.values()), axis=1)
-    repeated = frame.isin({name: [header[i]] for i, name in names.items()}).all(axis=1)
-    if len(names) > 1 and repeated.any():
+    _refuse_a_closing_line(body, request)
+    frame = request.selected(body)
+    repeated = frame.isin({name: [header[i]] for i, name in request.places.items()}).all(axis=1)
+    if len(request.places) > 1 and repeated.any():
         raise request.refusal(f"row {repeated.idxmax()} repeats the header. Delete it.")
-    return read_cells(frame, request, usual_mark)
+    named = _filled(header)
+    nameless = [i for i, used in enumerate(filled.any()) if used and i not in named]
+    for place in nameless:
+        if request.everything and place > named[0]:
+            request.remark(f"column {place + 1} has no name, so it is left out.")
+    missing = MissingCodes(request)
+    values, written = read_cells(frame, missing, usual_mark)
+    missing.report_unmatched()
+    return Contents(values, written, body.iloc[:, [i for i in nameless if i < named[0]]])
+
+
+def _refuse_a_closing_line(body: pd.DataFrame, request: Request) -> None:
+    last = body.iloc[-1].dropna()
+    column = body[last.index[0]]
+    if (column == last.iloc[0]).sum() > 1:
+        return
+    kind = None
+    if _TOTAL.fullmatch(str(last.iloc[0]).strip()):
+        kind = "total"
+    # Elsewhere a row that is all but empty is dropped; an imputation would fill it in.
+    elif request.everything and len(last) == 1 < body.shape[1] and column.duplicated().any():
+        kind = None if any(as_number(last.iloc[0], m) is not None for m in ".,") else "footnote"
+    if kind and column.dtype.kind == "O":
+        raise request.refusal(
+            f"row {body.index[-1]} looks like a {kind}, not an observation. Delete it."
+        )

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from logitree.errors import FileError, suggestion
+import pandas as pd
+
+from logitree.errors import FileError, suggestion, warn
+
+# In place of a column's name: every column.
+EVERY_COLUMN = ""
 
 
 def fold(text: object) -> str:
@@ -17,55 +22,108 @@ def fold(text: object) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """`wanted` columns are found whatever their case; the others are read only if `everything`.
+class Layout:
+    """How a table is laid out in its file. None is for whatever has not been said."""
 
-    `text` columns are categories even if they look like numbers, and `numbers` the
-    reverse. `levels` gives some columns' categories, in order. `missing` lists the
-    words for a missing value, or is None if the user has not said. When `predicting`,
-    `levels` are the model's, and settle which words are categories.
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    header: int | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A file's table, indexed by the rows' numbers in the file.
+
+    Attributes:
+        values: The columns, typed.
+        written: The same cells as the file has them, if the request is `copying`.
+        row_names: The columns without a name that come before the first named one.
+    """
+
+    values: pd.DataFrame
+    written: pd.DataFrame
+    row_names: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """One reading of a data file.
+
+    Attributes:
+        wanted: Columns, which are found whatever their case.
+        everything: Whether the others are read too.
+        copying: Whether the cells will be written out again. Dates are then read as dates.
+        text: Columns that are categories even if they look like numbers.
+        numbers: The reverse.
+        levels: Some columns' categories, in order.
+        verbatim: Columns that are only passed through.
+        missing: Pairs of a column, or `EVERY_COLUMN`, and a code that means missing in it.
+        predicting: Whether `levels` are a model's, and so settle which words are categories.
+        layout: What the user said of this file.
+        usual: What was said of the model's own file. It settles what this one leaves open.
+        places: The name to give the column at each position, once `matched`.
     """
 
     path: Path
     wanted: Sequence[str]
     everything: bool = False
+    copying: bool = False
     text: Sequence[str] = ()
     numbers: Sequence[str] = ()
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     verbatim: Sequence[str] = ()
-    missing: Sequence[str] | None = None
+    missing: Sequence[tuple[str, str]] = ()
     predicting: bool = False
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str = "utf-8-sig"
-    sheet: str | None = None
+    layout: Layout = field(default_factory=Layout)
+    usual: Layout = field(default_factory=Layout)
+    places: Mapping[int, str] = field(default_factory=dict)
 
     def refusal(self, reason: str) -> FileError:
         return FileError(f"Cannot read {self.path}: {reason}")
+
+    def remark(self, words: str) -> None:
+        warn(f"In {self.path}, {words}")
 
     def hits(self, cells: Iterable[object]) -> int:
         """How many of the wanted names a row holds."""
         return len(set(map(fold, self.wanted)) & set(map(fold, cells)))
 
-    def select(self, header: Sequence[object]) -> dict[int, str]:
-        """The positions of the columns to read, and the names to give them."""
+    def is_text(self, name: str) -> bool:
+        return name in self.text or name in self.levels
+
+    def matched(self, header: Sequence[object]) -> Request:
+        """This request with its columns found, and with one spelling of each one's name."""
         names = [str(cell).strip() for cell in header]
-        chosen = {}
-        for name in dict.fromkeys(
-            [*self.wanted, *self.verbatim, *self.text, *self.numbers, *self.levels]
-        ):
-            places = [i for i, header in enumerate(names) if header == name]
-            places = places or [i for i, header in enumerate(names) if fold(header) == fold(name)]
-            if not places:
-                raise self.refusal(
-                    f"it has no column {name!r}. {suggestion(name, [*filter(None, names)])}"
-                )
-            if places[1:]:
-                raise self.refusal(
-                    f"{len(places)} of its columns are called {name!r}. Rename all but one."
-                )
-            chosen[places[0]] = name
+        places = {self._place(name, names): name for name in (*self.verbatim, *self.wanted)}
+
+        def settled(name: str) -> str:
+            place = self._place(name, names)
+            return places.setdefault(place, names[place])
+
+        text = list(map(settled, self.text))
+        numbers = list(map(settled, self.numbers))
+        levels = {settled(name): given for name, given in self.levels.items()}
+        missing = [(name and settled(name), code) for name, code in self.missing]
         if self.everything:
-            # A column with no name holds row numbers, or nothing.
-            chosen = {i: chosen.get(i, name) for i, name in enumerate(names) if name}
-        return chosen
+            places = {self._place(name, names): name for name in filter(None, names)} | places
+        return replace(
+            self, text=text, numbers=numbers, levels=levels, missing=missing, places=places
+        )
+
+    def _place(self, name: str, names: Sequence[str]) -> int:
+        places = [i for i, other in enumerate(names) if other == name]
+        places = places or [i for i, other in enumerate(names) if fold(other) == fold(name)]
+        if not places:
+            raise self.refusal(
+                f"it has no column {name!r}. {suggestion(name, [*filter(None, names)])}"
+            )
+        if places[1:]:
+            raise self.refusal(
+                f"{len(places)} of its columns are called {name!r}. Rename all but one."
+            )
+        return places[0]
+
+    def selected(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame.iloc[:, list(self.places)].set_axis(list(self.places.values()), axis=1)

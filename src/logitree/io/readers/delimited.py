@@ -1,0 +1,142 @@
+"""Delimited text, such as CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from logitree.io.readers.grids import Header, read_grid, rows_to_search
+from logitree.io.readers.request import Contents, Request
+
+_SEPARATORS = "\t;,|"
+_CHARACTERS_TO_SEARCH = 2_000_000
+
+
+@dataclass(frozen=True)
+class _Start:
+    """The top of a file under one separator. `lines` counts those up to the header's end."""
+
+    separator: str
+    header: Header
+    lines: int
+
+
+def read_delimited(source: Path, request: Request) -> Contents:
+    text = _decode(source, request)
+    try:
+        start = _find_start(text, request)
+        body = "".join(text.split("\n", start.lines)[start.lines :])
+        header = start.header.names(request)
+        if _has_row_names(start, body):
+            header = ["", *header]
+        request = request.matched(header)
+        mark = request.layout.decimal or request.usual.decimal
+        # Only beside a comma or a tab is 1.234 sure not to be a thousand and more.
+        has_points = start.separator in ",\t " and mark != ","
+        as_text = [
+            str(place)
+            for place, name in request.places.items()
+            if not has_points or request.is_text(name) or name in request.verbatim
+        ]
+        # One column more than the header has, so that a row's extra cell can be found.
+        numbered = start.separator.join(map(str, range(len(header) + 1)))
+        frame = pd.read_csv(
+            io.StringIO(f"{numbered}\n{body}"),
+            sep=start.separator,
+            dtype=str if request.copying else dict.fromkeys(as_text, str),
+            dtype_backend="numpy_nullable",
+            keep_default_na=False,
+            na_values=[""],
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise request.refusal(
+            f"its rows do not line up under the header ({str(error).strip()})."
+        ) from None
+    first_row = start.header.position + 2
+    if not frame.index.equals(pd.RangeIndex(len(frame))) or frame.iloc[:, -1].notna().any():
+        raise request.refusal(
+            f"row {first_row + int(frame.iloc[:, -1].notna().argmax())} has more cells than the "
+            f"header. Put quotes around any cell that holds {start.separator!r}; or, if each row "
+            "starts with its name, start the header with that separator."
+        )
+    frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
+    if mark is None and has_points and not _has_comma_numbers(frame):
+        mark = "."
+    return read_grid(frame, header, request, mark)
+
+
+def _decode(source: Path, request: Request) -> str:
+    given = request.layout.encoding
+    encodings = [given] if given else ["utf-8", *filter(None, [request.usual.encoding])]
+    for encoding in encodings:
+        try:
+            text = source.read_text(encoding=encoding).removeprefix("\ufeff")
+        except UnicodeError:
+            continue
+        except LookupError:
+            raise request.refusal(f"there is no encoding called {encoding!r}.") from None
+        # pandas would end a cell at a NUL, of which UTF-16 is full.
+        if "\0" not in text.rstrip("\0"):
+            return text
+    raise request.refusal(
+        f"it is not {encodings[0].upper()} text. Save it as CSV UTF-8, or name its encoding, as "
+        "in --encoding cp1252 or --encoding utf-16."
+    )
+
+
+def _find_start(text: str, request: Request) -> _Start:
+    top = text[:_CHARACTERS_TO_SEARCH]
+    # R's write.table puts spaces between quoted names.
+    by_spaces = " " if '" "' in top.partition("\n")[0] else ""
+    usual = request.usual.separator or ""
+    starts = [
+        _start_with(separator, top, request)
+        for separator in request.layout.separator or usual + _SEPARATORS + by_spaces
+    ]
+    return max(starts, key=lambda start: (start.header.hits, start.header.width))
+
+
+def _start_with(separator: str, text: str, request: Request) -> _Start:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    rows = []
+    ends = []
+    for row in islice(reader, rows_to_search(request)):
+        rows.append(row)
+        ends.append(reader.line_num)
+    header = Header.find(rows, request)
+    if not (header.hits or request.layout.header) and header.position and len(rows[0]) > 1:
+        # Above rows that have names, R's quoted header is the narrowest row of all.
+        at_top = _Start(separator, replace(header, position=0), ends[0])
+        if text.startswith('"') and _has_row_names(at_top, text.partition("\n")[2]):
+            return at_top
+    return _Start(separator, header, ends[header.position] if header.width else 0)
+
+
+def _has_row_names(start: _Start, body: str) -> bool:
+    """Whether each row starts with a name that has no cell in the header, as R writes them."""
+    header, *below = start.header.rows[start.header.position :]
+    rows = [row for row in below if row]
+    return (
+        # Between commas, an unquoted decimal comma makes the same shape.
+        (body.startswith('"') or start.separator != ",")
+        and all(len(row) == len(header) + 1 for row in rows)
+        and any(row[-1] for row in rows)
+        and len({row[0] for row in rows}) == len(rows)
+    )
+
+
+def _has_comma_numbers(frame: pd.DataFrame) -> bool:
+    texts = (
+        frame[name].dropna().head(1000).astype(str)
+        for name in frame
+        if frame[name].dtype.kind == "O"
+    )
+    return any(each.str.fullmatch(r"-?\d+,\d{3}").any() for each in texts)
