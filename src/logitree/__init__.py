@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from logitree.refitting.comparison import compare
     from logitree.refitting.elicit import elicit
     from logitree.refitting.prior_model import prior_predict
+    from logitree.results.tables.table import table
 else:
 
     def __getattr__(name: str) -> object:
@@ -69,6 +70,7 @@ _ON_FIRST_USE = {
     "compare": "refitting.comparison",
     "elicit": "refitting.elicit",
     "prior_predict": "refitting.prior_model",
+    "table": "results.tables.table",
 }
 __all__ = [
     "Belief",
@@ -114,5 +116,6 @@ __all__ = [
     "pool",
     "prior_predict",
     "r_dataset",
+    "table",
     "verify",
 ]

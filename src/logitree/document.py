@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,9 +48,9 @@ class Document:
                 pieces.append(table_as_text(block) + "\n")
             elif isinstance(block, Heading):
                 rule = "=-"[block.level - 1] * min(len(block.text), 79)
-                pieces.append(f"{_visible(block.text)}\n{rule}")
+                pieces.append(f"{visible(block.text)}\n{rule}")
             else:
-                pieces.append("".join(_visible(line) + "\n" for line in block.text.split("\n")))
+                pieces.append("".join(visible(line) + "\n" for line in block.text.split("\n")))
         return "\n".join(pieces).rstrip()
 
     def to_html(self) -> str:
@@ -65,10 +66,18 @@ class Document:
                 pieces.append(f"<pre>{text}</pre>")
             else:
                 pieces.append("<p>" + text.replace("\n", "<br>") + "</p>")
-        # The classes keep a notebook from reading a label's dollar signs as mathematics.
-        return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(pieces) + "\n</div>"
+        return as_plain_html(pieces)
 
     _repr_html_ = to_html
+
+
+def as_plain_html(pieces: list[str]) -> str:
+    """Some HTML, within which a notebook will not read a label's dollar signs as mathematics."""
+    return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(pieces) + "\n</div>"
+
+
+def format_count(value: float) -> str:
+    return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}"
 
 
 def format_number(value: Any) -> str:
@@ -78,12 +87,13 @@ def format_number(value: Any) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.2e}"
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
     """Control characters spelt out, so that a label cannot break a table or steer a terminal."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    # Python counts no-break spaces as unprintable too.
+    return "".join(
+        c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in text
     )
 
 
@@ -95,13 +105,13 @@ def _formatted(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def table_as_text(table: pd.DataFrame) -> str:
+def table_as_text(table: pd.DataFrame, gap: int = 2) -> str:
     """Numbers align to the right, and everything else to the left."""
-    cells = _formatted(table).map(_visible)
+    cells = _formatted(table).map(visible)
     columns = []
     for position, name in enumerate(table.columns):
-        texts = [_visible(str(name)), *cells.iloc[:, position]]
+        texts = [visible(str(name)), *cells.iloc[:, position]]
         justify = str.rjust if table.dtypes.iloc[position].kind in "fiu" else str.ljust
         width = max(map(len, texts))
         columns.append([justify(text, width) for text in texts])
-    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+    return "\n".join((" " * gap).join(row).rstrip() for row in zip(*columns, strict=True))

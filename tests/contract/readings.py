@@ -21,7 +21,14 @@ def one_row():
     return fits.rows().query("offered").head(1)
 
 
+def interaction(fit):
+    others = {"g": ["p", "q"]} if "g" in fit.structure.source_columns else {}
+    return drawn("curves", "x", at=others)(fit)
+
+
 READINGS = {
+    "table": lambda fit: lt.table(fit).to_frame()[["estimate", "std_error"]],
+    "ratios": lambda fit: fit.tidy(exponentiate=True)[["estimate", "conf_low"]],
     "anova": lambda fit: fit.anova().p_value,
     "wald": lambda fit: fit.wald(fit.structure.labels[1][1]).p_value,
     "equal slopes": lambda fit: fit.equal_slopes().statistic,
@@ -47,6 +54,7 @@ READINGS = {
     "compare": lambda fit: lt.compare({"fit": fit}, folds=2, seed=0).estimate,
     "plot tree": drawn("tree"),
     "plot curves": drawn("curves", "x"),
+    "plot interaction": interaction,
     "plot stacked": drawn("stacked", "x"),
     "plot coefficients": drawn("coefficients"),
     "plot effects": drawn("effects", "x"),

@@ -32,6 +32,11 @@ UNCHECKABLE = {
 }
 # For each reading, the kinds that refuse it, by what they say. The first match counts.
 REFUSED = {
+    "ratios": {
+        "is not a ratio of anything": WITH_DISPERSION - {"Gamma"}
+        | {"nested available", "nested by stage", "nested robust", "multilevel pooled"}
+        | {"binomial counts", "polr", "ordered beliefs"}
+    },
     "anova": {"overlap, so their tests do not add up": REDUCTIONS},
     "equal slopes": {
         "stages are all yes/no": NOT_YES_NO_TREES,

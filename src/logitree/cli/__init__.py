@@ -7,9 +7,11 @@ from typing import Any
 
 import click
 
+from logitree.cli.averages import effects_command
 from logitree.cli.fit import fit_command
 from logitree.cli.runtime import demo, doctor, setup
 from logitree.cli.streams import dependable_output
+from logitree.cli.table import table_command
 from logitree.cli.use import export_command, predict_command, report_command, verify_command
 from logitree.cli.workflows import compare_command, impute_command
 from logitree.errors import FileError, LogitreeError, RuntimeSetupError, WorkerError
@@ -54,6 +56,8 @@ class _Commands(click.Group):
     commands=[
         fit_command,
         predict_command,
+        effects_command,
+        table_command,
         verify_command,
         export_command,
         report_command,

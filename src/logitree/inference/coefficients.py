@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from logitree.arrays import Bools
+from logitree.errors import SpecError
 from logitree.inference.fitted import FittedModel
+from logitree.model.stages.base import Stage
 
 
 def coefficient_index(model: FittedModel) -> pd.Index[Any]:
@@ -29,7 +33,7 @@ def coefficient_index(model: FittedModel) -> pd.Index[Any]:
     )
 
 
-def tidy(model: FittedModel, level: float) -> pd.DataFrame:
+def tidy(model: FittedModel, level: float, exponentiate: bool = False) -> pd.DataFrame:
     summary = model.uncertainty.summarise(model.coefficients)
     table = summary.table(dict(coefficient_index(model).to_frame(index=False)), level)
     df = summary.df
@@ -39,4 +43,49 @@ def tidy(model: FittedModel, level: float) -> pd.DataFrame:
         special.ndtr(-abs(statistic)) if np.isinf(df).all() else special.stdtr(df, -abs(statistic))
     )
     table = table.assign(statistic=statistic, p_value=2 * tail)
+    if exponentiate:
+        ratio_names(model)
+        with np.errstate(over="ignore"):
+            ratios = {name: np.exp(table[name]) for name in ("estimate", "conf_low", "conf_high")}
+        table = table.assign(**ratios, std_error=ratios["estimate"] * table["std_error"])
     return table.assign(**model.uncertainty.more_columns(model.coefficients, df))
+
+
+def ratio_names(model: FittedModel) -> list[str]:
+    """What the stages' exponentiated slopes are. A stage whose are nothing is refused."""
+    return list(dict.fromkeys(_ratio_name(model, stage) for stage in model.rule.stages))
+
+
+def _ratio_name(model: FittedModel, stage: Stage) -> str:
+    # The multinomial logit is the one stage with no link to choose.
+    link = str(getattr(stage, "link", "logit"))
+    if link == "logit":
+        return "odds ratios"
+    if link == "cloglog":
+        # An ordered stage's score is subtracted from its cutpoints.
+        return "inverse hazard ratios" if "cutpoint" in stage.roles else "hazard ratios"
+    if link == "log":
+        variance = stage.family and stage.family.variance_name
+        return {"mu(1-mu)": "risk ratios", "mu": "rate ratios"}.get(str(variance), "mean ratios")
+    if link == "identity" and _is_natural_log(model.account.outcome):
+        return "geometric mean ratios"
+    where = f" of the stage {stage.name!r}" if model.spec.kind.part == "stage" else ""
+    raise SpecError(
+        f"Under the {link} link{where}, an exponentiated coefficient is not a ratio of anything. "
+        "Leave out exponentiate=, and see effects() for differences in the outcome."
+    )
+
+
+def _is_natural_log(outcome: str) -> bool:
+    """Whether it is one call of log(), with one argument."""
+    inside = outcome.removeprefix("log(")[:-1]
+    depths = list(accumulate((c == "(") - (c == ")") for c in inside))
+    has_base = any(c == "," and not depth for c, depth in zip(inside, depths, strict=True))
+    return outcome.startswith("log(") and min(depths, default=-1) >= 0 and not has_base
+
+
+def shared_slopes(model: FittedModel) -> Bools:
+    """Which coefficients are completely pooled, and so the same in every stage."""
+    pooling = model.account.pooling
+    columns = pooling.columns[pooling.scale == 0] if pooling else []
+    return np.isin(model.structure.coefficient_columns, columns)

@@ -16,6 +16,7 @@ from logitree.inference.observed import Observed
 from logitree.inference.predictors import grid
 from logitree.model.rows import NewRows
 from logitree.refitting import refit
+from logitree.results.printing import ResultFrame
 from logitree.results.summary import summarise
 from logitree.spec.aliases import (
     ColumnLike,
@@ -23,7 +24,7 @@ from logitree.spec.aliases import (
     Groups,
     Seed,
 )
-from logitree.spec.arguments import generator, positive_count
+from logitree.spec.arguments import flag, generator, positive_count
 from logitree.spec.tree import Tree
 
 
@@ -130,19 +131,23 @@ class Estimates(FittedModel):
     @property
     def scales(self) -> pd.DataFrame:
         """Standard deviations and correlations of group effects, and the scales of pooling."""
-        return groups.scales(self)
+        return ResultFrame(groups.scales(self))
 
     @property
     def group_effects(self) -> pd.DataFrame:
         """Each group's departure from the coefficients, in every stage that it reached."""
-        return groups.group_effects(self)
+        return ResultFrame(groups.group_effects(self))
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
         """One row for each coefficient, with its Wald interval and test.
 
         The test is against 0 or, for the slope on a baseline, against 1.
+
+        `exponentiate` gives odds ratios under the logit link, rate ratios under the log and
+        hazard ratios under the cloglog. Their errors are by the delta method, and the tests
+        are unchanged.
         """
-        return coefficients.tidy(self, level)
+        return ResultFrame(coefficients.tidy(self, level, flag("exponentiate", exponentiate)))
 
     def glance(self) -> pd.DataFrame:
         """One row for the whole fit."""
@@ -206,11 +211,11 @@ class Estimates(FittedModel):
 
         For a group that a stage has not seen, they include how much groups vary.
         """
-        return predict.predict_interval(self, self._rows(new, groups), level)
+        return ResultFrame(predict.predict_interval(self, self._rows(new, groups), level))
 
     def tree_sensitivity(self, new: DataLike | None = None) -> pd.DataFrame:
         """How far an ensemble's trees disagree about each row's probabilities."""
-        return members.tree_sensitivity(self, self._rows(new, "fitted"))
+        return ResultFrame(members.tree_sensitivity(self, self._rows(new, "fitted")))
 
     def simulate(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,11 @@ import numpy as np
 
 from logitree.errors import SpecError, suggestion
 from logitree.inference.residuals import binned_residuals
-from logitree.results.plots import curves, diagnostics, diagram, style
+from logitree.results.plots import curves, diagnostics, diagram, forest, style
 from logitree.results.questions import Questions
 from logitree.spec.aliases import DataLike, ScoresLike, Seed, Variables
-from logitree.spec.arguments import positive_count
-from logitree.spec.labels import spell
+from logitree.spec.arguments import flag, positive_count
+from logitree.spec.labels import Label, spell
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,18 +37,21 @@ class Plots:
         variable: str | None = None,
         *,
         at: Mapping[str, Any] | None = None,
+        categories: Sequence[Label] | None = None,
         level: float = 0.95,
         raw: bool = True,
         ax: Axes | None = None,
     ) -> Axes:
         """Predictions along one predictor, with bands and with the data's fractions.
 
-        Other predictors are typical, or as `at` says. The fractions are among the rows that
-        have any factor levels in `at`. They are adjusted to the curve's setting, so that under
-        a true model they scatter around it.
+        Other predictors are typical, or as `at` says. A list in `at` gives a curve for each
+        value, and None one for each level or quartile. `categories` are those to draw.
+
+        The fractions are among the rows that have any factor levels in `at`. They are adjusted
+        to the curve's setting, so that under a true model they scatter around it.
         """
         return curves.curves(
-            self.fit.observed(), self._variable(variable), at or {}, level, raw, ax
+            self.fit.observed(), self._variable(variable), at or {}, categories, level, raw, ax
         )
 
     def stacked(
@@ -61,26 +64,39 @@ class Plots:
         """The categories' probabilities along one predictor, one upon another."""
         return curves.stacked(self.fit.observed(), self._variable(variable), at or {}, ax)
 
-    def coefficients(self, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-        """The slopes, by stage."""
-        table = self.fit.tidy(level)
-        slopes = self.fit.structure.coefficient_terms > 0
-        table = table[slopes] if slopes.any() else table
-        series = next((name for name in ("stage", "category") if name in table), None)
-        return style.intervals(
-            table, table["term"].tolist(), series, f"Coefficient, with {level:.0%} interval", ax
+    def coefficients(
+        self,
+        *,
+        level: float = 0.95,
+        standardise: bool | None = None,
+        exponentiate: bool = False,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The slopes, by stage. One that the stages share is drawn once.
+
+        `standardise` gives a number's slope per two standard deviations, which compares with
+        a dummy's. That is the default if the fit holds its rows. `exponentiate` draws ratios.
+        """
+        standardise = self.fit.has_rows if standardise is None else flag("standardise", standardise)
+        return forest.coefficients(
+            self.fit, level, standardise, flag("exponentiate", exponentiate), ax
         )
 
     def effects(
-        self, variables: Variables | None = None, *, level: float = 0.95, ax: Axes | None = None
+        self,
+        variables: Variables | None = None,
+        *,
+        level: float = 0.95,
+        standardise: bool = True,
+        ax: Axes | None = None,
     ) -> Axes:
-        """Average slopes and contrasts, for each category."""
+        """Average slopes and contrasts, for each category.
+
+        `standardise` gives slopes per two standard deviations, which compare with contrasts.
+        """
         table = self.fit.effects(variables, level=level)
         what = "probability" if self.fit.rule.gives_probabilities else "the mean"
-        rows = (table["term"] + ": " + table["contrast"]).tolist()
-        return style.intervals(
-            table, rows, "category", f"Average difference in {what}, with {level:.0%} interval", ax
-        )
+        return forest.effects(self.fit, table, what, level, flag("standardise", standardise), ax)
 
     def group_effects(
         self, group: str | None = None, term: str | None = None, *, ax: Axes | None = None
@@ -186,7 +202,7 @@ class Plots:
             for r, c in zip(table["row"], table["category"], strict=True)
         ]
         return style.intervals(
-            table, rows, "source", f"Prediction, with {level:.0%} interval", ax, zero=False
+            table, rows, "source", f"Prediction, with {level:.0%} interval", ax, reference=None
         )
 
     def _variable(self, given: str | None) -> str:

@@ -22,6 +22,7 @@ from logitree.refitting import anova
 from logitree.refitting.influence import prior_influence
 from logitree.refitting.sensitivity import sensitivity
 from logitree.results.estimates import Estimates
+from logitree.results.printing import ResultFrame
 from logitree.spec.aliases import (
     ColumnsLike,
     DataLike,
@@ -64,7 +65,7 @@ class Questions(Estimates):
             data: The training rows, for a fit that was saved without them.
         """
         observed = self.observed(data, usual_groups(self, at, by) if groups is None else groups)
-        return effects(observed, variables, at, by, level)
+        return ResultFrame(effects(observed, variables, at, by, level))
 
     def decompose(
         self,
@@ -81,7 +82,7 @@ class Questions(Estimates):
         dict by category, by default the categories themselves or their ranks. `at` is
         a DataFrame, or a dict of changes to a typical row.
         """
-        return decompose(self.observed(data, groups), variable, scores, at)
+        return ResultFrame(decompose(self.observed(data, groups), variable, scores, at))
 
     def anova(
         self,
@@ -97,10 +98,10 @@ class Questions(Estimates):
         slopes are tested on a refit that does not pool them.
         """
         if other is None:
-            return anova.anova(self, data, test)
+            return ResultFrame(anova.anova(self, data, test))
         if not isinstance(other, FittedModel):
             raise SpecError(f"anova compares with another fit; got {type(other).__name__}.")
-        return anova.compare_nested(self, other, data, test)
+        return ResultFrame(anova.compare_nested(self, other, data, test))
 
     def wald(self, hypotheses: Hypotheses, value: ArrayLike | None = None) -> pd.DataFrame:
         """A joint Wald test that some coefficients, or sums of them, equal `value`.
@@ -109,14 +110,14 @@ class Questions(Estimates):
         weights by pair; give one, a list of them, or a matrix of weights. By default each
         coefficient is tested against 0 or, if it is the slope on a baseline, against 1.
         """
-        return wald(self, hypotheses, value)
+        return ResultFrame(wald(self, hypotheses, value))
 
     def equal_slopes(self, *, data: DataLike | None = None) -> pd.DataFrame:
         """Wald tests that each term, and then every term, has one slope in all stages.
 
         For a pooled fit, they are made on a refit without the pooling.
         """
-        return anova.equal_slopes(self, data)
+        return ResultFrame(anova.equal_slopes(self, data))
 
     # Checks
 
@@ -139,7 +140,7 @@ class Questions(Estimates):
 
         Their errors allow for sampling weights, clusters, groups and imputation.
         """
-        return proportions(self.observed(data), by, level)
+        return ResultFrame(proportions(self.observed(data), by, level))
 
     def check(
         self,
@@ -164,7 +165,7 @@ class Questions(Estimates):
         data: DataLike | None = None,
     ) -> pd.DataFrame:
         """Coefficients and effects if a row's stages shared a hidden normal trait of each `sd`."""
-        return sensitivity(self.observed(data), sd, level)
+        return ResultFrame(sensitivity(self.observed(data), sd, level))
 
     def prior_influence(
         self,
@@ -181,4 +182,4 @@ class Questions(Estimates):
         """
         table = self.training_table(data)
         rows = Table(new, "the new data")
-        return prior_influence(self, table, rows, level, groups)
+        return ResultFrame(prior_influence(self, table, rows, level, groups))

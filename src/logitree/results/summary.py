@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from logitree.document import Block, Document, Heading, Listing, Paragraph
+from logitree.document import Block, Document, Heading, Listing, Paragraph, format_count
 from logitree.inference.coefficients import tidy
 from logitree.inference.fitted import FittedModel
 from logitree.inference.groups import scales
@@ -105,10 +105,6 @@ def _raw_sums_line(raw: pd.DataFrame) -> str:
     )
 
 
-def _count(value: float) -> str:
-    return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}"
-
-
 def _rows_line(account: Account) -> str:
     reasons = {
         "with missing values": account.missing_rows,
@@ -116,7 +112,7 @@ def _rows_line(account: Account) -> str:
     }
     dropped = [f"{n:,} row{'s' * (n > 1)} {reason}" for reason, n in reasons.items() if n]
     left_out = f" ({' and '.join(dropped)} dropped)" if dropped else ""
-    return f"{_count(account.nobs)} observations{left_out}; engine: {account.engine}."
+    return f"{format_count(account.nobs)} observations{left_out}; engine: {account.engine}."
 
 
 def _likelihood_line(model: FittedModel) -> str:
@@ -145,11 +141,11 @@ def _tree_lines(rule: TreeRule, account: Account, *, numbered: bool) -> Iterator
             last = branch == stage.branches[-1]
             inner = splitting.get(branch)
             suffix = "" if inner is None else f"  [stage {inner + 1}]"
-            yield indent + ("`-- " if last else "|-- ") + f"{name} ({_count(count)}){suffix}"
+            yield indent + ("`-- " if last else "|-- ") + f"{name} ({format_count(count)}){suffix}"
             if inner is not None:
                 yield from below(inner, indent + ("    " if last else "|   "))
 
-    yield f"{account.outcome} ({_count(account.nobs)})" + "  [stage 1]" * numbered
+    yield f"{account.outcome} ({format_count(account.nobs)})" + "  [stage 1]" * numbered
     yield from below(0, "")
 
 

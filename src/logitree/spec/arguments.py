@@ -23,3 +23,9 @@ def positive_count(name: str, value: object) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
         raise SpecError(f"{name} must be a positive whole number; got {value!r}.")
     return int(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise SpecError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)

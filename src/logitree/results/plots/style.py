@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from logitree.arrays import Bools
 from logitree.errors import SpecError
 from logitree.spec.labels import spell
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 # Okabe and Ito's palette, without its faint yellow. Markers and dashes repeat its distinctions.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "os^DvPX*<>p"
-_DASHES = ("-", "--", "-.", ":")
+_DASHES = ("-", "--", "-.", ":", (0, (8, 2)), (0, (4, 1, 1, 1, 1, 1)), (0, (1, 4)))
 GREY = "#666666"
 
 
@@ -78,6 +79,20 @@ def bars(table: pd.DataFrame) -> Any:
     return np.abs([table["estimate"] - table["conf_low"], table["conf_high"] - table["estimate"]])
 
 
+def ratio_axis(ax: Axes) -> None:
+    """A logarithmic horizontal axis, labelled in plain numbers."""
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    ax.autoscale(axis="x")
+    low, high = ax.get_xlim()
+    steps = (1, 2, 5) if high < 1000 * low else (1,)
+    locator = ticker.MaxNLocator(6) if high < 8 * low else ticker.LogLocator(subs=steps)
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+
+
 def intervals(
     table: pd.DataFrame,
     rows: Sequence[Any],
@@ -85,27 +100,40 @@ def intervals(
     xlabel: str,
     ax: Axes | None,
     *,
-    zero: bool = True,
+    reference: float | None = 0.0,
+    shared: Bools | None = None,
 ) -> Axes:
-    """A dot and an interval for each line, at its label in `rows`, coloured by `series`."""
+    """A dot and an interval for each line, at its label in `rows`, coloured by `series`.
+
+    The lines that are `shared` belong to every series. `reference` is marked by a rule.
+    """
     places, labels = pd.factorize(pd.Index(rows))
-    groups, names = pd.factorize(table[series] if series else pd.Series(0, table.index))
-    ax = axes(ax, min(1.3 + len(labels) * (0.2 + 0.12 * len(names)), 24))
-    if zero:
-        ax.axvline(0, color=GREY, linewidth=0.8)
+    is_shared = np.zeros(len(table), dtype=bool) if shared is None else shared
+    members = table[series] if series else pd.Series(0, table.index)
+    groups, names = pd.factorize(members.astype(object).mask(is_shared))
+    ax = axes(ax, intervals_height(len(labels), len(names)))
+    if reference is not None:
+        ax.axvline(reference, color=GREY, linewidth=0.8)
+
+    for place in range(1, len(labels) if len(names) > 1 else 0, 2):
+        ax.axhspan(place - 0.5, place + 0.5, color="#f2f2f2", linewidth=0, zorder=0)
+
+    def draw(chosen: Bools, dodge: float, **look: Any) -> None:
+        lines = table[chosen]
+        y = places[chosen] + dodge
+        ax.errorbar(lines["estimate"], y, xerr=bars(lines), linestyle="", **look)
+
     for position, name in enumerate(names):
-        is_member = groups == position
         dodge = 0.7 * ((position + 0.5) / len(names) - 0.5)
-        ax.errorbar(
-            table["estimate"][is_member],
-            places[is_member] + dodge,
-            xerr=bars(table[is_member]),
-            linestyle="",
-            label=text(name),
-            **points(position),
-        )
+        draw(groups == position, dodge, label=text(name), **points(position))
+    if is_shared.any():
+        draw(is_shared, 0, label="shared by all", color="#333333", marker="d")
     ax.set_yticks(range(len(labels)), [text(label, 36) for label in labels])
     ax.set(xlabel=xlabel, ylim=(len(labels) - 0.5, -0.5))
-    if len(names) > 1:
+    if len(names) > 1 or is_shared.any():
         legend(ax, series)
     return ax
+
+
+def intervals_height(rows: int, series: int) -> float:
+    return min(1.5 + rows * (0.12 + 0.12 * max(series, 1)), 24)

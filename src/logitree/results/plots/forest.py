@@ -1,0 +1,112 @@
+"""Plots of estimates one under another: coefficients and effects."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from logitree.arrays import Floats
+from logitree.inference import coefficients as coefs
+from logitree.inference.observed import Observed
+from logitree.inference.predictors import PredictorColumn
+from logitree.results.plots import style
+from logitree.results.questions import Questions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LIMITS = ["estimate", "conf_low", "conf_high"]
+_RESCALED = "\nSlopes are per two standard deviations"
+
+
+def coefficients(
+    fit: Questions, level: float, standardise: bool, exponentiate: bool, ax: Axes | None
+) -> Axes:
+    structure = fit.structure
+    table = coefs.tidy(fit, level)
+    changes: Floats = np.ones(len(table))
+    if standardise:
+        changes = _column_changes(fit.observed())[structure.coefficient_columns]
+        # The slope on a baseline is read against 1, which holds only in its own units.
+        changes[fit.null_values != 0] = 1.0
+    table[_LIMITS] = table[_LIMITS].mul(changes, axis=0)
+    table["label"] = list(map(_per, table["term"], changes))
+    what = "Coefficient"
+    if exponentiate:
+        what = " or ".join(name.removesuffix("s") for name in coefs.ratio_names(fit)).capitalize()
+        table[_LIMITS] = np.exp(table[_LIMITS].clip(-300, 300))
+    table["shared"] = coefs.shared_slopes(fit)
+    slopes = structure.coefficient_terms > 0
+    table = table[slopes] if slopes.any() else table
+    table = table[~(table["shared"] & table.duplicated(["term", "shared"]))]
+    ax = style.intervals(
+        table,
+        table["label"].tolist(),
+        fit.spec.kind.part,
+        f"{what}, with {100 * level:g}% interval" + _RESCALED * bool((changes != 1).any()),
+        ax,
+        reference=float(exponentiate),
+        shared=table["shared"].to_numpy(),
+    )
+    if exponentiate:
+        style.ratio_axis(ax)
+    return ax
+
+
+def effects(
+    fit: Questions, table: pd.DataFrame, what: str, level: float, standardise: bool, ax: Axes | None
+) -> Axes:
+    """`table` is from `Fit.effects`, and `what` is the thing that differs."""
+    changes = np.ones(len(table))
+    is_slope = (table["contrast"] == "slope").to_numpy()
+    if standardise and is_slope.any():
+        observed = fit.observed()
+        for name in table["term"][is_slope].unique():
+            column = PredictorColumn.of(observed, name)
+            changes[table["term"] == name] = _change(column.column.values, column.weights)
+    table = table.assign(**{name: table[name] * changes for name in _LIMITS})
+    rows = list(map(_per, table["term"] + ": " + table["contrast"], changes))
+    label = f"Average difference in {what}, with {100 * level:g}% interval"
+    return style.intervals(
+        table, rows, "category", label + _RESCALED * bool((changes != 1).any()), ax
+    )
+
+
+def _per(label: str, change: float) -> str:
+    return label if change == 1 else f"{label} (per {change:,.10g})"
+
+
+def _change(values: Floats, weights: Floats) -> float:
+    """Two standard deviations, which match a balanced dummy's step from 0 to 1 (Gelman, 2008).
+
+    A column of two values changes from one to the other. It is rounded, so that a label is exact.
+    """
+    known = ~np.isnan(values)
+    values = values[known]
+    weights = weights[known]
+    change = np.ptp(values)
+    if ((values != values.min()) & (values != values.max())).any():
+        mean = np.average(values, weights=weights)
+        change = 2 * np.sqrt(np.average((values - mean) ** 2, weights=weights))
+    return float(f"{change:.3g}") or 1.0
+
+
+def _column_changes(observed: Observed) -> Floats:
+    """For each design column, the product of the changes in the numbers that it is made from."""
+    new = observed.new
+    encoding = new.structure.encoding
+    weights = observed.weights[new.complete]
+    changes = []
+    for term in encoding.terms:
+        product = np.ones(1)
+        for position, every_level in zip(term.variables, term.every_level, strict=True):
+            variable = encoding.variables[position]
+            factors = [1.0] * len(variable.column_suffixes(every_level))
+            if not variable.levels:
+                values = np.atleast_2d(new.variables[position].values[new.complete].T)
+                factors = [_change(column, weights) for column in values]
+            product = np.outer(factors, product).ravel()
+        changes.append(product)
+    return np.concatenate(changes)
