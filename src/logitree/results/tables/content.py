@@ -177,8 +177,9 @@ def _fact_lines(request: Request, columns: Sequence[Column]) -> Iterator[Line]:
         stages = _stages(fit)
         lines["Observations"][name, stages[0]] = format_count(fit.account.nobs)
         if fit.spec.kind.part == "stage" and len(stages) > 1:
+            label = "Observations in stage" + " (weighted)" * bool(fit.spec.sampling_weights)
             for stage, fitted in zip(stages, fit.account.stages, strict=True):
-                lines["Observations in stage"][name, stage] = format_count(sum(fitted.counts))
+                lines[label][name, stage] = format_count(sum(fitted.counts))
         for label, text in _facts(fit):
             lines[label][name, stages[0]] = text
 
@@ -219,7 +220,7 @@ def _notes(request: Request, table: pd.DataFrame) -> Iterator[str]:
     elif request.below == "std_error":
         yield "Parentheses hold standard errors."
     if request.stars:
-        marks = (f"{'*' * count} p<{bound}" for count, bound in enumerate(_STARS, 1))
+        marks = (f"{'*' * count}p<{bound}" for count, bound in enumerate(_STARS, 1))
         yield f"Wald tests: {', '.join(marks)}."
 
 

@@ -13,7 +13,7 @@ from logitree.document import as_plain_html
 from logitree.results.tables.sheet import GAP, Line, Sheet
 
 # About how many characters fit across a page with margins of an inch, at ten points.
-PAGE_WIDTH = 96
+PAGE_WIDTH = 95
 # On a page, longer labels are wrapped.
 LABEL_WIDTH = 32
 
