@@ -18,6 +18,7 @@ SUITES = (
     "pooling",
     "beliefs",
     "effects",
+    "surveys",
     "imputation",
     "imputation_bias",
     "ensembles",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from scipy.special import logit, ndtr
 
 import logitree as lt
-from benchmarks.calibration import designs, outcomes
+from benchmarks.calibration import designs, outcomes, surveys
 from benchmarks.calibration.designs import believing, fitting, fitting_each
 from benchmarks.calibration.outputs import BASELINE
 from benchmarks.calibration.simulation import Setting
@@ -205,6 +205,7 @@ SETTINGS = (
             (*VARIANT, "proportions"), sizes=(500,)),
     Setting("polr, clusters of 10", clustered(ORDERED), fitting(lt.polr, cluster="g"),
             (*VARIANT, "proportions"), sizes=(300,)),
+    *surveys.settings(CHAIN, ORDERED, BINOMIAL, GAUSSIAN),
 
     # bayesglm
     Setting("binomial", BINOMIAL, logistic, CATEGORIES, sizes=(100, 1000)),

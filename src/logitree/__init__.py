@@ -23,6 +23,7 @@ from logitree.errors import (
     CollinearityError,
     ConvergenceError,
     DataError,
+    DesignWarning,
     FileError,
     FitError,
     FormulaError,
@@ -41,6 +42,7 @@ from logitree.results.fit import Fit, load, pool
 from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
 from logitree.spec.prior import Prior
+from logitree.spec.replicates import Replicates
 from logitree.spec.tree import Ordered, Split, Tree
 from logitree.version import __version__
 
@@ -78,6 +80,7 @@ __all__ = [
     "CollinearityError",
     "ConvergenceError",
     "DataError",
+    "DesignWarning",
     "FileError",
     "Fit",
     "FitError",
@@ -91,6 +94,7 @@ __all__ = [
     "Prior",
     "RError",
     "RWarning",
+    "Replicates",
     "Robit",
     "Robust",
     "RuntimeSetupError",

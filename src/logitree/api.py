@@ -25,6 +25,7 @@ from logitree.spec.aliases import (
 from logitree.spec.belief import Belief
 from logitree.spec.labels import Label
 from logitree.spec.prior import DEFAULT_SCALE, Prior, Scaling
+from logitree.spec.replicates import Replicates
 from logitree.spec.spec import Spec
 
 
@@ -52,6 +53,9 @@ def nested(
     weights: ColumnLike | None = None,
     sampling_weights: ColumnLike | None = None,
     cluster: ColumnLike | None = None,
+    strata: ColumnLike | None = None,
+    fpc: ColumnLike | float | None = None,
+    replicates: Replicates | None = None,
     available: ByCategory | None = None,
     pooling: PoolingLike = "none",
     beliefs: Sequence[Belief] | None = None,
@@ -76,8 +80,13 @@ def nested(
             dict of them by stage.
         weights: Frequency weights, as a column's name or an array.
         sampling_weights: Survey weights, whose scale is irrelevant. Errors are then
-            sandwich errors, computed jointly over the stages.
+            sandwich errors, computed jointly over the stages. To fit a subpopulation, give
+            the other rows a weight of zero.
         cluster: The sampling unit of each row, for errors that allow for it.
+        strata: The stratum of each row. Clusters are nested in strata.
+        fpc: For a finite population correction: the number of sampling units in the
+            population of each row's stratum, or the fraction of them that were sampled.
+        replicates: A survey's `Replicates`, in place of its clusters, strata and fpc.
         available: For each category that not every row was offered, a boolean column
             (a name or an array). A stage with an unavailable branch is skipped.
         pooling: How far the stages share their slopes: "none", "complete", "partial" (as far
@@ -106,6 +115,9 @@ def bayesglm(
     weights: ColumnLike | None = None,
     sampling_weights: ColumnLike | None = None,
     cluster: ColumnLike | None = None,
+    strata: ColumnLike | None = None,
+    fpc: ColumnLike | float | None = None,
+    replicates: Replicates | None = None,
     offset: ColumnLike | None = None,
     prior: Prior | None = None,
     prior_mean: BySlope = Prior.mean,
@@ -138,6 +150,9 @@ def bayesglm(
             scaled on the rows as given, whatever their weights.
         sampling_weights: As in `nested`.
         cluster: As in `nested`.
+        strata: As in `nested`.
+        fpc: As in `nested`.
+        replicates: As in `nested`.
         offset: A column to add to the linear predictor, as `offset()` does. If it is given as
             an array, new rows need theirs in a column called "(offset)".
         prior: A `Prior`, in place of the arguments that follow.
@@ -174,6 +189,9 @@ def polr(
     weights: ColumnLike | None = None,
     sampling_weights: ColumnLike | None = None,
     cluster: ColumnLike | None = None,
+    strata: ColumnLike | None = None,
+    fpc: ColumnLike | float | None = None,
+    replicates: Replicates | None = None,
     beliefs: Sequence[Belief] | None = None,
     contrasts: ContrastsLike | None = None,
     engine: Engine = "auto",
@@ -196,6 +214,9 @@ def bayespolr(
     weights: ColumnLike | None = None,
     sampling_weights: ColumnLike | None = None,
     cluster: ColumnLike | None = None,
+    strata: ColumnLike | None = None,
+    fpc: ColumnLike | float | None = None,
+    replicates: Replicates | None = None,
     prior_mean: BySlope = Prior.mean,
     prior_scale: BySlope = DEFAULT_SCALE,
     prior_df: BySlope = Prior.df,
@@ -225,6 +246,9 @@ def multinom(
     weights: ColumnLike | None = None,
     sampling_weights: ColumnLike | None = None,
     cluster: ColumnLike | None = None,
+    strata: ColumnLike | None = None,
+    fpc: ColumnLike | float | None = None,
+    replicates: Replicates | None = None,
     available: ByCategory | None = None,
     beliefs: Sequence[Belief] | None = None,
     contrasts: ContrastsLike | None = None,

@@ -75,6 +75,10 @@ class IdentificationWarning(LogitreeWarning):
     """The data alone do not determine some coefficients."""
 
 
+class DesignWarning(LogitreeWarning):
+    """A survey's design looks misdescribed, or is too small for its errors to be trusted."""
+
+
 class BeliefWarning(LogitreeWarning):
     """The data contradict a belief."""
 

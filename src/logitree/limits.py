@@ -16,5 +16,6 @@ MAX_VARYING_COLUMNS = 12
 MAX_CROSSED_EFFECTS = 5_000
 MAX_CROSSED_PAIRS = 100_000_000
 MAX_TREES = 1_000
+MAX_REPLICATES = 5_000
 # The totals that check() simulates: cells times categories times draws.
 MAX_CHECKED_VALUES = 50_000_000

@@ -9,6 +9,7 @@ import logitree as lt
 from tests.support import fits
 from tests.support.compare import assert_close
 
+ROWS = fits.with_jackknife(fits.rows())
 FEATURES = {
     "spline": {"terms": " + ns(z, 2)"},
     "offset": {"terms": " + offset(z / 4)"},
@@ -16,6 +17,8 @@ FEATURES = {
     "weights": {"weights": "m"},
     "sampling": {"sampling_weights": "amount"},
     "cluster": {"cluster": "town"},
+    "strata": {"strata": "y"},
+    "replicates": {"sampling_weights": "amount", "replicates": fits.JACKKNIFE},
     "available": {"available": {"high": "offered"}},
     "pooling": {"pooling": "partial"},
     "probit": {"link": "probit"},
@@ -31,6 +34,10 @@ FEATURES = {
 REFUSED = {
     ("groups", "sampling"): (lt.SpecError, "cannot be combined with group terms"),
     ("groups", "cluster"): (lt.SpecError, "cannot be combined with group terms"),
+    ("groups", "strata"): (lt.SpecError, "cannot be combined with group terms"),
+    ("groups", "replicates"): (lt.SpecError, "cannot be combined with group terms"),
+    ("cluster", "replicates"): (lt.SpecError, "already hold the design. Leave out cluster="),
+    ("strata", "replicates"): (lt.SpecError, "already hold the design. Leave out strata="),
     ("groups", "ordered"): (lt.FormulaError, "Group terms are for yes/no stages"),
     ("available", "ordered"): (lt.DataError, "Only some categories of the ordered stage"),
     ("pooling", "ordered"): (lt.SpecError, "an lt.Ordered stage has one slope"),
@@ -42,7 +49,7 @@ REFUSED = {
 def fit_with(*names):
     parts = [dict(FEATURES[name]) for name in names]
     formula = "o ~ x" + "".join(part.pop("terms", "") for part in parts)
-    return lt.nested(formula, fits.rows(), **{k: v for part in parts for k, v in part.items()})
+    return lt.nested(formula, ROWS, **{k: v for part in parts for k, v in part.items()})
 
 
 @pytest.mark.parametrize("pair", [*combinations(FEATURES, 2)], ids=" & ".join)
@@ -60,5 +67,5 @@ def test_every_pair(pair, tmp_path):
     assert np.isfinite(fit.effects("x", at=new).std_error).all()
     assert "x" in str(fit.summary())
     # Neither feature is silently ignored.
-    for name in pair:
+    for name in pair if pair != ("sampling", "replicates") else pair[:1]:
         assert not fit.tidy().round(9).equals(fit_with(name).tidy().round(9))

@@ -24,11 +24,12 @@ ORDERED = {"nested ordered", "polr", "bayespolr", "ordered beliefs", "imputed po
 NOT_YES_NO_TREES = GLMS | REDUCTIONS | SOFTMAX | ORDERED
 WITH_GROUPS = {kind for kind in EVERY if "multilevel" in kind} | {"group belief", "restricted"}
 WITH_BELIEFS = {"pseudo-data", "beliefs", "ordered beliefs", "group belief"}
+SURVEYS = {"survey"}
 
 UNCHECKABLE = {
     "variance is not set by its mean": WITH_DISPERSION,
     "for a fit to one data set": POOLS,
-    "cannot use sampling weights": {"survey"},
+    "cannot use sampling weights": SURVEYS,
 }
 # For each reading, the kinds that refuse it, by what they say. The first match counts.
 REFUSED = {
@@ -51,7 +52,7 @@ REFUSED = {
     "latent": {"is about probabilities": NUMBERS, "needs one tree": REDUCTIONS | SOFTMAX},
     "sensitivity": {
         "stages are all yes/no": NOT_YES_NO_TREES,
-        "needs a single fit without group terms": WITH_GROUPS | POOLS | {"survey"},
+        "needs a single fit without group terms": WITH_GROUPS | POOLS | SURVEYS,
     },
     "prior influence": {"needs one fit to categories": WITH_DISPERSION | REDUCTIONS | POOLS},
     "trees": {"is for lt.ensemble": EVERY - ENSEMBLES},

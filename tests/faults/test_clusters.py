@@ -10,6 +10,7 @@ from tests.faults.kinds import FLAT, KINDS, ONE_MODEL, without_prior
 from tests.support.compare import assert_close
 
 WIDE = lt.Prior(scale=1e6, intercept_scale=1e6)
+pytestmark = pytest.mark.filterwarnings("ignore:The errors rest on only")
 
 
 @pytest.mark.filterwarnings("ignore::logitree.BeliefWarning")

@@ -203,6 +203,7 @@ def test_draws_of_a_pooled_fit_agree_with_its_intervals(rows, function, outcome)
 
 
 @pytest.mark.parametrize("kind", ["nested", "binomial", "multinom"])
+@pytest.mark.filterwarnings("ignore:The errors rest on only")
 def test_draws_with_few_clusters_agree_with_the_intervals(rows, kind):
     assert_draws_match_the_intervals(KINDS[kind]("x", rows, cluster=rows.g % 6), 0.03)
 

@@ -35,6 +35,14 @@ def saved_rows():
     return rows().assign(**json.loads(path.read_text()))
 
 
+def with_jackknife(frame):
+    """Replicate weights that leave out each town in turn."""
+    return frame.assign(
+        **{f"rep{k}": frame.amount * (frame.town != k) * 25 / 24 for k in range(25)}
+    )
+
+
+JACKKNIFE = lt.Replicates("rep*", "jackknife")
 RIGHT = "poly(x, 2) + ns(z, 2) + g"
 KINDS = {
     "nested": lambda d: lt.nested(f"o ~ {RIGHT}", d, weights="m"),
@@ -83,6 +91,7 @@ POOLS = {
     "imputed": lambda d: imputations(d).fit("o ~ x + g"),
     "imputed multilevel": lambda d: imputations(d).fit("o ~ x + (1 | town)"),
     "imputed polr": lambda d: imputations(d).fit("o ~ x + g", lt.polr),
+    "imputed survey": lambda d: imputations(d).fit("o ~ x + g", cluster="town", strata=d.town % 4),
     "imputed gaussian": lambda d: imputations(d).fit("amount ~ x + g", lt.bayesglm),
 }
 

@@ -27,6 +27,7 @@ from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
 from logitree.spec.models import MODELS
 from logitree.spec.prior import Prior
+from logitree.spec.replicates import METHODS, Replicates
 
 _BELIEF = '{"at": {"x": 1}, "probability": {"a": 0.3}, "sd": 0.05}'
 
@@ -54,6 +55,16 @@ _BELIEF = '{"at": {"x": 1}, "probability": {"a": 0.3}, "sd": 0.05}'
 )
 @click.option("--sampling-weights", metavar="COLUMN", help="Survey weights, with sandwich errors.")
 @click.option("--cluster", metavar="COLUMN", help="Sampling units, for sandwich errors.")
+@click.option("--strata", metavar="COLUMN", help="Strata, in which the clusters are nested.")
+@click.option("--fpc", metavar="COLUMN", help="Each stratum's population size, or sampled share.")
+@click.option("--replicates", metavar="PATTERN", help="Replicate weights, such as 'repwt*'.")
+@click.option("--replicate-method", type=click.Choice(METHODS, case_sensitive=False))
+@click.option("--replicate-rho", type=float, help="For Fay's method.")
+@click.option(
+    "--replicate-scale", type=float, multiple=True, help="In place of the method's; or one each."
+)
+@click.option("--replicate-df", type=float, help="The design's degrees of freedom.")
+@click.option("--replicate-mse", is_flag=True, help="Centre on the full sample's estimate.")
 @click.option(
     "--baseline",
     multiple=True,
@@ -116,10 +127,14 @@ def read_for_fit(
     wanted, has_dot = columns_named(formula)
     for text in arguments.get("stage_formulas", {}).values():
         wanted += columns_named(text, parent=formula)[0]
-    for name in ("weights", "sampling_weights", "cluster", "available", "baseline"):
+    design = ("sampling_weights", "cluster", "strata", "fpc")
+    for name in ("weights", *design, "available", "baseline"):
         given = arguments.get(name, {})
         wanted += [given] if isinstance(given, str) else given.values()
-    return read_data(Request(path=path, wanted=wanted, everything=has_dot, **reading))
+    patterns = [arguments["replicates"].columns] if "replicates" in arguments else []
+    return read_data(
+        Request(path=path, wanted=wanted, patterns=patterns, everything=has_dot, **reading)
+    )
 
 
 def model_arguments(model: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -133,6 +148,7 @@ def model_arguments(model: str, options: dict[str, Any]) -> dict[str, Any]:
         raise click.UsageError(
             "--flat leaves no prior for --prior-scale or --prior-df to describe."
         )
+    given = _with_replicates(given)
     accepted = set(MODELS[model].options)
     arguments = dict[str, Any]()
     for option, value in given.items():
@@ -143,6 +159,21 @@ def model_arguments(model: str, options: dict[str, Any]) -> dict[str, Any]:
             )
         arguments |= converted
     return arguments
+
+
+def _with_replicates(given: dict[str, Any]) -> dict[str, Any]:
+    """The options, with those that describe the replicates gathered into one."""
+    others = {name: value for name, value in given.items() if not name.startswith("replicate_")}
+    details = {name.removeprefix("replicate_"): given[name] for name in given.keys() - others}
+    if "replicates" not in given:
+        if details:
+            raise click.UsageError(f"--replicate-{min(details)} needs --replicates.")
+        return given
+    if "method" not in details:
+        raise click.UsageError("--replicates needs --replicate-method.")
+    if len(details.get("scale", ())) == 1:
+        (details["scale"],) = details["scale"]
+    return others | {"replicates": Replicates(given["replicates"], **details)}
 
 
 def _as_arguments(model: str, option: str, value: Any, so_far: dict[str, Any]) -> dict[str, Any]:

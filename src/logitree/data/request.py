@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from logitree.data.table import Table
-from logitree.errors import SpecError, suggestion
+from logitree.errors import DataError, SpecError, listing, suggestion
 from logitree.formula.terms import Formula, parse_formula
 from logitree.spec.labels import plain, spell
 from logitree.spec.models import MODELS
+from logitree.spec.replicates import Replicates
 from logitree.spec.spec import Spec
 
-_ONE_COLUMN = ("weights", "sampling_weights", "cluster", "offset")
+_ONE_COLUMN = ("weights", "sampling_weights", "cluster", "strata", "fpc", "offset")
 _KEYS = {
     "available": "category",
     "baseline": "category",
@@ -36,6 +39,8 @@ def read_spec(
     for name in options.keys() - set(accepted):
         raise SpecError(f"lt.{model} takes no {name}=. {suggestion(name, accepted)}")
     read = {name: _read_option(model, name, value, table) for name, value in options.items()}
+    if read.get("replicates") is not None:
+        read["replicates"] = _read_replicates(read, table)
     spec = Spec(model=model, formula="", explicit_formula="", stated=stated, **read)
     if isinstance(formula, Formula):
         text = _written_out(formula)
@@ -52,8 +57,10 @@ def _written_out(formula: Formula) -> str:
 
 
 def _read_option(model: str, name: str, value: Any, table: Table) -> Any:
-    if value is None or name == "tree":
+    if value is None or name in ("tree", "replicates"):
         return value
+    if name == "fpc" and isinstance(value, Real):
+        value = np.full(len(table), value)
     if name in _ONE_COLUMN or (name, model) == ("baseline", "bayesglm"):
         return table.attach(name, value)
     if name in _KEYS and not isinstance(value, Mapping):
@@ -66,6 +73,39 @@ def _read_option(model: str, name: str, value: Any, table: Table) -> Any:
     if name == "trees":
         return list(value) if isinstance(value, list | tuple) else plain(value)
     return _private_copy(value)
+
+
+def _read_replicates(options: Mapping[str, Any], table: Table) -> Replicates:
+    """The replicates, with any pattern replaced by the names that it matches."""
+    replicates = options["replicates"]
+    full = options["sampling_weights"]
+    if not isinstance(replicates, Replicates):
+        raise SpecError(
+            f"replicates must be lt.Replicates(columns, method); got {type(replicates).__name__}."
+        )
+    if full is None:
+        raise SpecError("replicates= needs sampling_weights=, the weights of the full sample.")
+    if others := [f"{name}=" for name in ("cluster", "strata", "fpc") if options[name]]:
+        raise SpecError(
+            f"Replicate weights already hold the design. Leave out {' and '.join(others)}, or "
+            "else replicates=."
+        )
+    if isinstance(pattern := replicates.columns, str):
+        names = [name for name in table.names if fnmatchcase(name, pattern)]
+        if len(names) < 2:
+            raise DataError(
+                f"The replicates' pattern {pattern!r} matches {listing(names) or 'no column'}, "
+                "but two or more are needed. In a pattern, * stands for any text."
+            )
+        replicates = replace(replicates, columns=names)
+    for name in replicates.columns:
+        table.series(name)
+    if full in replicates.columns:
+        raise SpecError(
+            f"{full!r} holds the full sample's weights, so it cannot be among the replicates. "
+            "A pattern such as 'wt[1-9]*' leaves out 'wt' and 'wt0'."
+        )
+    return replicates
 
 
 def _private_copy(value: Any) -> Any:

@@ -30,7 +30,7 @@ class Response(ABC):
         name: The formula's left side.
         labels: Its categories, if it has any.
         frequencies: How many observations each row stands for. NaN where the outcome, a weight,
-            the cluster or an offer is missing; zero where the sampling weight is.
+            the cluster, the stratum or an offer is missing; zero where the sampling weight is.
         sampling_weights: As given.
     """
 
@@ -58,6 +58,14 @@ class Response(ABC):
     @abstractmethod
     def single_outcomes(self, rows: Ints) -> Iterator[tuple[Floats, Floats]]:
         """The outcomes of the rows' separate observations, each with its share of the row."""
+
+    @abstractmethod
+    def observations(self, repeats: Floats) -> Floats:
+        """How many were sampled in each row, fitted or not, given its frequency weight."""
+
+    def mean_squares(self, rows: Ints) -> Floats:
+        """Like `outcomes`, but the mean of the separate observations' squares."""
+        return self.outcomes(rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,18 +189,26 @@ class CategoryResponse(Response):
         else:
             yield from zip(np.eye(len(shares))[:, :, None], shares, strict=True)
 
+    def observations(self, repeats: Floats) -> Floats:
+        if self.counts is None:
+            return repeats
+        totals: Floats = np.nan_to_num(self.counts.sum(axis=1), nan=1.0)
+        return repeats * totals
+
 
 @dataclass(frozen=True, kw_only=True)
 class NumericResponse(Response):
     """An outcome that is a number, or a share of successes.
 
     A yes/no outcome has the labels failure and success. `trials` are there only for
-    `cbind(successes, failures)`.
+    `cbind(successes, failures)`. A row `counts_trials` if it is a share with those, or with
+    weights. Any other row is one observation, and its weight a precision.
     """
 
     y: Floats
     is_share: bool
     trials: Floats | None = None
+    counts_trials: bool = False
 
     @classmethod
     def read(
@@ -236,6 +252,7 @@ class NumericResponse(Response):
             y=y,
             is_share=is_share,
             trials=trials,
+            counts_trials=is_share and (trials is not None or bool(spec.weights)),
         )
 
     def outcomes(self, rows: Ints) -> Floats:
@@ -243,12 +260,19 @@ class NumericResponse(Response):
 
     def single_outcomes(self, rows: Ints) -> Iterator[tuple[Floats, Floats]]:
         y = self.outcomes(rows)
-        if self.is_share:
+        if self.counts_trials:
             yield np.ones_like(y), y[0]
             yield np.zeros_like(y), 1 - y[0]
         else:
-            # Here a weight is a precision, and the row stays one observation.
-            yield y, self.frequencies[rows]
+            yield y, np.ones(len(rows))
+
+    def observations(self, repeats: Floats) -> Floats:
+        if not self.counts_trials:
+            return np.sign(repeats)
+        return repeats if self.trials is None else repeats * np.nan_to_num(self.trials, nan=1.0)
+
+    def mean_squares(self, rows: Ints) -> Floats:
+        return self.outcomes(rows) ** (1 if self.counts_trials else 2)
 
 
 def position_of(category: Label, labels: Sequence[Label], outcome: str) -> int:
@@ -261,12 +285,12 @@ def position_of(category: Label, labels: Sequence[Label], outcome: str) -> int:
 
 
 def frequency_weights(spec: Spec, table: Table) -> Floats:
-    """Each row's weight: 0 where its sampling weight is, NaN where that or a cluster is missing."""
+    """Each row's weight: 0 where its sampling weight is, NaN where its design has a gap."""
     weights = table.amounts(spec.weights, "Weights") if spec.weights else np.ones(len(table))
     if (sampling := _sampling_weights(spec, table)) is not None:
         weights = weights * np.sign(sampling)
-    if spec.cluster:
-        weights = np.where(group_labels(table, spec.cluster).missing(), np.nan, weights)
+    for name in filter(None, (spec.cluster, spec.strata)):
+        weights = np.where(group_labels(table, name).missing(), np.nan, weights)
     return weights
 
 

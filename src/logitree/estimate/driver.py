@@ -19,9 +19,8 @@ from logitree.estimate.engines import choose_engine, fit_stage
 from logitree.estimate.joint import JointEstimate, fit_jointly
 from logitree.estimate.pooling import SHARED_SLOPES
 from logitree.estimate.result import Estimate
+from logitree.estimate.survey import with_design_errors
 from logitree.inference.fitted import FittedModel
-from logitree.inference.observed import Observed
-from logitree.inference.sandwich import sandwich
 from logitree.model.account import Account, PoolingAccount, PoolingScale
 from logitree.model.plans import posterior_of
 from logitree.model.pooling import ALL_SLOPES, Pooling
@@ -79,7 +78,7 @@ def fit_model(
                 for e in estimates[: 1 if joint else None]
                 if e.prior_share is not None
             ]
-            model = replace(model, uncertainty=sandwich(Observed.of(model), block_diag(*shares)))
+            model = with_design_errors(model, block_diag(*shares))
     _warn(posterior, estimates, account)
     return model
 

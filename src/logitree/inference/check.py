@@ -118,10 +118,10 @@ def _require_checkable(observed: Observed) -> None:
             "check() simulates whole observations, so it cannot use sampling weights or "
             "fractional weights."
         )
-    elif model.spec.cluster:
+    elif model.spec.has_survey_design:
         reason = (
-            "check() simulates independent observations, which cluster= says these are not. "
-            "Check the fit without it, or one with a group term."
+            "check() simulates independent observations, which a survey design, such as "
+            "cluster=, says these are not. Check the fit without it, or one with a group term."
         )
     else:
         return

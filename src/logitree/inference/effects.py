@@ -143,7 +143,7 @@ def _weights_of(table: Table, observed: Observed) -> Floats:
         option: name if (name := getattr(spec, option)) and name in table else None
         for option in ("weights", "sampling_weights")
     }
-    spec = replace(spec, **held, cluster=None, available=None)
+    spec = replace(spec.without_design(), **held, available=None)
     counts = [name for part in spec.terms.response for name in part.inputs]
     if spec.terms.count_names and all(name in table for name in counts):
         weights = observed.model.rule.read_response(spec, table).frequencies

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse as sp
 
-from logitree.arrays import Floats, Ints
+from logitree.arrays import Bools, Floats, Ints
+from logitree.data.replicate_weights import ReplicateWeights
+from logitree.data.sample_design import SampleDesign
 from logitree.errors import DataError, SpecError
+from logitree.inference.cell_shares import CellShares
 from logitree.inference.cells import Cells
 from logitree.inference.observed import Observed
-from logitree.inference.sandwich import cluster_codes, sampled_units
 from logitree.inference.uncertainty import barnard_rubin, critical_value
 
 
@@ -26,7 +27,6 @@ def proportions(observed: Observed, by: Any, level: float) -> pd.DataFrame:
     labels = model.rule.outputs
     if not len(cells):
         raise DataError("by= is missing in every fitted row.")
-    rows = new.complete[cells.codes[new.complete] >= 0]
 
     def block(positions: Ints) -> tuple[Floats, ...]:
         plain = cells.membership(positions, observed.frequencies[positions])
@@ -38,7 +38,7 @@ def proportions(observed: Observed, by: Any, level: float) -> pd.DataFrame:
 
     count, size, chosen, expected, total = new.total(block, len(labels))
     share = chosen / total
-    variance, df, unvaried = _pooled_variance(observed, cells, rows)
+    variance, df, unvaried = _pooled_variance(observed, cells)
     binomial = share * np.maximum(1 - share, 0)
     effective = np.where(binomial > 1e-12, binomial / np.maximum(variance, 1e-300), unvaried)
     z = critical_value(level, df)
@@ -58,11 +58,11 @@ def proportions(observed: Observed, by: Any, level: float) -> pd.DataFrame:
     return cells.labelled(pd.DataFrame(table))
 
 
-def _pooled_variance(observed: Observed, cells: Cells, rows: Ints) -> tuple[Floats, Any, Floats]:
+def _pooled_variance(observed: Observed, cells: Cells) -> tuple[Floats, Any, Floats]:
     """The fractions' variances, their degrees of freedom, and each cell's size by Kish's rule."""
     count = observed.model.uncertainty.imputations
     imputation = observed.imputation
-    parts = [_variance(observed, cells, rows[imputation[rows] == i]) for i in range(count)]
+    parts = [_variance(observed, cells, imputation == i) for i in range(count)]
     shares, variances, dfs, sizes = (
         np.ma.masked_invalid(part) for part in zip(*parts, strict=True)
     )
@@ -75,43 +75,25 @@ def _pooled_variance(observed: Observed, cells: Cells, rows: Ints) -> tuple[Floa
 
 
 def _variance(
-    observed: Observed, cells: Cells, rows: Ints
+    observed: Observed, cells: Cells, data_set: Bools
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """For one data set: fractions, variances by linearisation, degrees of freedom and sizes."""
-    model = observed.model
-    outcomes = observed.response.outcomes(rows).T
-    frequencies = observed.response.frequencies[rows]
-    factors = np.ones(len(rows)) if observed.factors is None else observed.factors[rows]
-    weighted = cells.membership(rows, frequencies * factors)
-    squared = cells.membership(rows, frequencies * factors**2)
+    """For one data set: the fractions, their variances and degrees of freedom, and Kish's sizes."""
+    spec = observed.model.spec
+    table = observed.new.table
+    fitted = observed.new.complete[data_set[observed.new.complete]]
     with np.errstate(divide="ignore", invalid="ignore"):
-        total = weighted.sum(axis=1)[:, None]
-        squares = squared.sum(axis=1)[:, None]
-        share = weighted @ outcomes / total
-        variance = (squared @ outcomes * (1 - 2 * share) + squares * share**2) / total**2
-        if model.spec.sampling_weights and not model.spec.cluster:
-            variance *= 1 + 1 / (sampled_units(observed) - 1)
-        variance = np.maximum(variance, 0)
-        df = np.full(share.shape, 1e12)
-        gaps = (outcomes - share[cells.codes[rows]]) * (frequencies * factors)[:, None]
-        declared = cluster_codes(observed)
-        for codes in observed.new.groups if declared is None else [declared]:
-            sums, found = _squared_sums(gaps, cells, rows, codes)
-            units = len(np.unique(codes[rows])) if declared is None else sampled_units(observed)
-            clustered = sums / total**2 * units / max(units - 1, 1)
-            # A cell within one cluster is about that cluster. Group terms can only add variance.
-            used = (found > 1) & ((clustered > variance) | (declared is not None))
-            variance = np.where(used, clustered, variance)
-            df = np.where(used, found - 1, df)
-        return share, variance, df, total**2 / squares + 0 * share
-
-
-def _squared_sums(gaps: Floats, cells: Cells, rows: Ints, codes: Ints) -> tuple[Floats, Floats]:
-    """In each cell: the sum of squares of its clusters' total `gaps`, and how many it has."""
-    pairs, places = np.unique(codes[rows] * len(cells) + cells.codes[rows], return_inverse=True)
-    sums = sp.csr_array((np.ones(len(rows)), (places, np.arange(len(rows))))) @ gaps
-    in_cell = sp.csr_array(
-        (np.ones(len(pairs)), (pairs % len(cells), np.arange(len(pairs)))),
-        shape=(len(cells), len(pairs)),
-    )
-    return np.asarray(in_cell @ sums**2), np.asarray(in_cell.sum(axis=1))[:, None]
+        shares = CellShares.of(observed, cells, fitted[cells.codes[fitted] >= 0])
+        if spec.replicates:
+            weights = ReplicateWeights.read(spec, table, shares.rows)
+            variance, df = shares.replicated(weights, observed.model.uncertainty.df)
+        elif spec.has_survey_design:
+            design = SampleDesign.read(spec, table, observed.response, fitted, data_set)
+            variance, df = shares.linearised(design)
+        else:
+            variance, df = shares.independent()
+            for groups in observed.new.groups:
+                clustered, fewer = shares.linearised(SampleDesign.of_groups(groups, shares.rows))
+                # Group terms can only add variance.
+                df = np.where(clustered > variance, fewer, df)
+                variance = np.maximum(clustered, variance)
+        return shares.value, variance, df + 0 * variance, shares.sizes + 0 * variance

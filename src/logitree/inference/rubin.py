@@ -38,6 +38,7 @@ def pool_models(models: Sequence[FittedModel]) -> FittedModel:
     account = _pooled_account(models)
     estimates = np.zeros((merged.size, count))
     within = list[CovarianceFactor]()
+    for_tests = list[CovarianceFactor]()
     estimated: dict[str, list[EstimatedVariance]] = defaultdict(list)
     for position, model in enumerate(models):
         places = _places(model.structure, merged)
@@ -46,15 +47,20 @@ def pool_models(models: Sequence[FittedModel]) -> FittedModel:
             *_share_of(model.uncertainty.factors, places, count),
             *_unseen(model, merged, count),
         ]
+        for_tests += _share_of(model.uncertainty.for_joint_tests, places, count)
         for name, part in model.uncertainty.estimated_variances.items():
             estimated[name].append(replace(part, factors=_share_of(part.factors, places, count)))
     mean = estimates.mean(axis=1)
-    df = first.uncertainty.df
+    # A subpopulation that is itself imputed can reach more clusters in one data set than another.
+    fewest = min((model.uncertainty for model in models), key=lambda each: each.df)
+    df = fewest.df
     between = (estimates - mean[:, None]) * math.sqrt((1 + 1 / count) / (count - 1))
     uncertainty = RubinsRules(
         factors=tuple(within),
         df=df if math.isfinite(df) else max(account.nobs - first.account.parameters, 1),
-        clusters=first.uncertainty.clusters,
+        clusters=fewest.clusters,
+        design_df=fewest.design_df,
+        for_joint_tests=tuple(for_tests),
         estimated_variances={
             name: EstimatedVariance(
                 sum((p.factors for p in parts), ()), float(np.mean([p.df for p in parts]))

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats, Ints
-from logitree.data.grouping import group_labels
 from logitree.data.matrix import as_slice
-from logitree.errors import DataError
+from logitree.data.sample_design import SampleDesign
 from logitree.inference.estimand import CovarianceFactor
+from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
 from logitree.inference.uncertainty import Uncertainty
 from logitree.model.rules.base import Context
@@ -17,64 +17,50 @@ from logitree.model.structure import Rows, Structure
 
 # From this share of the precision in some direction, a prior counts there in full.
 _STRONG_SHARE = 0.2
+# A direction with no variance keeps this trace of the largest. Without one, a test would take it
+# for a restriction that the model imposes, and not count it against the design's few units.
+_TRACE = 1e-14
 
 
-def sandwich(observed: Observed, prior_share: Floats) -> Uncertainty:
-    """V (S'S + P) V for the model's covariance V, where S are the sampling units' scores.
+def model_factor(model: FittedModel) -> Floats:
+    """A factor F of the model's own covariance. In *whitened* coordinates u, a change is F u."""
+    return np.hstack([part.whole(model.structure.size) for part in model.uncertainty.factors])
 
-    P is the priors' precision, so that what only a prior determines keeps its doubt.
-    `prior_share` is P in the coordinates that the model's factors whiten.
+
+def sandwich(
+    factor: Floats, meat: Floats, prior_share: Floats, design_df: float, *, few_units: bool
+) -> Uncertainty:
+    """F (M + P) F', for the design's covariance M of the estimate, in whitened coordinates.
+
+    P, the `prior_share`, is the priors' precision there, so that what only a prior determines
+    keeps its doubt. `few_units` says whether M rests on clusters or replicates.
     """
-    model = observed.model
-    size = model.structure.size
-    df = model.uncertainty.df
-    clusters = None
-    if not size:
-        return model.uncertainty
-    factor = np.hstack([part.whole(size) for part in model.uncertainty.factors])
-    if (codes := cluster_codes(observed)) is not None:
-        clusters = len(np.unique(codes[observed.new.complete]))
-        meat = _clustered_meat(observed, factor, codes)
-        df = min(df, clusters - 1)
-    else:
-        meat = _independent_meat(observed, factor)
-    if (clusters or model.account.nobs) < 2:
-        raise DataError(
-            f"A sandwich needs at least two {'clusters' if clusters else 'observations'}."
-        )
-    units = sampled_units(observed)
 
     def with_share(share: Floats) -> tuple[CovarianceFactor, ...]:
-        values, vectors = np.linalg.eigh(meat * units / (units - 1) + share)
-        return (CovarianceFactor(np.arange(size), factor @ (vectors * np.sqrt(values.clip(0)))),)
+        values, vectors = np.linalg.eigh(meat + share)
+        spreads = np.sqrt(values.clip(_TRACE * max(values[-1], 0)))
+        return (CovarianceFactor(np.arange(len(factor)), factor @ (vectors * spreads)),)
 
     # A few clusters give some directions next to no variance, which Hotelling's F allows for.
     # Even a faint prior would fill those in, so joint tests keep only a prior that matters.
     shares, axes = np.linalg.eigh(prior_share)
     strong = (axes * shares * np.clip(shares / _STRONG_SHARE, 0, 1) ** 2) @ axes.T
-    for_tests = with_share(strong) if clusters else ()
     return Uncertainty(
-        factors=with_share(prior_share), df=df, clusters=clusters, for_joint_tests=for_tests
+        factors=with_share(prior_share),
+        df=design_df,
+        design_df=design_df,
+        for_joint_tests=with_share(strong) if few_units else (),
     )
 
 
-def cluster_codes(observed: Observed) -> Ints | None:
-    name = observed.model.spec.cluster
-    return group_labels(observed.new.table, name).values if name else None
-
-
-def sampled_units(observed: Observed) -> float:
-    """How many clusters, or observations, were sampled. Those of no sampling weight still were."""
-    spec = observed.model.spec
-    table = observed.new.table
-    given = observed.response.sampling_weights
-    repeats = table.amounts(spec.weights, "Weights") if spec.weights else np.ones(len(table))
-    left_out = np.flatnonzero(np.zeros(0) if given is None else (given == 0) & (repeats > 0))
-    if (codes := cluster_codes(observed)) is None:
-        extra = repeats[left_out].sum() if spec.family is None else len(left_out)
-        return float(observed.model.account.nobs + extra / observed.model.uncertainty.imputations)
-    sampled = codes[np.concatenate([observed.new.complete, left_out])]
-    return len(np.unique(sampled[sampled >= 0]))
+def linearised_meat(observed: Observed, design: SampleDesign, factor: Floats) -> Floats:
+    """The design's covariance of the total score, in whitened coordinates."""
+    if design.clusters is None:
+        squares, totals = _observations_scores(observed, design, factor)
+    else:
+        squares, totals = _clusters_scores(observed, design, factor)
+    # Centring each stratum counts the units that have no fitted row, whose scores are zero.
+    return squares - (totals.T * (design.factors / np.maximum(design.units, 1))) @ totals
 
 
 def _whitened(structure: Structure, rows: Rows, by_predictor: Floats, factor: Floats) -> Floats:
@@ -88,36 +74,51 @@ def _whitened(structure: Structure, rows: Rows, by_predictor: Floats, factor: Fl
     return total
 
 
-def _clustered_meat(observed: Observed, factor: Floats, codes: Ints) -> Floats:
+def _add_by_code(totals: Floats, codes: Ints, weights: Floats, values: Floats) -> None:
+    """Add each row of `values`, times its weight, to the row of `totals` that its code gives."""
+    found, places = np.unique(codes, return_inverse=True)
+    totals[found] += sp.csr_array((weights, (places, np.arange(len(codes))))) @ values
+
+
+def _clusters_scores(
+    observed: Observed, design: SampleDesign, factor: Floats
+) -> tuple[Floats, Floats]:
+    """The cross-product of the clusters' scores, with their strata's factors; and strata's sums."""
     model = observed.model
+    codes = design.clusters
+    assert codes is not None
     totals = np.zeros((codes.max() + 1, factor.shape[1]))
+    strata = np.zeros(len(totals), dtype=np.intp)
     for positions in observed.new.blocks(factor.shape[1]):
         rows = observed.new.encode(positions)
         outcomes = observed.response.outcomes(positions)
         scores = model.rule.scores(model.linear_predictors(rows), Context(rows.available), outcomes)
-        clusters, places = np.unique(codes[positions], return_inverse=True)
-        membership = sp.csr_array(
-            (observed.weights[positions], (places, np.arange(len(positions))))
-        )
-        totals[clusters] += membership @ _whitened(model.structure, rows, scores, factor)
-    return totals.T @ totals
+        whitened = _whitened(model.structure, rows, scores, factor)
+        _add_by_code(totals, codes[positions], observed.weights[positions], whitened)
+        strata[codes[positions]] = design.strata[positions]
+    by_stratum = np.zeros((len(design.units), factor.shape[1]))
+    _add_by_code(by_stratum, strata, np.ones(len(totals)), totals)
+    return (totals.T * design.factors[strata]) @ totals, by_stratum
 
 
-def _independent_meat(observed: Observed, factor: Floats) -> Floats:
-    """Each observation is its own unit, even where a row counts several."""
+def _observations_scores(
+    observed: Observed, design: SampleDesign, factor: Floats
+) -> tuple[Floats, Floats]:
+    """The same where each observation is its own unit, even if a row counts several."""
     model = observed.model
-    assert observed.factors is not None
-    squares = observed.frequencies * observed.factors**2
-
-    def block(positions: Ints) -> tuple[Floats]:
+    squares = np.zeros((factor.shape[1],) * 2)
+    by_stratum = np.zeros((len(design.units), factor.shape[1]))
+    for positions in observed.new.blocks(factor.shape[1]):
         rows = observed.new.encode(positions)
-        meat = np.zeros((factor.shape[1],) * 2)
         eta = model.linear_predictors(rows)
         context = Context(rows.available)
+        strata = design.strata[positions]
+        counts = design.observations[positions]
+        weight_of_one = observed.weights[positions] / counts
         for outcomes, share in observed.response.single_outcomes(positions):
-            scores = model.rule.scores(eta, context, outcomes) * np.sqrt(share * squares[positions])
-            part = _whitened(model.structure, rows, scores, factor)
-            meat += part.T @ part
-        return (meat,)
-
-    return observed.new.total(block, factor.shape[1])[0]
+            scores = model.rule.scores(eta, context, outcomes) * weight_of_one
+            whitened = _whitened(model.structure, rows, scores, factor)
+            _add_by_code(by_stratum, strata, counts * share, whitened)
+            whitened *= np.sqrt(counts * share * design.factors[strata])[:, None]
+            squares += whitened.T @ whitened
+    return squares, by_stratum

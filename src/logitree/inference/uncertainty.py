@@ -96,19 +96,22 @@ class EstimatedVariance:
 
 @dataclass(frozen=True, kw_only=True)
 class Uncertainty:
-    """A normal approximation, from the model or from a sandwich.
+    """A normal approximation, from the model or from a survey's design.
 
     Attributes:
         factors: Of the covariance.
         df: Finite where a dispersion or a sandwich was estimated, which makes it a t.
-        clusters: How many the sandwich has, if it has any.
-        for_joint_tests: With clusters, the factors to use for several quantities at once.
+        clusters: How many hold a fitted row, if a sandwich has any.
+        design_df: A survey's degrees of freedom: its sampling units less its strata.
+        for_joint_tests: With clusters or replicates, the factors for several quantities at once.
         estimated_variances: By name, the parts of the covariance that rest on a few groups.
+            Under a design they overlap: each is all that moves with one slope between clusters.
     """
 
     factors: tuple[CovarianceFactor, ...]
     df: float = math.inf
     clusters: int | None = None
+    design_df: float | None = None
     for_joint_tests: tuple[CovarianceFactor, ...] = ()
     estimated_variances: dict[str, EstimatedVariance] = field(default_factory=dict)
 
@@ -147,6 +150,9 @@ class Uncertainty:
         parts = [
             (estimand.variance(part.factors), part.df) for part in self.estimated_variances.values()
         ]
+        if self.design_df is not None:
+            doubts = [(part / np.maximum(variance, _TINY)) ** 2 / df for part, df in parts]
+            return np.asarray(1 / np.maximum(np.max(doubts, axis=0), 1 / self.df))
         if new_groups is not None:
             fewest = min(range(len(parts)), key=lambda position: parts[position][1])
             parts[fewest] = parts[fewest][0] + new_groups, parts[fewest][1]
@@ -163,9 +169,7 @@ class Uncertainty:
     def test(self, whitened: Linear) -> Test:
         """The Wald test that some quantities, which are independent with variance one, are zero."""
         count = len(whitened.value)
-        residual_df, scale = self._reference(count)
-        if self.estimated_variances and count:
-            residual_df = _joint_degrees(np.asarray(self.summarise(whitened).df))
+        residual_df, scale = self._reference(whitened)
         weighted = whitened.value
         if self.for_joint_tests and count > 1:
             moves = whitened.moves(self.for_joint_tests)
@@ -173,19 +177,25 @@ class Uncertainty:
         return Test(float(whitened.value @ weighted), count, "Wald", residual_df, scale)
 
     def require_testable(self, restrictions: int) -> None:
-        if self.clusters is not None and restrictions >= self.clusters:
+        if self.design_df is not None and restrictions > self.design_df:
             raise SpecError(
-                f"A joint test of {restrictions} restrictions needs more than the "
-                f"{self.clusters} clusters that there are. Test fewer at a time, with wald()."
+                f"A joint test of {restrictions} restrictions needs as many degrees of freedom, "
+                f"but the design's clusters or replicates give {self.design_df:g}. Test fewer at "
+                "a time, with wald()."
             )
 
-    def _reference(self, restrictions: int) -> tuple[float, float]:
-        """The F's second degrees of freedom and its scale: with clusters, those of Hotelling's."""
-        self.require_testable(restrictions)
-        if self.clusters is None:
-            return self.df, 1.0
-        left = self.clusters - max(restrictions, 1)
-        return min(left, self.df), left / (self.clusters - 1)
+    def _reference(self, whitened: Linear) -> tuple[float, float]:
+        """For one data set, the F's second df and its scale: under a design, Hotelling's."""
+        count = len(whitened.value)
+        self.require_testable(count)
+        df = self.df
+        if self.estimated_variances and count:
+            each = Uncertainty._degrees(self, whitened, whitened.variance(self.factors), None)
+            df = _joint_degrees(np.asarray(each))
+        if self.design_df is None:
+            return df, 1.0
+        left = self.design_df + 1 - max(count, 1)
+        return min(left, df), left / self.design_df
 
     def draw(self, size: int, coefficients: int, count: int, rng: np.random.Generator) -> Floats:
         """Deviations of the first `size` parameters, by draws. The first few are `coefficients`."""
@@ -233,11 +243,11 @@ class RubinsRules(Uncertainty):
     def test(self, whitened: Linear) -> Test:
         """Li, Raghunathan and Rubin's (1991), since a few imputations estimate `between` poorly."""
         count = len(whitened.value)
-        complete, scale = self._reference(count)
+        complete, scale = self._reference(whitened)
         if count < 2:
             df = self.summarise(whitened).df if count else math.inf
             return Test(float(whitened.value @ whitened.value), count, "Wald", float(np.min(df)))
-        within = whitened.moves(self.factors)
+        within = whitened.moves(self.for_joint_tests or self.factors)
         between = whitened.moves([self.between])
         precision = np.linalg.pinv(within @ within.T, hermitian=True)
         increase = max(float(np.trace(between.T @ precision @ between)) / count, 1e-12)
@@ -246,9 +256,6 @@ class RubinsRules(Uncertainty):
             df = 4 + (total - 4) * (1 + (1 - 2 / total) / increase) ** 2
         else:
             df = total * (1 + 1 / count) * (1 + 1 / increase) ** 2 / 2
-        if self.estimated_variances:
-            variance = whitened.variance(self.factors)
-            complete = _joint_degrees(np.asarray(super()._degrees(whitened, variance, None)))
         observed = barnard_rubin(np.array(increase / (1 + increase)), math.inf, complete)
         statistic = float(whitened.value @ precision @ whitened.value) / (1 + increase)
         return Test(statistic, count, "Wald", 1 / (1 / df + 1 / float(observed)), scale)

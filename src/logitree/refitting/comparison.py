@@ -184,11 +184,10 @@ def _entry(name: Any, observed: Observed, rows: Ints, category: Ints, labels: li
     dtype = pd.CategoricalDtype(pd.Index(model.rule.categories or _BINOMIAL), model.rule.ordered)
     frame[_OUTCOME] = pd.Categorical.from_codes(np.array(order)[category], dtype=dtype)
     spec = replace(
-        model.spec,
+        model.spec.without_design(),
         explicit_formula=f"{quoted(_OUTCOME)} ~ {model.spec.terms.right_side()}",
         parsed=None,
         weights=_COUNT,
-        cluster=None,
         n_jobs=None,
         # The engines agree, so the faster one serves unless the fit insisted.
         engine="r" if model.spec.engine == "r" else "numpy",

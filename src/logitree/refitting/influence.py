@@ -30,7 +30,7 @@ def prior_influence(
         return predict_interval(fitted, NewRows.read(fitted.structure, new, groups), level)
 
     specs = {
-        "prior": replace(model.spec, cluster=None, sampling_weights=None),
+        "prior": replace(model.spec.without_design(), sampling_weights=None),
         "data": model.spec.without_priors(),
     }
     both = predicted(model)

@@ -54,13 +54,18 @@ def _require_same_observations(one: Observed, other: Observed) -> None:
     def facts(observed: Observed) -> list[Floats | Ints | None]:
         rows = observed.new.complete
         available = observed.new.available
-        cluster = observed.model.spec.cluster
+        spec = observed.model.spec
+        table = observed.new.table
         return [
             observed.response.outcomes(rows),
             observed.weights[rows],
             None if available is None else available[:, rows].astype(np.intp),
             None if observed.factors is None else observed.factors[rows],
-            _partition(group_labels(observed.new.table, cluster).values[rows]) if cluster else None,
+            *(
+                _partition(group_labels(table, name).values[rows]) if name else None
+                for name in (spec.cluster, spec.strata)
+            ),
+            table.column(spec.fpc).values[rows] if spec.fpc else None,
         ]
 
     same = [
@@ -74,10 +79,10 @@ def _require_same_observations(one: Observed, other: Observed) -> None:
             f"{other.model.account.nobs:,.10g} observations), so neither is nested in the other. "
             "Drop rows with missing values first, and fit both again."
         )
-    if not all(same):
+    if not all(same) or one.model.spec.replicates != other.model.spec.replicates:
         raise SpecError(
             "Neither fit is nested in the other: their choice sets, sampling weights or clusters "
-            "differ."
+            "differ, or the rest of their survey designs."
         )
 
 

@@ -98,7 +98,7 @@ def null_deviance(observed: Observed) -> float:
         return deviance(replace(observed, model=replace(model, params=np.zeros(len(model.params)))))
     by_stage = spec.stage_formulas or {}
     null = replace(
-        spec.without_priors(),
+        spec.without_priors().without_design(),
         explicit_formula=f"{main.response_code} ~ {main.right_side()}",
         parsed=None,
         stage_formulas={
@@ -108,7 +108,6 @@ def null_deviance(observed: Observed) -> float:
         contrasts=None,
         baseline_slope=None,
         reml=None,
-        cluster=None,
     )
     rows = observed.new.table.snapshot(model.account.columns).to_frame().iloc[observed.new.complete]
     return deviance(Observed.of(refit(model, null, Table(rows))))

@@ -66,9 +66,7 @@ def sensitivity(observed: Observed, sd: float | Sequence[float], level: float) -
     model = observed.model
     model.rule.as_yes_no_tree("Sensitivity to a shared trait")
     if model.structure.groups or model.spec.has_survey_design or not model.is_one_model:
-        raise SpecError(
-            "sensitivity() needs a single fit without group terms, sampling weights or clusters."
-        )
+        raise SpecError("sensitivity() needs a single fit without group terms or a survey design.")
     sds = list(sd) if isinstance(sd, Sequence | np.ndarray) else [sd]
     if not sds or not all(isinstance(sd, Real) and 0 <= float(sd) <= 10 for sd in sds):
         raise SpecError(

@@ -71,11 +71,25 @@ def _closing_lines(model: FittedModel, level: float) -> Iterator[str]:
         + "."
     )
     if model.spec.has_survey_design:
-        cluster = model.spec.cluster
-        yield "Errors are sandwich errors" + (f", clustered by {cluster}." if cluster else ".")
+        yield _design_line(model)
     if model.spec.baseline_slope:
         yield "A slope of 1 takes the baseline at its word, so that slope is tested against 1."
     yield from (f"Note: {note}" for note in model.account.notes)
+
+
+def _design_line(model: FittedModel) -> str:
+    spec = model.spec
+    parts = ["Errors are sandwich errors"]
+    if replicates := spec.replicates:
+        parts = [f"Errors are from {len(replicates.columns):,} replicates ({replicates.method})"]
+    parts += [f"clustered by {spec.cluster}"] * bool(spec.cluster)
+    parts += [f"stratified by {spec.strata}"] * bool(spec.strata)
+    parts += ["with a finite population correction"] * bool(spec.fpc)
+    line = ", ".join(parts) + "."
+    if (df := model.uncertainty.design_df) is not None:
+        fewer = "; slopes between clusters have fewer" * bool(model.uncertainty.estimated_variances)
+        line += f"\nThe design has {format_count(df)} degree{'s' * (df != 1)} of freedom{fewer}."
+    return line
 
 
 def _ensemble_blocks(model: FittedModel) -> list[Block]:

@@ -22,7 +22,7 @@ class Model:
     is_reduction: bool = False
 
 
-_SURVEY = ("sampling_weights", "cluster")
+_SURVEY = ("sampling_weights", "cluster", "strata", "fpc", "replicates")
 _ARMS_PRIOR = ("prior_mean", "prior_scale", "prior_df", "scaled")
 _BASELINE = ("baseline", "baseline_slope")
 _EVERY = ("weights", "contrasts", "engine")

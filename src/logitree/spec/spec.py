@@ -25,6 +25,7 @@ from logitree.spec.belief import Belief
 from logitree.spec.labels import Label
 from logitree.spec.models import MODELS, Model
 from logitree.spec.prior import Prior, Scaling
+from logitree.spec.replicates import Replicates
 from logitree.spec.tree import Tree
 
 ENGINES = ("auto", "r", "numpy")
@@ -68,6 +69,9 @@ class Spec:
     weights: str | None = None
     sampling_weights: str | None = None
     cluster: str | None = None
+    strata: str | None = None
+    fpc: str | None = None
+    replicates: Replicates | None = None
     available: Mapping[Label, str] | None = None
 
     # The stages
@@ -138,7 +142,11 @@ class Spec:
 
     @property
     def has_survey_design(self) -> bool:
-        return bool(self.sampling_weights or self.cluster)
+        return any((self.sampling_weights, self.cluster, self.strata, self.fpc, self.replicates))
+
+    def without_design(self) -> Spec:
+        """The same estimates, without the parts of a survey's design that only errors need."""
+        return replace(self, cluster=None, strata=None, fpc=None, replicates=None)
 
     @property
     def baseline_columns(self) -> list[str]:
@@ -149,7 +157,9 @@ class Spec:
     @property
     def columns(self) -> list[str]:
         """The columns that options name, which a dot in the formula leaves out."""
-        single = (self.weights, self.sampling_weights, self.cluster, self.offset)
+        replicates = self.replicates.columns if self.replicates else ()
+        design = (self.sampling_weights, self.cluster, self.strata, self.fpc, *replicates)
+        single = (self.weights, *design, self.offset)
         return [*filter(None, single), *(self.available or {}).values(), *self.baseline_columns]
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pandas as pd
@@ -53,6 +54,7 @@ class Request:
 
     Attributes:
         wanted: Columns, which are found whatever their case.
+        patterns: Wildcards for the names of further columns that are wanted.
         everything: Whether the others are read too.
         copying: Whether the cells will be written out again. Dates are then read as dates.
         text: Columns that are categories even if they look like numbers.
@@ -68,6 +70,7 @@ class Request:
 
     path: Path
     wanted: Sequence[str]
+    patterns: Sequence[str] = ()
     everything: bool = False
     copying: bool = False
     text: Sequence[str] = ()
@@ -96,7 +99,8 @@ class Request:
     def matched(self, header: Sequence[object]) -> Request:
         """This request with its columns found, and with one spelling of each one's name."""
         names = [str(cell).strip() for cell in header]
-        places = {self._place(name, names): name for name in (*self.verbatim, *self.wanted)}
+        like = [name for name in names if any(fnmatchcase(name, p) for p in self.patterns)]
+        places = {self._place(name, names): name for name in (*like, *self.verbatim, *self.wanted)}
 
         def settled(name: str) -> str:
             place = self._place(name, names)

@@ -148,9 +148,9 @@ _NORMAL: dict[str, Any] = {
     "for_joint_tests": _each(_FACTOR),
     "estimated_variances": _by_name(_object(EstimatedVariance, "df", factors=_each(_FACTOR))),
 }
-_UNCERTAINTY = _object(Uncertainty, "df clusters", **_NORMAL)
+_UNCERTAINTY = _object(Uncertainty, "df clusters design_df", **_NORMAL)
 _POOLED_UNCERTAINTY = _object(
-    RubinsRules, "df clusters", imputations="count", between=_FACTOR, **_NORMAL
+    RubinsRules, "df clusters design_df", imputations="count", between=_FACTOR, **_NORMAL
 )
 _PRIOR = _object(CoefPrior, "mean scale df at_means bin_counts centres")
 _STAGE_ACCOUNT = _object(
@@ -199,13 +199,14 @@ def write(model: FittedModel) -> dict[str, Any]:
 
 def read(content: Mapping[str, Any], training: Snapshot | str) -> FittedModel:
     is_pooled = "imputations" in content["uncertainty"]
+    # A file with no design_df is from before there were strata.
+    clusters = content["uncertainty"]["clusters"]
+    uncertainty = {"design_df": clusters and clusters - 1, **content["uncertainty"]}
     model = FittedModel(
         spec=_SPEC.read(content["spec"]),
         structure=_STRUCTURE.read(content["structure"]),
         params=content["estimates"],
-        uncertainty=(_POOLED_UNCERTAINTY if is_pooled else _UNCERTAINTY).read(
-            content["uncertainty"]
-        ),
+        uncertainty=(_POOLED_UNCERTAINTY if is_pooled else _UNCERTAINTY).read(uncertainty),
         account=_ACCOUNT.read(content["account"]),
         training=training,
     )

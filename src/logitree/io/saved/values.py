@@ -22,6 +22,7 @@ from logitree.spec.belief import Belief
 from logitree.spec.labels import plain
 from logitree.spec.link import LINKS, Link, Robit, Robust
 from logitree.spec.prior import INTERCEPT_FIELDS, SLOPE_FIELDS, Prior
+from logitree.spec.replicates import Replicates
 from logitree.spec.tree import Node, Tree
 
 # Labels that are read back from their own text. Subclasses come first.
@@ -87,6 +88,11 @@ _COMPOUND: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = 
         lambda c: Prior(**c),
     ),
     "belief": (Belief, _named("at", "probability", "sd", "logit_sd", "n"), lambda c: Belief(**c)),
+    "replicates": (
+        Replicates,
+        _named("columns", "method", "rho", "scale", "df", "mse"),
+        lambda c: Replicates(**c),
+    ),
     "tree": (
         Tree,
         lambda tree: [_named("name", "branches")(node) for node in tree.stages],

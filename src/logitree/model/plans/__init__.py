@@ -26,8 +26,8 @@ def posterior_of(spec: Spec, table: Table, like: Encoding | None = None) -> Post
     posterior = _PLANNERS[spec.model](spec, table, like)
     if posterior.structure.groups and spec.has_survey_design:
         raise SpecError(
-            "sampling_weights= and cluster= cannot be combined with group terms. "
-            "Either model the groups with (1 | g), or allow for them with cluster='g'."
+            "A survey design, such as sampling_weights= or cluster=, cannot be combined with group "
+            "terms. Either model the groups with (1 | g), or allow for them with cluster='g'."
         )
     if not spec.beliefs:
         return posterior

@@ -1,0 +1,164 @@
+"""The estimate under each set of replicate weights.
+
+The priors, pooling and beliefs are held as the normal that they amount to at the full sample's
+estimate. With a flat prior, each replicate's estimate is its exact maximum likelihood.
+All replicates start from the full sample's estimate and take quasi-Newton steps together. The few
+that stray go to the solver one by one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitree.arrays import Bools, Floats, Ints
+from logitree.data.replicate_weights import ReplicateWeights
+from logitree.errors import FitError, listing
+from logitree.estimate.reweighted import ReweightedStage, reweighted_stages
+from logitree.estimate.solver import Likelihood, Point, solve
+from logitree.inference.observed import Observed
+from logitree.linear import positive_definite
+from logitree.model.stages.base import Expansion
+
+# A replicate has settled when what is left of its way is this share of the way that it has come.
+_SETTLED = 1e-5
+_MOST_STEPS = 15
+# A variance of this many times the full sample's means that a replicate has no estimate.
+_UNDETERMINED = 1e6
+# The values in a batch's information matrices, or in its weights.
+_BATCH_VALUES = 4_000_000
+
+
+@dataclass(frozen=True)
+class _Posteriors:
+    """The replicates' log posteriors, over whitened changes to the estimate.
+
+    The priors have the `precision`, and their `pull` at the estimate balances the full sample's.
+    """
+
+    stages: list[ReweightedStage]
+    pull: Floats
+    precision: Floats
+
+    def expanded(self, expansions: list[Expansion], sets: Ints) -> tuple[Floats, Floats]:
+        """At one point: the gradients, as if the priors were at the estimate, and curvatures."""
+        pairs = list(zip(self.stages, expansions, strict=True))
+        return (
+            sum((stage.gradients_from(at, sets) for stage, at in pairs), self.pull),
+            sum((stage.informations_from(at, sets) for stage, at in pairs), self.precision),
+        )
+
+    def gradients_at(self, changes: Floats, sets: Ints) -> Floats:
+        priors = self.pull - changes @ self.precision
+        return sum((stage.gradients_at(changes, sets) for stage in self.stages), priors)
+
+
+def replicate_estimates(
+    observed: Observed, weights: ReplicateWeights, factor: Floats, prior_share: Floats
+) -> Floats:
+    """Replicates by whitened coordinates: how far each moves the estimate."""
+    count, rows = weights.ratios.shape
+    size = factor.shape[1]
+    stages = list(reweighted_stages(observed, weights.ratios, factor))
+    full_sample = np.array([count])
+    score = sum(stage.gradients_from(stage.at_estimate, full_sample)[0] for stage in stages)
+    # In its tails a t prior curves the wrong way, which no normal does.
+    shares, axes = np.linalg.eigh(prior_share)
+    posteriors = _Posteriors(stages, -np.asarray(score), (axes * shares.clip(0)) @ axes.T)
+    changes = np.empty((count, size))
+    batch = max(_BATCH_VALUES // max(size**2, rows), 1)
+    with np.errstate(all="ignore"):
+        for start in range(0, count, batch):
+            sets = np.arange(start, min(start + batch, count))
+            changes[sets], settled = _together(posteriors, sets)
+            for position in sets[~settled]:
+                changes[position] = _alone(posteriors, position)
+    if failed := np.flatnonzero(np.isnan(changes).any(axis=1)).tolist():
+        raise FitError(
+            "The model has no finite estimate under the replicate weights "
+            f"{listing(weights.stated.columns[position] for position in failed)}: the rows that "
+            "they keep lack some level or category, or are separated. Merge rare levels, drop "
+            "terms, or use a prior."
+        )
+    return changes
+
+
+def _together(posteriors: _Posteriors, sets: Ints) -> tuple[Floats, Bools]:
+    """Each set's change, by BFGS from its own curvature at the estimate; and which settled."""
+    at_estimate = [stage.at_estimate for stage in posteriors.stages]
+    gradients, curvatures = posteriors.expanded(at_estimate, sets)
+    inverses = np.linalg.inv(curvatures + np.eye(gradients.shape[1]) / _UNDETERMINED**2)
+    steps = _times(inverses, gradients)
+    changes = steps.copy()
+    settled = np.zeros(len(sets), dtype=bool)
+    active = np.flatnonzero(np.abs(inverses).max(axis=(1, 2)) < _UNDETERMINED)
+    for _ in range(_MOST_STEPS):
+        if not len(active):
+            break
+        latest = posteriors.gradients_at(changes[active], sets[active])
+        inverses[active] = _updated(inverses[active], steps[active], gradients[active] - latest)
+        gradients[active] = latest
+        before = np.linalg.norm(steps[active], axis=1)
+        steps[active] = _times(inverses[active], latest)
+        changes[active] += steps[active]
+        length = np.linalg.norm(steps[active], axis=1)
+        # Steps that go on shrinking at this rate have about so much left to add.
+        left = length**2 / np.maximum(before - length, 1e-300)
+        come = np.linalg.norm(changes[active], axis=1)
+        settled[active] = (left <= _SETTLED * come) | (length < 1e-10)
+        active = active[~settled[active] & (length < before)]
+    return changes, settled
+
+
+def _times(matrices: Floats, vectors: Floats) -> Floats:
+    return np.asarray((matrices @ vectors[:, :, None])[:, :, 0])
+
+
+def _updated(inverses: Floats, steps: Floats, falls: Floats) -> Floats:
+    """The BFGS update of inverse curvatures, after `steps` along which gradients had `falls`."""
+    bend = (steps * falls).sum(axis=1, keepdims=True)
+    scaled = np.where(bend > 0, steps / bend, 0.0)
+    mapped = _times(inverses, falls)
+    other = scaled * ((bend + (falls * mapped).sum(axis=1, keepdims=True)) / 2) - mapped
+    half = scaled[:, :, None] * other[:, None, :]
+    return np.asarray(inverses + half + half.swapaxes(1, 2))
+
+
+def _alone(posteriors: _Posteriors, position: int) -> Floats | float:
+    """One set's change, by controlled steps; NaN if it has no finite estimate."""
+    start = np.zeros(len(posteriors.pull))
+    solution = solve(_OneReplicate(posteriors, position), [], start, controlled=True)
+    if solution is None or (solution.factor**2).sum() > _UNDETERMINED:
+        return np.nan
+    return solution.coef
+
+
+@dataclass(frozen=True)
+class _ReplicatePoint(Point):
+    deviance: float
+    gradient: Floats
+    curvature: Floats
+
+    def information(self) -> Floats:
+        return positive_definite(self.curvature)
+
+
+@dataclass(frozen=True)
+class _OneReplicate(Likelihood):
+    """One replicate's posterior, for the solver."""
+
+    posteriors: _Posteriors
+    position: int
+
+    def at(self, coef: Floats) -> Point | None:
+        posteriors = self.posteriors
+        expansions = [stage.expand_at(coef) for stage in posteriors.stages]
+        resistance = posteriors.precision @ coef
+        log_density = float((posteriors.pull - resistance / 2) @ coef)
+        for stage, expansion in zip(posteriors.stages, expansions, strict=True):
+            log_density += stage.weights[self.position] @ expansion.log_likelihood
+        if not np.isfinite(log_density):
+            return None
+        gradients, curvatures = posteriors.expanded(expansions, np.array([self.position]))
+        return _ReplicatePoint(-2 * log_density, gradients[0] - resistance, curvatures[0])
