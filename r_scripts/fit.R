@@ -93,7 +93,7 @@ fit_multinom <- function(x, counts, start, max_steps) {
 
 # groups: for each term, its `level` numbers and the matrix `z` of what varies. The
 # result's `roots` are the Cholesky factors of the terms' covariances, in that order.
-fit_multilevel <- function(x, y, weights, offset, family, groups, reml) {
+fit_multilevel <- function(x, y, weights, offset, family, groups, reml, nodes) {
   frame <- list(y = y, x = x, shift = offset)
   formula <- quote(0 + x + offset(shift))
   names <- paste0("g", seq_along(groups))
@@ -114,7 +114,8 @@ fit_multilevel <- function(x, y, weights, offset, family, groups, reml) {
     lme4::lmer(formula, frame, REML = reml, weights = weights, control = control)
   } else {
     control <- do.call(lme4::glmerControl, c(control, tolPwrss = 1e-12))
-    lme4::glmer(formula, frame, do.call(make_family, family), weights = weights, control = control)
+    family <- do.call(make_family, family)
+    lme4::glmer(formula, frame, family, weights = weights, control = control, nAGQ = nodes)
   }
   roots <- lme4::getME(fit, "Tlist")[match(names, names(lme4::getME(fit, "cnms")))]
   sigma <- stats::sigma(fit)

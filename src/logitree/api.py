@@ -10,6 +10,7 @@ from logitree.data.table import Table
 from logitree.estimate.driver import fit_model
 from logitree.results.fit import Fit
 from logitree.spec.aliases import (
+    AcrossStages,
     ByCategory,
     BySlope,
     ColumnLike,
@@ -58,6 +59,10 @@ def nested(
     replicates: Replicates | None = None,
     available: ByCategory | None = None,
     pooling: PoolingLike = "none",
+    inclusive: float | Literal["estimate"] = 0,
+    nominal: str | None = None,
+    across_stages: AcrossStages | None = None,
+    quadrature: int | None = None,
     beliefs: Sequence[Belief] | None = None,
     baseline: ByCategory | None = None,
     baseline_slope: bool = False,
@@ -92,6 +97,14 @@ def nested(
         pooling: How far the stages share their slopes: "none", "complete", "partial" (as far
             as the data suggest, term by term), "common" (likewise, with one scale for all
             terms), a scale for the deviations, or a dict of these by term.
+        inclusive: The coefficient of the branches' inclusive values. 0 is the plain tree, 1 is
+            the multinomial logit whatever the tree, and "estimate" lets the data choose.
+        nominal: For `Ordered` stages, as in `polr`.
+        across_stages: How a group's effects in different stages are related: "correlated",
+            "shared" (one for all) or "independent". The default is the first or, under a flat
+            prior, the last, which is `glmer` on each stage.
+        quadrature: Nodes for each group effect; 1 is Laplace's approximation. By default, as
+            many as each group needs.
         beliefs: Priors on predicted probabilities, each a `Belief`.
         baseline: For each category, a column of someone else's probabilities. They enter
             as offsets, so that coefficients of zero mean that they are right.
@@ -133,6 +146,7 @@ def bayesglm(
     contrasts: ContrastsLike | None = None,
     keep_order: bool | None = None,
     maxit: int | None = None,
+    quadrature: int | None = None,
     reml: bool | None = None,
     engine: Engine = "auto",
 ) -> Fit:
@@ -173,6 +187,7 @@ def bayesglm(
         keep_order: Whether terms stay in the order written, which also decides how interactions
             are coded. By default they do, as in arm; under a flat prior they do not, as in glm.
         maxit: The most steps to take, by default 1,000. Running out of them is an error.
+        quadrature: As in `nested`.
         reml: For the Gaussian family with group terms: restricted maximum likelihood, which is
             the default, or else plain.
         engine: "auto" uses R wherever R has the model; "r" or "numpy" insists.
@@ -186,6 +201,8 @@ def polr(
     data: DataLike,
     *,
     method: str = "logistic",
+    nominal: str | None = None,
+    quadrature: int | None = None,
     weights: ColumnLike | None = None,
     sampling_weights: ColumnLike | None = None,
     cluster: ColumnLike | None = None,
@@ -200,7 +217,10 @@ def polr(
 
     P(outcome <= k) = F(cutpoint k - x'b), where `method` ("logistic", "probit",
     "loglog", "cloglog" or "cauchit") names F. The outcome is a Categorical, numbers
-    or `cbind()` counts, lowest first. The other arguments are as in `nested`.
+    or `cbind()` counts, lowest first. With group terms, it is `ordinal::clmm`.
+
+    `nominal` is a right side, such as "~ x", whose terms have a coefficient in each cutpoint
+    in place of one slope, as in `ordinal::clm`. The other arguments are as in `nested`.
     """
     spec, table = _request(polr, **locals())
     return Fit.of(fit_model(spec, table))
@@ -211,6 +231,8 @@ def bayespolr(
     data: DataLike,
     *,
     method: str = "logistic",
+    nominal: str | None = None,
+    quadrature: int | None = None,
     weights: ColumnLike | None = None,
     sampling_weights: ColumnLike | None = None,
     cluster: ColumnLike | None = None,
@@ -250,6 +272,8 @@ def multinom(
     fpc: ColumnLike | float | None = None,
     replicates: Replicates | None = None,
     available: ByCategory | None = None,
+    across_stages: AcrossStages | None = None,
+    quadrature: int | None = None,
     beliefs: Sequence[Belief] | None = None,
     contrasts: ContrastsLike | None = None,
     engine: Engine = "auto",
@@ -258,7 +282,9 @@ def multinom(
 
     By default it is maximum likelihood. A `prior` applies to each other category's
     coefficients, and the estimate is then the posterior mode. With `available`, each row
-    chooses among the categories that it was offered. The other arguments are as in `nested`.
+    chooses among the categories that it was offered. A group has an effect on each other
+    category, and these are correlated, under a weak prior unless `prior` is `Prior.flat()`.
+    The other arguments are as in `nested`.
     """
     spec, table = _request(multinom, **locals())
     return Fit.of(fit_model(spec, table))

@@ -11,6 +11,11 @@ MAX_BASIS_COLUMNS = 100
 MAX_JOINT_PARAMETERS = 10_000
 # Coefficients that vary by one grouping factor.
 MAX_VARYING_COLUMNS = 12
+# One group's effects, over all the stages or categories that are estimated together.
+MAX_JOINT_EFFECTS = 100
+# Quadrature nodes for each effect, and in all for one group.
+MAX_NODES = 100
+MAX_GROUP_NODES = 20_000
 # Group effects that crossing ties into one dense system, leaving out the largest factor's;
 # and that number times the largest factor's own.
 MAX_CROSSED_EFFECTS = 5_000

@@ -167,8 +167,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 class NestedLogitClassifier(_Classifier):
     """`lt.nested`, or with `trees` `lt.ensemble`. After fitting, `fit_` is the full `Fit`.
 
-    `tree` and `pooling` are for one tree; `trees`, `weighting`, `random_state` and
-    `n_jobs` for an ensemble. `sample_weight` is a frequency weight.
+    `tree`, `pooling` and `inclusive` are for one tree; `trees`, `weighting`, `random_state`
+    and `n_jobs` for an ensemble. `sample_weight` is a frequency weight.
     """
 
     def __init__(
@@ -177,6 +177,7 @@ class NestedLogitClassifier(_Classifier):
         tree: TreeLike | None = None,
         prior: PriorLike | None = None,
         pooling: PoolingLike | None = None,
+        inclusive: float | Literal["estimate"] | None = None,
         link: LinkLike = "logit",
         trees: int | Literal["all"] | Sequence[TreeLike] | None = None,
         weighting: str | None = None,
@@ -187,6 +188,7 @@ class NestedLogitClassifier(_Classifier):
         self.tree = tree
         self.prior = prior
         self.pooling = pooling
+        self.inclusive = inclusive
         self.link = link
         self.trees = trees
         self.weighting = weighting
@@ -204,11 +206,12 @@ class NestedLogitClassifier(_Classifier):
             "engine": self.engine,
             "weights": weights,
         }
-        single = {"tree": self.tree, "pooling": self.pooling}
+        single = {"tree": self.tree, "pooling": self.pooling, "inclusive": self.inclusive}
         several = {"trees": self.trees, "weighting": self.weighting}
         if any(value is not None for value in (several if self.trees is None else single).values()):
             raise SpecError(
-                "tree and pooling are for one tree, and trees and weighting for an ensemble."
+                "inclusive, tree and pooling are for one tree, and trees and weighting for an "
+                "ensemble."
             )
         if self.trees is None:
             self.fit_ = _fit("nested", frame, outcome, arguments | single)

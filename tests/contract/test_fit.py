@@ -84,9 +84,9 @@ def known_rows(fit, new):
         return new
     everyone = fits.rows()
     rows = encoded_rows(fit, everyone)
-    return everyone[
-        np.all([term.slots_of(rows) >= 0 for term in fit.structure.groups], axis=0)
-    ].head(5)
+    return everyone[np.all([rows.slots(term) >= 0 for term in fit.structure.groups], axis=0)].head(
+        5
+    )
 
 
 def check_delta_method(fit, new, groups):

@@ -28,6 +28,7 @@ FEATURES = {
     "contrasts": {"terms": " + g", "contrasts": {"g": "helmert"}},
     "by stage": {"stage_formulas": {"mid vs high": "~ . + y"}},
     "ordered": {"tree": lt.Ordered("low", "mid", "high")},
+    "inclusive": {"inclusive": "estimate"},
 }
 
 
@@ -38,7 +39,9 @@ REFUSED = {
     ("groups", "replicates"): (lt.SpecError, "cannot be combined with group terms"),
     ("cluster", "replicates"): (lt.SpecError, "already hold the design. Leave out cluster="),
     ("strata", "replicates"): (lt.SpecError, "already hold the design. Leave out strata="),
-    ("groups", "ordered"): (lt.FormulaError, "Group terms are for yes/no stages"),
+    ("probit", "inclusive"): (lt.SpecError, "needs yes/no stages with the logit link"),
+    ("ordered", "inclusive"): (lt.SpecError, "needs yes/no stages with the logit link"),
+    ("baseline", "inclusive"): (lt.SpecError, "would change the odds that baseline= gives"),
     ("available", "ordered"): (lt.DataError, "Only some categories of the ordered stage"),
     ("pooling", "ordered"): (lt.SpecError, "an lt.Ordered stage has one slope"),
     ("baseline", "ordered"): (lt.SpecError, "A baseline is an offset for yes/no stages"),

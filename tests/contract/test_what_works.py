@@ -19,8 +19,10 @@ REDUCTIONS = ENSEMBLES | {"one vs rest", "pairwise", "output codes"}
 WITH_DISPERSION = {"gaussian", "multilevel gaussian", "restricted", "imputed gaussian", "Gamma"}
 NUMBERS = WITH_DISPERSION | {"poisson", "multilevel poisson"}
 GLMS = NUMBERS | {"binomial", "binomial counts"}
-SOFTMAX = {"multinom", "multinom offers"}
+SOFTMAX = {"multilevel multinom", "multinom", "multinom offers"}
 ORDERED = {"nested ordered", "polr", "bayespolr", "ordered beliefs", "imputed polr"}
+ORDERED |= {"multilevel shared", "multilevel polr", "multilevel nominal", "nominal"}
+INCLUSIVE = {kind for kind in EVERY if "inclusive" in kind}
 NOT_YES_NO_TREES = GLMS | REDUCTIONS | SOFTMAX | ORDERED
 WITH_GROUPS = {kind for kind in EVERY if "multilevel" in kind} | {"group belief", "restricted"}
 WITH_BELIEFS = {"pseudo-data", "beliefs", "ordered beliefs", "group belief"}
@@ -40,18 +42,19 @@ REFUSED = {
     },
     "anova": {"overlap, so their tests do not add up": REDUCTIONS},
     "equal slopes": {
-        "stages are all yes/no": NOT_YES_NO_TREES,
+        "stages are all yes/no": NOT_YES_NO_TREES - ORDERED,
         "links differ": {"nested by stage", "nested robust"},
     },
     "proportions": {"has no proportions": NUMBERS},
     "stages": {"has no stages": GLMS},
     "class": {"has a likeliest one": NUMBERS | {"binomial counts"}},
     "deviances": {"has no likelihood": POOLS},
-    "decompose": {"stages are all yes/no": NOT_YES_NO_TREES},
+    "decompose": {"stages are all yes/no": NOT_YES_NO_TREES, "decided apart": INCLUSIVE},
     "check": UNCHECKABLE,
     "latent": {"is about probabilities": NUMBERS, "needs one tree": REDUCTIONS | SOFTMAX},
     "sensitivity": {
         "stages are all yes/no": NOT_YES_NO_TREES,
+        "decided apart": INCLUSIVE,
         "needs a single fit without group terms": WITH_GROUPS | POOLS | SURVEYS,
     },
     "prior influence": {"needs one fit to categories": WITH_DISPERSION | REDUCTIONS | POOLS},

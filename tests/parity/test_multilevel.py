@@ -67,7 +67,9 @@ def test_a_flat_prior_is_glmer(r, case):
         d=rows(),
     )
     for engine in ("numpy", "r") if case in ("cbpp", "uncorrelated", "poisson") else ("numpy",):
-        fit = lt.bayesglm(formula, rows(), family=family, link=link, engine=engine, **FLAT)
+        fit = lt.bayesglm(
+            formula, rows(), family=family, link=link, engine=engine, quadrature=1, **FLAT
+        )
         assert_close(fit.coef, expected["coef"], 1e-4)
         assert_close(fit.se, expected["se"], 1e-4)
         assert_close(np.sort(fit.scales.estimate), expected["scales"], 1e-4)
@@ -93,7 +95,7 @@ def test_a_gaussian_is_lmer(r, engine, reml):
 
 
 def test_each_stage_is_its_own_glmer_and_effects_have_their_joint_errors(r):
-    fit = lt.nested("resp ~ btype + (1 | id)", verbal(), prior=lt.Prior.flat())
+    fit = lt.nested("resp ~ btype + (1 | id)", verbal(), prior=lt.Prior.flat(), quadrature=1)
     assert (fit.engine, fit.account.stages[1].method) == ("r", "lme4::glmer")
     expected = r(
         """fit <- glmmTMB::glmmTMB(resp == "perhaps" ~ btype + (1 | id), d[d$resp != "no", ], binomial)
@@ -128,7 +130,7 @@ def test_normal_priors_give_bglmer(r, bars, prior):
         "prior_scale_for_intercept": 3,
         "prior_df_for_intercept": np.inf,
     }
-    fit = lt.bayesglm(f"y ~ x + {bars}", rows, family="binomial", **options)
+    fit = lt.bayesglm(f"y ~ x + {bars}", rows, family="binomial", quadrature=1, **options)
     expected = r(
         f"""fit <- blme::bglmer(y ~ x + {bars}, d, binomial, cov.prior = {prior},
                                 fixef.prior = normal(sd = c(3, 1.5)), control = {PRECISE})"""
@@ -165,7 +167,10 @@ def test_a_group_that_never_reached_a_stage_is_averaged_over():
     rows = pd.concat(
         [data.toy(200).assign(g=np.arange(200) % 10), data.toy(4).assign(g=77, o="low")]
     ).astype({"o": str})
-    fit, stage = lt.nested("o ~ x + (1 | g)", rows, tree=["low", "mid", "high"]), "mid vs high"
+    fit = lt.nested(
+        "o ~ x + (1 | g)", rows, tree=["low", "mid", "high"], across_stages="independent"
+    )
+    stage = "mid vs high"
     assert "77" not in fit.group_effects.query("stage == @stage").level.tolist()
     eta, sd = fit.coef[stage] @ [1, 2], fit.scales.estimate.iloc[1]
     average = integrate.quad(lambda b: expit(eta + b) * stats.norm.pdf(b, 0, sd), -30, 30)[0]
@@ -244,11 +249,12 @@ def test_a_variance_of_zero_is_noted(engine):
             r"stage 'low vs mid\+high': all its rows are in one group",
         ),
         ("o ~ x + (1 | id)", {"prior": lt.Prior.flat()}, "has a single observation"),
-        ("o ~ x + (1 | g)", {"engine": "r"}, "lacks these priors"),
+        ("o ~ x + (1 | g)", {"engine": "r"}, "lacks group effects that are related across stages"),
+        ("o ~ x + (1 | g)", {"engine": "r", "across_stages": "independent"}, "lacks these priors"),
         (
             "o ~ x + (1 | g)",
-            {"tree": [lt.Ordered("low", "mid", "high")]},
-            "Group terms are for yes/no stages",
+            {"tree": [lt.Ordered("low", "mid", "high")], "engine": "r"},
+            "lacks group terms for the cumulative model",
         ),
         ("o ~ x + 1 | g", {}, "parentheses of its own"),
         ("o ~ x * (1 | g)", {}, "parentheses of its own"),
@@ -264,7 +270,7 @@ def test_refusals(formula, options, message):
 
 
 def test_other_models_refuse_group_terms():
-    for call in (lambda f: lt.polr(f"o {f}", data.toy()), lambda f: lt.multinom(f"o {f}", data.toy()),
+    for call in (lambda f: lt.ensemble(f"o {f}", data.toy()),
                  lambda f: lt.bayesglm(f"y {f}", data.toy(), family="quasibinomial")):  # fmt: skip
         with pytest.raises(lt.SpecError, match="Group terms"):
             call("~ x + (1 | g)")

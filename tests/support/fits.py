@@ -84,12 +84,22 @@ KINDS = {
     "ordered beliefs": lambda d: lt.polr("o ~ x + g", d, method="cauchit", beliefs=[lt.Belief({"x": 0, "g": "q"}, {"mid": 0.35}, sd=0.04)]),
     "contrasts": lambda d: lt.nested("o ~ x + g + factor(m)", d, contrasts={"g": "sum", "factor(m)": [[1, 0], [-1, 1], [0, -1]]}),
     "group belief": lambda d: lt.nested("o ~ x + (1 | town)", d, beliefs=[lt.Belief({"x": 0, "town": 3}, {"low": 0.4}, n=10)]),
+    "multilevel independent": lambda d: lt.nested("o ~ x + (1 | town)", d, across_stages="independent"),
+    "multilevel shared": lambda d: lt.nested("rating ~ x + (1 | town)", d, tree=["v", lt.Ordered("w", "x", "y", "z")], across_stages="shared"),
+    "multilevel polr": lambda d: lt.polr("cbind(a = n * (1 + town %% 3), b = m, c = y * (1 + town %% 4)) ~ x + (1 | town)", d),
+    "multilevel nominal": lambda d: lt.bayespolr("o ~ x + g + (1 + x | town)", d, nominal="~ g", method="probit"),
+    "multilevel multinom": lambda d: lt.multinom("o ~ x + (1 | town)", d, available={"high": "offered"}, weights="m"),
+    "multilevel inclusive": lambda d: lt.nested("o ~ x + (1 | town)", d, inclusive="estimate", available={"high": "offered"}),
+    "inclusive": lambda d: lt.nested("rating ~ x + g", d, tree=[["v", "w"], ["z", "y", "x"]], inclusive="estimate", weights="m"),
+    "inclusive one": lambda d: lt.nested("o ~ x + g", d, inclusive=1, prior=lt.Prior.flat()),
+    "nominal": lambda d: lt.polr("o ~ x", d, nominal="~ y"),
     "restricted": lambda d: lt.bayesglm("I(amount + town / 5) ~ x + g + (1 | town)", d, prior=lt.Prior.flat()),
 }  # fmt: skip
 # Their rows are those of several data sets, so they join only the suites that can take that.
 POOLS = {
     "imputed": lambda d: imputations(d).fit("o ~ x + g"),
     "imputed multilevel": lambda d: imputations(d).fit("o ~ x + (1 | town)"),
+    "imputed inclusive": lambda d: imputations(d).fit("o ~ x + g", inclusive="estimate"),
     "imputed polr": lambda d: imputations(d).fit("o ~ x + g", lt.polr),
     "imputed survey": lambda d: imputations(d).fit("o ~ x + g", cluster="town", strata=d.town % 4),
     "imputed gaussian": lambda d: imputations(d).fit("amount ~ x + g", lt.bayesglm),

@@ -53,6 +53,14 @@ _BELIEF = '{"at": {"x": 1}, "probability": {"a": 0.3}, "sd": 0.05}'
     multiple=True,
     help="none, complete, partial, common or a scale; or TERM=one of these.",
 )
+@click.option("--inclusive", help="estimate, or a number: 0 is the plain tree, 1 the multinomial.")
+@click.option("--nominal", metavar="~TERMS", help="Terms that differ by cutpoint.")
+@click.option(
+    "--across-stages",
+    type=click.Choice(["correlated", "shared", "independent"]),
+    help="How a group's effects in different stages are related.",
+)
+@click.option("--quadrature", type=int, help="Nodes for each group effect; 1 is Laplace.")
 @click.option("--sampling-weights", metavar="COLUMN", help="Survey weights, with sandwich errors.")
 @click.option("--cluster", metavar="COLUMN", help="Sampling units, for sandwich errors.")
 @click.option("--strata", metavar="COLUMN", help="Strata, in which the clusters are nested.")
@@ -127,6 +135,8 @@ def read_for_fit(
     wanted, has_dot = columns_named(formula)
     for text in arguments.get("stage_formulas", {}).values():
         wanted += columns_named(text, parent=formula)[0]
+    if "nominal" in arguments:
+        wanted += columns_named(arguments["nominal"], parent=formula)[0]
     design = ("sampling_weights", "cluster", "strata", "fpc")
     for name in ("weights", *design, "available", "baseline"):
         given = arguments.get(name, {})
@@ -196,6 +206,8 @@ def _as_arguments(model: str, option: str, value: Any, so_far: dict[str, Any]) -
                 for term, _, scale in (text.rpartition("=") for text in value)
             }
             return {"pooling": by_term[""] if list(by_term) == [""] else by_term}
+        case "inclusive":
+            return {"inclusive": _word_or_number(value)}
         case "link" if model.endswith("polr"):
             return {"method": "logistic" if value == "logit" else value}
         case "link":

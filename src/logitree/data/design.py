@@ -47,6 +47,10 @@ class VaryingSide:
     def columns(self) -> Ints:
         return np.concatenate(self.blocks)
 
+    @property
+    def layout(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(block.tolist()) for block in self.blocks)
+
 
 @dataclass(frozen=True)
 class RightSide:

@@ -24,6 +24,10 @@ def assemble(
     for at, estimate in zip(structure.stage_coefficients, estimates, strict=True):
         values = estimate.params
         factor = estimate.factor
+        if inclusive := estimate.inclusive:
+            at = np.append(at, len(structure.labels) - 1)
+            values = np.append(values, inclusive.value)
+            factor = np.vstack([factor, inclusive.factor])
         if groups := estimate.groups:
             at = np.concatenate([at, start + np.arange(len(groups.params))])
             values = np.concatenate([values, groups.params])

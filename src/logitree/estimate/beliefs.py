@@ -23,9 +23,7 @@ def population_penalty(beliefs: Beliefs) -> Callable[[Floats], Penalty]:
     """The beliefs that are about no particular group, as `fit_jointly` takes them."""
     statements = beliefs.statements.take(~beliefs.about_groups)
     structure = statements.structure
-    places = []
-    for position, coefficients in enumerate(structure.stage_coefficients):
-        places += [coefficients, *(term.root.ravel() for term in structure.groups_in(position))]
+    places = [np.arange(len(structure.labels)), *(term.root.ravel() for term in structure.groups)]
     base = np.zeros(structure.size)
     return lambda matrix: BeliefPenalty(statements, base, np.concatenate(places), matrix)
 

@@ -48,19 +48,20 @@ def fit_model(
         structure = posterior.structure
         beliefs = posterior.beliefs
         warm = _without_beliefs(posterior) if beliefs else None
-        estimates, joint = _estimate(posterior, warm)
+        estimates, joint = estimate_stages(posterior, warm)
         params, uncertainty = assemble(structure, estimates, joint=joint is not None)
         logliks = [estimate.account.loglik for estimate in estimates]
         if beliefs and joint and beliefs.about_groups.any():
             params, uncertainty = with_group_beliefs(beliefs, params, uncertainty)
-            for position, at in enumerate(structure.stage_coefficients):
-                logliks[position] = joint.loglik_at(position, params[at])
+            logliks = joint.logliks_at([params[at] for at in structure.stage_coefficients])
         account = _account(posterior, estimates, logliks, joint)
         if spec.kind.is_reduction:
             structure, uncertainty, loglik = combine(posterior, estimates, params, uncertainty)
             account = replace(account, loglik=loglik, parameters=math.nan)
         if beliefs:
-            without = warm and assemble(structure, warm, joint=posterior.pooling is not None)
+            without = warm and assemble(
+                structure, warm, joint=bool(replace(posterior, beliefs=None).joined_by)
+            )
             account = replace(account, beliefs=belief_accounts(beliefs, params, without or None))
         model = FittedModel(
             spec=spec,
@@ -83,7 +84,7 @@ def fit_model(
     return model
 
 
-def _estimate(
+def estimate_stages(
     posterior: Posterior, warm: list[Estimate] | None = None
 ) -> tuple[list[Estimate], JointEstimate | None]:
     """The stages' estimates, and any joint fit behind them."""
@@ -93,6 +94,7 @@ def _estimate(
             joint = fit_jointly(
                 [posterior.problem(plan) for plan in posterior.plans],
                 pooling=posterior.pooling,
+                coupling=posterior.coupling,
                 beliefs=population_penalty(posterior.beliefs) if posterior.beliefs else None,
                 warm=warm,
             )
@@ -116,7 +118,7 @@ def _without_beliefs(posterior: Posterior) -> list[Estimate] | None:
         posterior, spec=replace(posterior.spec, engine="numpy"), beliefs=None, quiet=True
     )
     try:
-        return _estimate(plain)[0]
+        return estimate_stages(plain)[0]
     except FitError:  # Beliefs can determine what the data alone do not.
         return None
 
@@ -143,16 +145,21 @@ def _account(
     )
     outcome = [name for part in spec.terms.response for name in part.inputs]
     columns = (*outcome, *encoding.source_columns, *encoding.group_columns, *spec.columns)
-    variances = sum(size * (size + 1) // 2 for term in structure.groups for size in term.blocks)
-    dispersions = sum(bool(s.family and s.family.has_dispersion) for s in structure.rule.stages)
+    variances = sum(
+        len(e.groups.scales) if e.groups else bool(stage.family and stage.family.has_dispersion)
+        for e, stage in zip(estimates, structure.rule.stages, strict=True)
+    )
+    loglik = sum(stage.loglik for stage in stages)
+    if posterior.ties_groups or structure.rule.couples_stages:
+        stages = tuple(replace(stage, loglik=math.nan) for stage in stages)
     used_r = any(stage.engine == "r" for stage in stages)
     return Account(
         call=spec.as_call(),
         outcome=spec.terms.response_label,
         stages=stages,
         nobs=int(posterior.nobs) if float(posterior.nobs).is_integer() else posterior.nobs,
-        loglik=sum(stage.loglik for stage in stages),
-        parameters=joint.parameters if joint else len(structure.labels) + variances + dispersions,
+        loglik=loglik,
+        parameters=joint.parameters if joint else len(structure.labels) + variances,
         missing_rows=design.missing_rows,
         weightless_rows=design.weightless_rows,
         columns=tuple(dict.fromkeys(columns)),

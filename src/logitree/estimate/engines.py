@@ -49,7 +49,12 @@ def _r_lacks(posterior: Posterior, plan: StagePlan) -> str | None:
         return "choice sets for a multinomial logit"
     if not plan.side.varying:
         return None
-    if not flat:
+    if stage.family is None:
+        return f"group terms for the {stage.kind} model"
+    effects = sum(len(term.columns) for term in plan.side.varying)
+    if effects > 1 and (posterior.spec.quadrature or 1) > 1 and not stage.family.has_dispersion:
+        return "quadrature for more than one effect"
+    if not (flat and posterior.integration.as_glmer):
         return "these priors for a multilevel model"
     if stage.family.name == "binomial" and (posterior.rows.weights % 1).any():
         return "fractional weights for a multilevel model"

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from scipy import special
 
 from logitree.arrays import Floats
 from logitree.data.conditioning import Basis
 from logitree.data.matrix import Matrix
-from logitree.estimate.row_terms import row_terms
 from logitree.estimate.solver import Likelihood, Point
 from logitree.model.problem import Problem
+from logitree.model.stages.glm_terms import glm_terms
 from logitree.parallel import thread_map
 from logitree.spec.link import ProbabilityLink
 
@@ -119,8 +120,13 @@ class GlmLikelihood(Likelihood):
         prior_weights = self.problem.weights[span]
         mean = family.link.mean(eta)
         if self.exact_tails and not _NEAR_CERTAIN < mean.min() <= mean.max() < 1 - _NEAR_CERTAIN:
-            deviance, score, _, weights, _ = row_terms(family, y, eta, prior_weights)
-            return self._summed(z, eta, lag, deviance, score, weights)
+            terms = glm_terms(family, y, eta)
+            # Even a perfect fit leaves shares uncertain.
+            perfect = 0.0 if self.failures is not None else special.entr(y) + special.entr(1 - y)
+            deviance = -2 * float(prior_weights @ (terms.log_likelihood + perfect))
+            return self._summed(
+                z, eta, lag, deviance, prior_weights * terms.score[0], prior_weights * terms.fisher
+            )
         if self.failures is None:
             deviance = 2 * float(prior_weights @ family.variance.half_deviance(y, mean))
         else:  # Each row's outcome has this probability, which saves a second logarithm.
@@ -156,10 +162,10 @@ class GlmLikelihood(Likelihood):
         grams = self._over_blocks(lambda i, _, z: z.gram(weights[i]))
         return sum(grams[1:], grams[0])
 
-    def update(self, before: Point, after: Point, factor: Floats) -> None:
+    def update(self, before: Point, after: Point, factor: Floats) -> Point:
         """arm's step for the dispersion: the working residuals, plus the doubt about the fit."""
         if not self.family.has_dispersion:
-            return
+            return after
         assert isinstance(before, GlmPoint)
         assert isinstance(after, GlmPoint)
         weights = before.rows("weights")
@@ -167,6 +173,7 @@ class GlmLikelihood(Likelihood):
         doubt = float(((self.basis.gram @ factor) * factor).sum()) * self.dispersion
         self.pearson = float(weights @ residuals**2)
         self.dispersion = (self.pearson + doubt) / len(weights)
+        return after
 
 
 def _proportional(values: Floats, ratio: float, repeats: Floats | None) -> bool:

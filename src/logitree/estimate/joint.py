@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.data.matrix import Matrix
 from logitree.errors import ConvergenceError, RError
+from logitree.estimate.components import Component, components_of
 from logitree.estimate.glm import fit_glm
 from logitree.estimate.parts import Part, part_for
 from logitree.estimate.pooling import PooledMap, ScalePenalty, widen_for_scales
@@ -28,7 +29,7 @@ from logitree.estimate.stacked import StackedLikelihood
 from logitree.linear import inverse_factor, positive_definite
 from logitree.model.pooling import Pooling
 from logitree.model.priors import CoefPrior
-from logitree.model.problem import Problem
+from logitree.model.problem import Coupling, Problem
 
 _THREADED_FROM_ROWS = 50_000
 _REFINEMENTS = 10
@@ -42,14 +43,15 @@ _SHORTFALL = 0.05
 class JointEstimate:
     """Stages whose factors share their columns, and the pooling's learned scales.
 
-    `scales` holds each one's estimate and error, by name. `loglik_at` gives a stage's
-    log-likelihood at other coefficients, with all else as it was estimated.
+    `scales` holds each one's estimate and error, by name. `logliks_at` gives the stages'
+    log-likelihoods at other coefficients, with all else as it was estimated. Of stages that
+    share one, the first has it all.
     """
 
     stages: list[Estimate]
     parameters: float
     scales: dict[str, tuple[float, float]]
-    loglik_at: Callable[[int, Floats], float]
+    logliks_at: Callable[[list[Floats]], list[float]]
 
 
 def fit_jointly(
@@ -57,6 +59,7 @@ def fit_jointly(
     engine: str = "numpy",
     *,
     pooling: Pooling | None = None,
+    coupling: Coupling | None = None,
     beliefs: Callable[[Floats], Penalty] | None = None,
     other_likelihood: Callable[[Floats], Likelihood] | None = None,
     warm: Sequence[Estimate] | None = None,
@@ -69,18 +72,19 @@ def fit_jointly(
         problems: The stages.
         engine: "r" or "numpy".
         pooling: The slopes that they share.
-        beliefs: A further penalty, given the map from the free parameters to each stage's
-            coefficients and roots in turn.
+        coupling: Their inclusive values.
+        beliefs: A further penalty, given the map from the free parameters to the model's
+            coefficients and roots.
         other_likelihood: Likewise, one to use in place of the stages' own.
         warm: Estimates on similar data, to start from.
         tolerance: The solver's.
         rough: Whether the solver's last covariance will do, as it does for a start.
     """
     where = problems[0].where if len(problems) == 1 else "the stages together"
-    block = _Block(problems, pooling, beliefs)
+    block = _Block(problems, pooling, coupling, beliefs)
     likelihood = other_likelihood(block.to_original) if other_likelihood else block.likelihood
     coef = block.start(warm)
-    first = block.parts[0]
+    first = block.components[0]
     is_multilevel = any(problem.varying for problem in problems)
     method = None
     warnings = list[str]()
@@ -96,7 +100,7 @@ def fit_jointly(
                 refinements=_REFINEMENTS,
                 max_steps=problems[0].max_steps,
             )
-            if len(problems) == 1:
+            if len(block.components) == 1 and (pooling is None or len(problems) == 1):
                 first.check_solution(
                     *((solution.point, solution.step) if solution else (None, None))
                 )
@@ -115,7 +119,7 @@ def fit_jointly(
         if engine == "r" and shortfall > _SHORTFALL:
             raise RError("it stopped short of the maximum")
         if not likelihood.is_smooth and shortfall > _SHORTFALL:
-            first.notes += (
+            block.parts[0].notes += (
                 f"In {where}, the approximation for the groups has a jump at its maximum, so the "
                 "estimates and their errors are only rough. The logit link has no such jumps.",
             )
@@ -126,6 +130,7 @@ def fit_jointly(
         if warm:  # Other data's estimates can be a very poor start.
             options: dict[str, Any] = {
                 "pooling": pooling,
+                "coupling": coupling,
                 "beliefs": beliefs,
                 "tolerance": tolerance,
             }
@@ -158,6 +163,7 @@ class _Block:
         self,
         problems: Sequence[Problem],
         pooling: Pooling | None,
+        coupling: Coupling | None,
         beliefs: Callable[[Floats], Penalty] | None,
     ) -> None:
         places = np.zeros((0, len(problems)), dtype=np.intp) if pooling is None else pooling.places
@@ -165,19 +171,33 @@ class _Block:
             part_for(problem, shared[shared >= 0], aided=bool(beliefs))
             for problem, shared in zip(problems, places.T, strict=True)
         ]
-        sizes = [part.size for part in self.parts]
-        self.pooled = pooling and PooledMap.of(pooling, [0, *accumulate(sizes)])
+        self.components = components_of(self.parts, coupling)
+        # The stages' coefficients come first, and then each component's extra parameters.
+        sizes = [*(part.size for part in self.parts), *(each.extra for each in self.components)]
+        starts = [0, *accumulate(sizes)]
+        count = len(self.parts)
+        self.pooled = pooling and PooledMap.of(pooling, [*starts[:count], starts[-1]])
+        self.matrix = self.pooled.matrix if self.pooled else np.eye(starts[-1])
+        spans = [np.arange(*span) for span in pairwise(starts)]
+        self.places = [
+            np.concatenate([*(spans[stage] for stage in component.parts), extra])
+            for component, extra in zip(self.components, spans[count:], strict=True)
+        ]
+        self.maps = [self.matrix[span] for span in spans]
         self.likelihood = StackedLikelihood(
-            [part.likelihood for part in self.parts],
-            sizes,
-            self.pooled.matrix if self.pooled else np.eye(sum(sizes)),
-            threaded=len(problems) > 1 and len(problems[0].x) >= _THREADED_FROM_ROWS,
+            [component.likelihood for component in self.components],
+            [
+                c.matrix @ self.matrix[at]
+                for c, at in zip(self.components, self.places, strict=True)
+            ],
+            threaded=len(self.components) > 1 and len(problems[0].x) >= _THREADED_FROM_ROWS,
         )
-        maps = self.likelihood.maps
+        maps = self.maps[:count]
+        owners: list[Part | Component] = [*self.parts, *self.components]
         self.penalties: list[Penalty] = [
             penalty
-            for part, matrix in zip(self.parts, maps, strict=True)
-            for penalty in part.penalties(matrix)
+            for owner, matrix in zip(owners, self.maps, strict=True)
+            for penalty in owner.penalties(matrix)
         ]
         self.learned: dict[str, ScalePenalty] = {}
         if self.pooled:
@@ -190,14 +210,18 @@ class _Block:
 
     @property
     def to_original(self) -> Floats:
-        pairs = zip(self.parts, self.likelihood.maps, strict=True)
-        return np.vstack([part.to_original(matrix) for part, matrix in pairs])
+        maps = [
+            *(part.to_original for part in self.parts),
+            *(c.extra_to_original for c in self.components),
+        ]
+        return np.vstack([own(matrix) for own, matrix in zip(maps, self.maps, strict=True)])
 
     def start(self, warm: Sequence[Estimate] | None) -> Floats:
-        starts = [part.start(warm[i] if warm else None) for i, part in enumerate(self.parts)]
+        start = np.empty(len(self.matrix))
+        for component, at in zip(self.components, self.places, strict=True):
+            start[at] = component.start(warm)
         # The map's columns are orthogonal, so this is the nearest start that it can reach.
-        matrix = self.likelihood.matrix
-        return np.asarray(np.concatenate(starts) @ matrix / (matrix**2).sum(axis=0))
+        return np.asarray(start @ self.matrix / (self.matrix**2).sum(axis=0))
 
     def curvature(self, point: Point, coef: Floats) -> tuple[Floats, Floats]:
         """The data's information, and a factor of the posterior's covariance."""
@@ -227,31 +251,35 @@ class _Block:
             # Pooling counts what the data determine; otherwise every parameter counts, as in R.
             parameters = float(((information @ factor) * factor).sum())
             factor, errors = widen_for_scales(coef, factor, list(self.learned.values()))
-        points = self.likelihood.parts_of(point)
-        maps = self.likelihood.maps
-        stages = [
-            part.estimate(at, matrix @ coef, matrix @ factor)
-            for part, at, matrix in zip(self.parts, points, maps, strict=True)
-        ]
+        found: dict[int, Estimate] = {}
+        for component, at, own in zip(
+            self.components, self.places, self.likelihood.parts_of(point), strict=True
+        ):
+            found |= component.estimates(own, self.matrix[at] @ coef, self.matrix[at] @ factor)
+        stages = [found[stage] for stage in sorted(found)]
         if self.parts[0].problem.sandwich and information is not None:
             # The doubt about learned scales has no density of its own, but belongs with the priors.
             share = np.eye(len(coef)) - factor.T @ information @ factor
             stages = [replace(stage, prior_share=share) for stage in stages]
 
-        def loglik_at(position: int, coefficients: Floats) -> float:
-            part = self.parts[position]
-            matrix = maps[position]
-            params = matrix @ coef
-            params[: len(coefficients)] = part.basis.from_original(coefficients)
-            return part.estimate(
-                _evaluated(part.likelihood, params), params, matrix @ factor
-            ).account.loglik
+        def logliks_at(coefficients: list[Floats]) -> list[float]:
+            params = self.matrix @ coef
+            own = [
+                part.from_original(given)
+                for part, given in zip(self.parts, coefficients, strict=True)
+            ]
+            params[: sum(map(len, own))] = np.concatenate(own)
+            logliks = [0.0] * len(own)
+            for component, at in zip(self.components, self.places, strict=True):
+                moved = _evaluated(component.likelihood, component.matrix @ params[at])
+                logliks[min(component.parts)] = component.loglik(moved, params[at])
+            return logliks
 
         scales = {
             name: (float(penalty.scale), error)
             for (name, penalty), error in zip(self.learned.items(), errors, strict=True)
         }
-        return JointEstimate(stages, parameters, scales, loglik_at)
+        return JointEstimate(stages, parameters, scales, logliks_at)
 
 
 def _check_unpenalised(

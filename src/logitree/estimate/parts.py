@@ -14,13 +14,11 @@ from logitree.errors import ConvergenceError, LimitError
 from logitree.estimate import separation
 from logitree.estimate.glm import fit_glm
 from logitree.estimate.glm_likelihood import GlmLikelihood
-from logitree.estimate.laplace import LaplaceLikelihood, LaplacePoint
-from logitree.estimate.multilevel import boundary_notes, check_groups, fit_by_lme4, group_estimate
-from logitree.estimate.penalties import AddedObservations, StudentByEM, StudentDensity
+from logitree.estimate.penalties import AddedObservations, NoCrossing, StudentByEM, StudentDensity
 from logitree.estimate.r_categories import R_TWINS, RFit
 from logitree.estimate.result import Estimate
 from logitree.estimate.setup import BY_NUMPY, Setup
-from logitree.estimate.solver import Likelihood, Penalty, Point, Solution, solve
+from logitree.estimate.solver import PROMISE_TOLERANCE, Likelihood, Penalty, Point, Solution, solve
 from logitree.estimate.stage_likelihood import StageLikelihood
 from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.model.priors import CoefPrior
@@ -34,9 +32,7 @@ _PERFECT_FIT = 0.02
 
 def part_for(problem: Problem, pooled: Ints, *, aided: bool) -> Part:
     """`pooled` are the columns that it shares with other stages. It may be `aided` by beliefs."""
-    if problem.stage.family is None:
-        return GeneralPart(problem, pooled, aided)
-    return (MultilevelPart if problem.varying else GlmPart)(problem, pooled, aided)
+    return (GlmPart if problem.stage.family else GeneralPart)(problem, pooled, aided)
 
 
 class Part(ABC):
@@ -75,10 +71,17 @@ class Part(ABC):
 
     @abstractmethod
     def to_original(self, values: Floats) -> Floats:
-        """The stage's coefficients and then any roots, from this part's parameters."""
+        """The stage's coefficients, from this part's parameters."""
+
+    def from_original(self, values: Floats) -> Floats:
+        return self.basis.from_original(values)
 
     @abstractmethod
-    def estimate(self, point: Point, params: Floats, factor: Floats) -> Estimate: ...
+    def fit_alone(self) -> Floats:
+        """Its parameters, roughly, in a fit with no groups. It refuses infinite ones."""
+
+    @abstractmethod
+    def loglik(self, point: Point, params: Floats) -> float: ...
 
     def check_solution(self, point: Point | None, step: Floats | None) -> None:  # noqa: B027
         """Refuse infinite estimates, given the solver's last point and step if it converged."""
@@ -86,7 +89,8 @@ class Part(ABC):
     def fit_in_r(self, start: Floats) -> RFit:
         raise AssertionError("R fits a plain stage by arm's steps, and not as a part.")
 
-    def _estimate(self, coef: Floats, factor: Floats, **account: Any) -> Estimate:
+    def estimate(self, params: Floats, factor: Floats, **account: Any) -> Estimate:
+        coef, factor = self.to_original(params), self.to_original(factor)
         usual = {
             "engine": "numpy",
             "method": BY_NUMPY,
@@ -125,60 +129,11 @@ class GlmPart(Part):
     def to_original(self, values: Floats) -> Floats:
         return self.basis.to_original(values)
 
-    def estimate(self, point: Point, params: Floats, factor: Floats) -> Estimate:
-        coef = self.to_original(params)
-        loglik = self.problem.loglik(self.problem.eta(coef))
-        return self._estimate(coef, self.to_original(factor), loglik=loglik)
+    def fit_alone(self) -> Floats:
+        return self.start(fit_glm(replace(self.setup.problem, varying=(), explains=False), "numpy"))
 
-
-class MultilevelPart(GlmPart):
-    """The same with group effects, which are integrated out."""
-
-    likelihood: LaplaceLikelihood
-
-    def __init__(self, problem: Problem, pooled: Ints, aided: bool) -> None:
-        group_notes = check_groups(problem)
-        super().__init__(problem, pooled, aided)
-        self.notes = group_notes + self.notes
-        self.width = problem.x.width
-        priors = super().penalties(np.eye(self.width)) if problem.reml else []
-        stiffness = sum(prior.curvature(np.zeros(self.width)) for prior in priors)
-        self.likelihood = LaplaceLikelihood(problem, self.basis, stiffness)
-        self.size = len(self.likelihood.units)
-
-    def start(self, warm: Estimate | None) -> Floats:
-        if warm is None:
-            # This also refuses separation, where there is no prior.
-            warm = fit_glm(replace(self.setup.problem, varying=(), explains=False), "numpy")
-        coef = super().start(warm)
-        if warm.groups is None:
-            return self.likelihood.start(coef)
-        return np.concatenate([coef, warm.groups.scales])
-
-    def to_original(self, values: Floats) -> Floats:
-        likelihood = self.likelihood
-        roots = likelihood.unit * likelihood.design.original_roots(values[likelihood.entries])
-        return np.concatenate([self.basis.to_original(values[: self.width]), roots])
-
-    def fit_in_r(self, start: Floats) -> RFit:
-        coef, warnings = fit_by_lme4(self.likelihood)
-        return coef, "lme4::lmer" if self.likelihood.gaussian else "lme4::glmer", warnings
-
-    def estimate(self, point: Point, params: Floats, factor: Floats) -> Estimate:
-        assert isinstance(point, LaplacePoint)
-        likelihood = self.likelihood
-        estimate = self._estimate(
-            *(self.basis.to_original(values[: self.width]) for values in (params, factor)),
-            method=f"{BY_NUMPY} ({'REML' if likelihood.reml else 'Laplace'})",
-            loglik=point.loglik,
-            notes=self.notes + boundary_notes(point),
-        )
-        return replace(
-            estimate,
-            dispersion=likelihood.residual_variance(params),
-            df=point.residual_df,
-            groups=group_estimate(point, factor),
-        )
+    def loglik(self, point: Point, params: Floats) -> float:
+        return self.problem.loglik(self.problem.eta(self.to_original(params)))
 
 
 class GeneralPart(Part):
@@ -210,10 +165,16 @@ class GeneralPart(Part):
     def penalties(self, matrix: Floats) -> list[Penalty]:
         return self._penalties(self.prior, matrix)
 
+    def _by_parameter(self, by_column: CoefPrior) -> CoefPrior:
+        """A nominal term raises the cutpoints, where any other would lower the score."""
+        prior = by_column.take(self.columns)
+        is_nominal = self.columns < self.likelihood.columns[0].indices(len(by_column.mean))[0]
+        return replace(prior, mean=np.where(is_nominal, 0 - prior.mean, prior.mean))
+
     def _penalties(self, by_column: CoefPrior, matrix: Floats) -> list[Penalty]:
         penalties: list[Penalty] = []
         problem = self.problem
-        prior = by_column.take(self.columns)
+        prior = self._by_parameter(by_column)
         if np.isfinite(prior.scale).any():
             target = self.likelihood.by_predictor(self.setup.prior_maps(self.basis)[0])
             penalties.append(StudentDensity(prior, target[: len(self.columns)] @ matrix))
@@ -228,11 +189,27 @@ class GeneralPart(Part):
                 problem, y=bins.astype(np.float64), weights=prior.bin_counts[bins], offset=None
             )
             penalties.append(AddedObservations(StageLikelihood(added, at_means), matrix))
+        if "cutpoint" in problem.stage.roles and not problem.stage.is_lone(-1):
+            penalties.append(self._no_crossing(matrix))
         return penalties
+
+    def _no_crossing(self, matrix: Floats) -> NoCrossing:
+        likelihood = self.likelihood
+        x = self.basis.z.columns(np.arange(self.problem.x.width)[likelihood.columns[1]]).to_array()
+        gaps = np.diff([matrix[span] for span in likelihood.spans[1:]], axis=0)
+        return NoCrossing(x, self.problem.weights, gaps)
+
+    def fit_alone(self) -> Floats:
+        start = self.start(None)
+        penalties = self.penalties(np.eye(self.size))
+        tolerance = PROMISE_TOLERANCE if self.problem.flat else 1e-6
+        found = solve(self.likelihood, penalties, start, controlled=True, tolerance=tolerance)
+        self.check_solution(*((found.point, found.step) if found else (None, None)))
+        return start if found is None else found.coef
 
     def start(self, warm: Estimate | None) -> Floats:
         if warm is not None:
-            return self._from_original(warm.params)
+            return self.from_original(warm.params)
         problem = self.problem
         coef = np.zeros(self.size)
         shift = 0.0 if problem.offset is None else np.average(problem.offset, None, problem.weights)
@@ -244,7 +221,7 @@ class GeneralPart(Part):
                 coef[span.start] = (value - shift * (not span.start)) * problem.intercept
             elif role != "score":
                 coef[span.start] = value + shift * (role == "cutpoint")
-        return self._near_the_data(self._from_original(coef))
+        return self._near_the_data(self.from_original(coef))
 
     def _near_the_data(self, start: Floats) -> Floats:
         """A narrow t prior can have one mode at its own centre, and another near the data.
@@ -273,7 +250,7 @@ class GeneralPart(Part):
     def to_original(self, values: Floats) -> Floats:
         return self.matrix @ values
 
-    def _from_original(self, values: Floats) -> Floats:
+    def from_original(self, values: Floats) -> Floats:
         return np.linalg.solve(self.matrix, values)
 
     def check_solution(self, point: Point | None, step: Floats | None) -> None:
@@ -303,14 +280,26 @@ class GeneralPart(Part):
     def fit_in_r(self, start: Floats) -> RFit:
         fit = R_TWINS[self.problem.stage.r_twin]
         coef, method, warnings = fit(self.setup, self.to_original(start))
-        return self._from_original(coef), method, warnings
+        return self.from_original(coef), method, warnings
 
-    def estimate(self, point: Point, params: Floats, factor: Floats) -> Estimate:
-        prior = self.prior.take(self.columns)
-        return self._estimate(
-            self.to_original(params),
-            self.to_original(factor),
-            loglik=-point.deviance / 2,
-            prior=replace(prior, at_means=prior.at_means and 0 in self.columns),
-            centres=None,
+    def loglik(self, point: Point, params: Floats) -> float:
+        return -point.deviance / 2
+
+    def estimate(self, params: Floats, factor: Floats, **account: Any) -> Estimate:
+        prior = self._by_parameter(self.prior)
+        at_means = prior.at_means and self.problem.stage.roles[0] == "linear"
+        if "cutpoint" in self.problem.stage.roles and not self.problem.stage.is_lone(-1):
+            self._note_meetings(params)
+        return super().estimate(
+            params, factor, prior=replace(prior, at_means=at_means), centres=None, **account
         )
+
+    def _note_meetings(self, params: Floats) -> None:
+        problem = self.problem
+        meets = (np.diff(self.likelihood.predictors(params)[1:], axis=0) <= 0).any(axis=0)
+        if meets.any():
+            self.notes += (
+                f"In {problem.where}, two cutpoints meet for {problem.weights[meets].sum():,.6g} "
+                "of the observations, so the category between them has no chance there. They are "
+                "kept from crossing, and the errors take them as equal.",
+            )

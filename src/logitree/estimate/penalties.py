@@ -14,6 +14,8 @@ from logitree.model.priors import CoefPrior
 _SPARSE_FROM = 100
 # Curvature comes from differences of a gradient, over at most this distance in eta.
 _DIFFERENCE = 1e-5
+# For each observation; it lets cutpoints cross by about its reciprocal.
+_STIFFNESS = 1e5
 
 
 def _rows_of(matrix: Floats, rows: Bools) -> Floats | sp.csr_array:
@@ -109,7 +111,10 @@ class AddedObservations(Penalty):
         return self._last[1]
 
     def value(self, coef: Floats) -> float:
-        return self._at(coef).deviance
+        try:
+            return self._at(coef).deviance
+        except np.linalg.LinAlgError:
+            return np.inf
 
     def expand(self, coef: Floats) -> tuple[Floats, Floats]:
         point = self._at(coef)
@@ -117,6 +122,36 @@ class AddedObservations(Penalty):
 
     def curvature(self, coef: Floats) -> Floats:
         return self.matrix.T @ self._at(coef).exact_information() @ self.matrix
+
+
+class NoCrossing(Penalty):
+    """Keeps cutpoints in order in every fitted row, where nominal terms could make them cross.
+
+    Otherwise a category that some rows lack would get a negative share of them, and the rest
+    more than all. Each gap between cutpoints is `x` @ one of `gaps` @ the parameters.
+    """
+
+    def __init__(self, x: Floats, weights: Floats, gaps: Floats) -> None:
+        self.x = x
+        self.stiffness = _STIFFNESS * weights
+        self.gaps = gaps
+        self.crossed = np.zeros((len(gaps), len(x)), dtype=bool)
+
+    def _sizes(self, coef: Floats) -> Floats:
+        return np.asarray(self.gaps @ coef @ self.x.T)
+
+    def value(self, coef: Floats) -> float:
+        return float((np.minimum(self._sizes(coef), 0) ** 2 @ self.stiffness).sum())
+
+    def expand(self, coef: Floats) -> tuple[Floats, Floats]:
+        precision = np.zeros((len(coef), len(coef)))
+        for gap, rows in zip(self.gaps, self.crossed, strict=True):
+            precision += gap.T @ (self.x[rows].T * self.stiffness[rows]) @ self.x[rows] @ gap
+        return -precision @ coef, precision
+
+    def update(self, coef: Floats, factor: Floats) -> None:
+        """The solver shows where its step would end, so a crossing is met before it is made."""
+        self.crossed = self._sizes(coef) < 0
 
 
 class BeliefPenalty(Penalty):

@@ -37,6 +37,13 @@ class GroupEstimate:
     shares: list[GroupShare]
 
 
+class InclusiveEstimate(NamedTuple):
+    """The inclusive values' coefficient, and its row of the factor."""
+
+    value: float
+    factor: Floats
+
+
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
     """Coefficients, and a `factor` of their covariance, in the units of the problem's columns.
@@ -51,5 +58,6 @@ class Estimate:
     dispersion: float = 1.0
     df: float = math.inf
     groups: GroupEstimate | None = None
+    inclusive: InclusiveEstimate | None = None
     prior_share: Floats | None = None
     r_warnings: list[str] = field(default_factory=list)

@@ -17,9 +17,7 @@ from logitree.estimate.setup import Setup
 from logitree.estimate.solver import Likelihood
 from logitree.estimate.stage_likelihood import StageLikelihood
 from logitree.linear import inverse_factor
-from logitree.model.layout import is_lone, role_columns
 from logitree.model.problem import Problem
-from logitree.model.stages.base import Role
 
 _ROWS_PER_ROUND = 200
 _PROBING_STEPS = 5
@@ -148,14 +146,14 @@ def separation(setup: Setup, *, with_priors: bool) -> str | None:
         held[0, 1:] = ((setup.prior_origin - centres) / sizes)[1:]
     ones = sp.csr_array(np.ones((len(x), 1)))
     blocks: list[Any] = [
-        ones if is_lone(role) else standard[:, role_columns(role)] for role in stage.roles
+        ones if stage.is_lone(p) else standard[:, used] for p, used in enumerate(stage.columns)
     ]
     margins = [
         sp.hstack([block[rows] * weight for block, weight in zip(blocks, combination, strict=True)])
         for rows, combination in stage.margins(y, offered)
     ]
-    restricted = sp.block_diag([_held(held.tocsr(), free, role) for role in stage.roles])
-    columns = np.concatenate([np.arange(x.width)[role_columns(role)] for role in stage.roles])
+    restricted = sp.block_diag([_held(held.tocsr(), free, used) for used in stage.columns])
+    columns = np.concatenate([np.arange(x.width)[used] for used in stage.columns])
     is_slope = np.array([not problem.names[j].startswith(INTERCEPT) for j in columns])
     direction = _direction(
         sp.csr_array(sp.vstack([*margins, restricted, -restricted])), np.where(is_slope, 1.0, 1e-3)
@@ -165,11 +163,10 @@ def separation(setup: Setup, *, with_priors: bool) -> str | None:
     return _described(problem, np.unique(columns[(direction != 0) & is_slope]).tolist())
 
 
-def _held(held: sp.csr_array, free: Bools, role: Role) -> sp.csr_array:
+def _held(held: sp.csr_array, free: Bools, columns: slice) -> sp.csr_array:
     """The combinations of one predictor's parameters that have a prior."""
-    if is_lone(role):
+    if columns == slice(1):
         return sp.csr_array((0, 1))
-    columns = role_columns(role)
     return held[columns, columns][~free[columns]]
 
 

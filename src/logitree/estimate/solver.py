@@ -60,8 +60,12 @@ class Likelihood(ABC):
     def at(self, coef: Floats) -> Point | None:
         """None where the coefficients give impossible means."""
 
-    def update(self, before: Point, after: Point, factor: Floats) -> None:  # noqa: B027
-        """Take note of a step whose unscaled covariance has this factor."""
+    def update(self, before: Point, after: Point, factor: Floats) -> Point:
+        """Take note of a step whose unscaled covariance has this factor.
+
+        It returns `after`; or, if the likelihood has revised itself, that point anew.
+        """
+        return after
 
 
 class Penalty(ABC):
@@ -185,7 +189,8 @@ def _by_steps(
         previous = point
         (coef, point) = moved
         _revise(penalties, coef, factor, dispersion)
-        likelihood.update(previous, point, factor)
+        point = likelihood.update(previous, point, factor)
+        settled &= point is moved[1]
         steady = settled if controlled else _close(point.deviance, previous.deviance)
         if steady and not cold and _close(likelihood.dispersion, dispersion):
             return Solution(coef, factor, point, factor @ whitened)
@@ -242,15 +247,12 @@ def _mended(
     point: Point, penalties: Sequence[Penalty], coef: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """As `_penalised`, even where rounding has left the precision short of positive."""
-    pulls, stiffnesses = zip(
-        (point.gradient, point.information()), *(p.expand(coef) for p in penalties), strict=True
-    )
-    precision = np.sum(stiffnesses, axis=0)
+    gradient, precision = _with_penalties(point.gradient, point.information(), penalties, coef, 1.0)
     if (factor := inverse_factor(precision)) is None:
         factor = inverse_factor(precision := positive_definite(precision))
     if factor is None:
         raise np.linalg.LinAlgError
-    return np.sum(pulls, axis=0), precision, factor
+    return gradient, precision, factor
 
 
 def _descend(
@@ -275,8 +277,8 @@ def _descend(
             or (share := np.abs(moved[0] - coef).max() / np.abs(factor @ step).max()) < 1e-9
         ):
             break
-        likelihood.update(point, moved[1], factor)
-        (coef, point) = moved
+        coef = moved[0]
+        point = likelihood.update(point, moved[1], factor)
         step = share * step
         change = gradient - (latest := posterior_gradient(point, penalties, coef) @ factor)
         gradient = latest
@@ -293,14 +295,9 @@ def _penalised(
     information = point.information()
     last_step: Floats | float = 0.0
     for remaining in range(refinements, -1, -1):
-        gradient = point.gradient
-        precision = information
-        for penalty in penalties:
-            pull, stiffness = penalty.expand(coef)
-            if dispersion != 1:
-                pull, stiffness = dispersion * pull, dispersion * stiffness
-            gradient = gradient + pull
-            precision = precision + stiffness
+        gradient, precision = _with_penalties(
+            point.gradient, information, penalties, coef, dispersion
+        )
         factor = inverse_factor(precision)
         if factor is None:
             return None
@@ -313,6 +310,20 @@ def _penalised(
         _revise(penalties, coef + step, factor, dispersion)
     assert factor is not None
     return gradient, precision, factor
+
+
+def _with_penalties(
+    gradient: Floats,
+    precision: Floats,
+    penalties: Sequence[Penalty],
+    coef: Floats,
+    dispersion: float,
+) -> tuple[Floats, Floats]:
+    for penalty in penalties:
+        pull, stiffness = penalty.expand(coef)
+        gradient = gradient + dispersion * pull
+        precision = precision + (stiffness if dispersion == 1 else dispersion * stiffness)
+    return gradient, precision
 
 
 def _revise(penalties: Sequence[Penalty], coef: Floats, factor: Floats, dispersion: float) -> None:

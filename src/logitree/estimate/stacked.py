@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -34,16 +33,14 @@ class StackedPoint(Point):
 
 
 class StackedLikelihood(Likelihood):
-    """The stages' own parameters, one after another, are `matrix` @ the free ones."""
+    """Each part's own parameters are its one of `maps` @ the free ones."""
 
-    def __init__(
-        self, parts: Sequence[Likelihood], sizes: Sequence[int], matrix: Floats, threaded: bool
-    ) -> None:
+    def __init__(self, parts: Sequence[Likelihood], maps: Sequence[Floats], threaded: bool) -> None:
         self.parts = parts
-        self.matrix = matrix
+        self.maps = maps
+        self.matrix = np.vstack(maps)
         self.threaded = threaded
         self.is_smooth = all(part.is_smooth for part in parts)
-        self.maps = [matrix[low:high] for low, high in pairwise([0, *accumulate(sizes)])]
         # Most free parameters do not touch a given stage.
         self._used = [np.flatnonzero(rows.any(axis=0)) for rows in self.maps]
 
@@ -55,8 +52,9 @@ class StackedLikelihood(Likelihood):
     def at(self, coef: Floats) -> StackedPoint | None:
         points = self.each(lambda i: self.parts[i].at(self.maps[i] @ coef))
         found = [point for point in points if point is not None]
-        if len(found) < len(points):
-            return None
+        return self._stacked(found) if len(found) == len(points) else None
+
+    def _stacked(self, found: list[Point]) -> StackedPoint:
         gradient = np.concatenate([point.gradient for point in found]) @ self.matrix
         return StackedPoint(self, found, sum(point.deviance for point in found), gradient)
 
@@ -71,8 +69,8 @@ class StackedLikelihood(Likelihood):
         assert isinstance(point, StackedPoint)
         return point.parts
 
-    def update(self, before: Point, after: Point, factor: Floats) -> None:
-        for part, old, new in zip(
-            self.parts, self.parts_of(before), self.parts_of(after), strict=True
-        ):
-            part.update(old, new, factor)
+    def update(self, before: Point, after: Point, factor: Floats) -> Point:
+        steps = list(zip(self.parts, self.parts_of(before), self.parts_of(after), strict=True))
+        points = [part.update(old, new, factor) for part, old, new in steps]
+        is_same = all(point is new for point, (_, _, new) in zip(points, steps, strict=True))
+        return after if is_same else self._stacked(points)

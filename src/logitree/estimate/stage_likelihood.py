@@ -14,7 +14,6 @@ from logitree.arrays import Floats
 from logitree.data.matrix import Matrix
 from logitree.estimate.solver import Likelihood, Point
 from logitree.linear import positive_definite
-from logitree.model.layout import is_lone, role_columns
 from logitree.model.problem import Problem
 from logitree.parallel import check_cancelled
 
@@ -49,11 +48,11 @@ class StageLikelihood(Likelihood):
         self.problem = problem
         self.z = z
         self.roles = problem.stage.roles
-        self.columns = [role_columns(role) for role in self.roles]
+        self.columns = problem.stage.columns
         sizes = [len(range(z.width)[columns]) for columns in self.columns]
         self.spans = [slice(*span) for span in pairwise([0, *accumulate(sizes)])]
         self.size = sum(sizes)
-        self.lone = [position for position, role in enumerate(self.roles) if is_lone(role)]
+        self.lone = [p for p in range(len(self.roles)) if problem.stage.is_lone(p)]
         self.on_columns = [p for p in range(len(self.roles)) if p not in self.lone]
         spans = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(z), _BLOCK_ROWS))
         self.blocks = [(rows, z.rows(rows)) for rows in spans]
@@ -70,6 +69,26 @@ class StageLikelihood(Likelihood):
             eta[position] = coef[self.spans[position]]
         return eta
 
+    def predictors(
+        self, coef: Floats, rows: slice = slice(None), z: Matrix | None = None
+    ) -> Floats:
+        """With any offset: for all rows, or for some `rows` whose columns are `z`."""
+        eta = self.eta(coef, z or self.z)
+        if (offset := self.problem.offset) is not None:
+            offsets = np.atleast_2d(offset)
+            eta[: len(offsets)] += offsets[:, rows]
+        return eta
+
+    def gradient(self, score: Floats, z: Matrix) -> Floats:
+        """From derivatives by the predictors, in the rows of `z`."""
+        gradient = np.empty(self.size)
+        sums = z.transposed_times(score[self.on_columns].T)
+        for place, position in enumerate(self.on_columns):
+            gradient[self.spans[position]] = sums[self.columns[position], place]
+        for position in self.lone:
+            gradient[self.spans[position]] = score[position].sum()
+        return gradient
+
     def at(self, coef: Floats) -> StagePoint | None:
         problem = self.problem
         loglik = 0.0
@@ -77,10 +96,8 @@ class StageLikelihood(Likelihood):
         pairs = []
         for rows, z in self.blocks:
             check_cancelled()
-            eta = self.eta(coef, z)
+            eta = self.predictors(coef, rows, z)
             weights = problem.weights[rows]
-            if problem.offset is not None:
-                eta[0] += problem.offset[rows]
             offered = None if problem.offered is None else problem.offered[:, rows]
             with np.errstate(all="ignore"):
                 expansion = problem.stage.expand(eta, problem.y[rows], offered)
@@ -88,13 +105,13 @@ class StageLikelihood(Likelihood):
             if not math.isfinite(loglik):
                 return None
             score = expansion.score * weights if self.is_weighted else expansion.score
-            sums = z.transposed_times(score[self.on_columns].T)
-            for place, position in enumerate(self.on_columns):
-                gradient[self.spans[position]] += sums[self.columns[position], place]
-            for position in self.lone:
-                gradient[self.spans[position]] += score[position].sum()
+            gradient += self.gradient(score, z)
             pairs.append(expansion.information)
         return StagePoint(self, -2 * loglik, gradient, pairs)
+
+    def information_of(self, pairs: dict[tuple[int, int], Floats]) -> Floats:
+        """From all the rows' at once."""
+        return self.information([{k: v[rows] for k, v in pairs.items()} for rows, _ in self.blocks])
 
     def information(self, by_block: list[dict[tuple[int, int], Floats]]) -> Floats:
         sums: dict[tuple[int, int], Floats | float] = defaultdict(float)
@@ -123,14 +140,15 @@ class StageLikelihood(Likelihood):
     def by_predictor(self, matrix: Floats) -> Floats:
         """A map of the columns' coefficients, as one of all the parameters.
 
-        A score has no intercept, so whatever the map would add to that comes off its cutpoints.
+        A score has no intercept, so whatever the map would add to that, or to a nominal term,
+        comes off its cutpoints.
         """
         whole = np.eye(self.size)
         for position in self.on_columns:
             span = self.spans[position]
             columns = self.columns[position]
             whole[span, span] = matrix[columns, columns]
-        for span, role in zip(self.spans, self.roles, strict=True):
+        for span, role, columns in zip(self.spans, self.roles, self.columns, strict=True):
             if role == "cutpoint":
-                whole[span, self.spans[self.roles.index("score")]] = -matrix[0, 1:]
+                whole[span, self.spans[0]] = -matrix[columns, self.columns[0]]
         return whole

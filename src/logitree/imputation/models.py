@@ -75,10 +75,7 @@ class Target:
 
     def _problem(self, x: Floats, span: slice, y: Floats, family: str) -> Problem:
         ones = np.ones(len(y))
-        codes = {
-            name: np.unique(codes[self.rows[span]], return_inverse=True)[1]
-            for name, codes in self.plan.groups.items()
-        }
+        codes = {name: codes[self.rows[span]] for name, codes in self.plan.groups.items()}
         return Problem(
             stage=stage_for_family(family, None, None),
             where=f"the model for {self.feature.name!r}",
@@ -90,7 +87,9 @@ class Target:
             prior=CoefPrior.default(len(x)),
             # The columns are standardised already.
             scaled="outcome" if family == "gaussian" else True,
-            varying=tuple(Varying(name, each, ones[:, None], (1,)) for name, each in codes.items()),
+            varying=tuple(
+                Varying(name, each, ones[:, None], ((0,),)) for name, each in codes.items()
+            ),
         )
 
     def _stage(self, position: int, x: Floats) -> tuple[Problem, slice]:

@@ -44,11 +44,20 @@ def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.Dat
     rows, higher, lower = (new.encode(new.complete) for new in (here, above, below))
     context = model.structure.context(rows, model.params)
     eta, *etas = map(model.linear_predictors, (rows, higher, lower))
-    moved = [np.array(rule.branch_probabilities(eta + h, context))[:, 0] for h in (1e-5, -1e-5)]
-    reach, gains = _walk(rule, rule.branch_probabilities(eta, context), _scores(rule, scores))
+    values = _scores(rule, scores)
+    reach, gains = _walk(rule, rule.branch_probabilities(eta, context), values)
+    # Over correlated group effects, a stage's predictor also changes who reaches the later stages.
+    slopes = rule.slopes(eta, context)[: len(eta)]
+    first = np.stack(
+        [
+            s[list(stage.branches[0])].sum(axis=0)
+            for s, stage in zip(slopes, rule.stages, strict=True)
+        ]
+    )
+    np.divide(values @ np.stack(slopes), first, out=gains, where=first > 1e-12)
     factors = {
         "at_risk": reach,
-        "variance": (moved[0] - moved[1]) / 2e-5,
+        "variance": np.divide(first, reach, out=np.zeros_like(first), where=reach > 0),
         "gain": gains,
         "slope": (etas[0] - etas[1]) / (2 * steps),
     }

@@ -12,8 +12,9 @@ from logitree.inference.estimand import Parameters
 from logitree.inference.observed import Observed
 from logitree.inference.simulate import UnknownGroups
 from logitree.inference.uncertainty import Uncertainty
+from logitree.model.group_terms import GroupTerm
 from logitree.model.rules.base import Context
-from logitree.model.structure import GroupTerm, Rows
+from logitree.model.structure import Rows
 from logitree.parallel import check_cancelled
 
 _SWEEPS = 25
@@ -35,10 +36,12 @@ def predictions_at_a_draw(observed: Observed, rng: np.random.Generator) -> Float
         params[term.root] = model.params[term.root][..., None]
     eta = UnknownGroups(new, params, rng).eta(rows, rng)[:, 0]
     chains = [_Chain(observed, rows, term, params[:, 0]) for term in model.structure.groups]
-    for _ in range(_SWEEPS):
+    logliks = model.rule.log_likelihood(eta, chains[0].context, chains[0].outcomes)
+    # A random walk takes as many more steps as it has more dimensions.
+    for _ in range(_SWEEPS * min(max(len(chain.normals) for chain in chains), 8)):
         for chain in chains:
             check_cancelled()
-            chain.step(eta, rng)
+            chain.step(eta, logliks, rng)
     predicted = np.full((len(model.rule.outputs), len(new.table)), np.nan)
     predicted[:, new.complete] = model.rule.predict(eta, Context(rows.available))
     return predicted
@@ -50,18 +53,17 @@ class _Chain:
     def __init__(self, observed: Observed, rows: Rows, term: GroupTerm, params: Floats) -> None:
         model = observed.model
         fitted = observed.new.complete
-        position = model.structure.stage_of(term.predictor)
-        slots = term.slots_of(rows)
-        self.stage = model.rule.stages[position]
-        self.predictor = term.predictor
-        outcomes = observed.response.outcomes(fitted)
-        self.y, share = model.rule.stage_outcomes(position, outcomes, Context(rows.available))
-        self.weights = observed.frequencies[fitted] * share * (slots >= 0)
+        slots = rows.slots(term)
+        self.rule = model.rule
+        self.context = Context(rows.available)
+        self.predictors = term.predictors
+        self.outcomes = observed.response.outcomes(fitted)
+        self.weights = observed.frequencies[fitted]
         self.slots: Ints = np.maximum(slots, 0)
-        self.z = term.design(rows) * (slots >= 0)
-        self.effects = params[term.effects]
+        self.z = rows.multipliers(term) * (slots >= 0)
         self.root = model.params[term.root]
-        self.whitening = np.linalg.pinv(self.root, rcond=0.0)
+        whitening = np.linalg.pinv(self.root, rcond=1e-12)
+        self.normals = whitening @ params[term.effects]
         positions = term.effects.ravel()
         variances = model.uncertainty.variance(Parameters(params[positions], positions))
         # Steps have the effects' own correlations, and about the size that the data leave open.
@@ -69,21 +71,19 @@ class _Chain:
             variances.reshape(term.effects.shape)
             / np.maximum((self.root**2).sum(axis=1), 1e-300)[:, None]
         )
-        self.sizes = np.sqrt(left_open.min(axis=0).clip(max=1)) * 2 / math.sqrt(len(self.root))
+        self.sizes = np.sqrt(left_open.min(axis=0).clip(max=1)) * 2 / math.sqrt(len(self.normals))
 
-    def _log_posterior(self, eta: Floats, effects: Floats) -> Floats:
-        by_row = self.weights * self.stage.expand(eta[None], self.y).log_likelihood
-        prior = ((self.whitening @ effects) ** 2).sum(axis=0) / 2
-        return np.asarray(np.bincount(self.slots, by_row, effects.shape[1]) - prior)
-
-    def step(self, eta: Floats, rng: np.random.Generator) -> None:
-        """Moves `eta` with the effects."""
-        step = self.root @ rng.standard_normal(self.effects.shape) * self.sizes
-        now = eta[self.predictor]
-        shift = (step[:, self.slots] * self.z).sum(axis=0)
-        gain = self._log_posterior(now + shift, self.effects + step) - self._log_posterior(
-            now, self.effects
-        )
+    def step(self, eta: Floats, logliks: Floats, rng: np.random.Generator) -> None:
+        """Moves `eta`, and the rows' log-likelihoods, with the effects."""
+        step = rng.standard_normal(self.normals.shape) * self.sizes
+        moved = eta.copy()
+        for predictor, effect, z in zip(self.predictors, self.root @ step, self.z, strict=True):
+            moved[predictor] += effect[self.slots] * z
+        changes = self.rule.log_likelihood(moved, self.context, self.outcomes) - logliks
+        gain = np.bincount(self.slots, self.weights * changes, len(self.sizes))
+        gain -= (step * (self.normals + step / 2)).sum(axis=0)
         accepted = gain > -rng.standard_exponential(len(gain))
-        self.effects = self.effects + step * accepted
-        now += shift * accepted[self.slots]
+        self.normals = self.normals + step * accepted
+        rows = accepted[self.slots]
+        eta[:, rows] = moved[:, rows]
+        logliks[rows] += changes[rows]

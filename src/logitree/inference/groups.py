@@ -4,87 +4,105 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import accumulate, combinations, pairwise
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from logitree.arrays import Floats
-from logitree.inference.estimand import Linear, Parameters
+from logitree.inference.estimand import Parameters, rows_for
 from logitree.inference.fitted import FittedModel
 from logitree.inference.uncertainty import INTERVAL_COLUMNS, critical_value
-from logitree.model.structure import GroupTerm
+from logitree.model.group_terms import GroupTerm
 
 _LEVEL = 0.95
-Line = tuple[str, float, float, float, float]
+Numbers = tuple[float, float, float, float]
 
 
-def _names(model: FittedModel, term: GroupTerm) -> tuple[str, str]:
-    """The term's stage and its grouping."""
-    stage = model.rule.stages[model.structure.stage_of(term.predictor)]
-    return stage.name or model.account.outcome, model.structure.encoding.groupings[
-        term.grouping
-    ].name
+def _predictor_names(model: FittedModel) -> list[str]:
+    """For each linear predictor that can have group effects, its stage or its category."""
+    rule = model.rule
+    return [
+        name or stage.name or model.account.outcome
+        for stage in rule.stages
+        for name in stage.predictor_names(rule.categories)
+    ]
+
+
+def _keys(model: FittedModel, term: GroupTerm) -> tuple[list[str], str, list[str]]:
+    """Each distinct effect's stage, the grouping, and each one's column."""
+    encoding = model.structure.encoding
+    names = _predictor_names(model)
+    is_shared = len(term.distinct) < len(term.columns)
+    stages = ["all" if is_shared else names[p] for p in term.predictors[term.distinct]]
+    return (
+        stages,
+        encoding.groupings[term.grouping].name,
+        [encoding.names[j] for j in term.columns[term.distinct]],
+    )
 
 
 def group_effects(model: FittedModel) -> pd.DataFrame:
-    encoding = model.structure.encoding
     parts = []
     for term in model.structure.groups:
-        levels = np.array(encoding.groupings[term.grouping].levels, dtype=object)[term.slots >= 0]
-        positions = term.effects.T.ravel()
-        (stage, group) = _names(model, term)
-        keys = {
-            "stage": stage,
-            "group": group,
-            "level": np.repeat(levels, len(term.columns)),
-            "term": [encoding.names[column] for column in term.columns] * len(levels),
-        }
-        effects = Parameters(model.params[positions], positions)
-        parts.append(model.uncertainty.summarise(effects).table(keys, _LEVEL))
+        grouping = model.structure.encoding.groupings[term.grouping]
+        levels = np.array(grouping.levels, dtype=object)[term.slots >= 0]
+        stages, group, names = _keys(model, term)
+        for stage in dict.fromkeys(stages):
+            own = [place for place, other in enumerate(stages) if other == stage]
+            positions = term.effects[own].T.ravel()
+            keys = {
+                "stage": stage,
+                "group": group,
+                "level": np.repeat(levels, len(own)),
+                "term": [names[place] for place in own] * len(levels),
+            }
+            effects = Parameters(model.params[positions], positions)
+            parts.append(model.uncertainty.summarise(effects).table(keys, _LEVEL))
     if not parts:
         return pd.DataFrame(columns=["stage", "group", "level", "term", *INTERVAL_COLUMNS])
     return pd.concat(parts, ignore_index=True)
 
 
 def scales(model: FittedModel) -> pd.DataFrame:
-    lines = [
-        (*_names(model, term), *line)
-        for term in model.structure.groups
-        for line in _group_scales(model, term)
-    ]
+    lines = [line for term in model.structure.groups for line in _group_scales(model, term)]
     for scale in model.account.pooling.scales if model.account.pooling else ():
-        lines.append(("all", scale.group, *_on_log_scale(scale.term, scale.estimate, scale.error)))
+        lines.append(("all", scale.group, scale.term, *_on_log_scale(scale.estimate, scale.error)))
     return pd.DataFrame(lines, columns=["stage", "group", "term", *INTERVAL_COLUMNS])
 
 
-def _on_log_scale(term: str, estimate: float, error: float) -> Line:
+def _on_log_scale(estimate: float, error: float) -> Numbers:
     margin = math.exp(min(critical_value(_LEVEL) * error / estimate, 700)) if estimate else math.nan
-    return term, estimate, error, estimate / margin, estimate * margin
+    return estimate, error, estimate / margin, estimate * margin
 
 
-def _group_scales(model: FittedModel, term: GroupTerm) -> Iterator[Line]:
-    root = model.params[term.root]
-    size = len(term.root)
-    covariance = root @ root.T
-    # The covariance's derivatives by each entry of its root.
-    half = np.einsum("ja,kb->jkab", np.eye(size), root)
-    slopes = half + half.swapaxes(0, 1)
+def _on_fishers_scale(correlation: float, error: float) -> Numbers:
+    margin = critical_value(_LEVEL) * error / (1 - correlation**2)
+    low, high = (math.tanh(math.atanh(correlation) + sign * margin) for sign in (-1, 1))
+    return correlation, error, low, high
 
-    def error(gradient: Floats) -> float:
-        whole = np.zeros((1, term.root.max() + 1))
-        whole[0, term.root] = gradient
-        return math.sqrt(model.uncertainty.variance(Linear(np.zeros(1), whole))[0])
 
-    sds = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
-    names = [model.structure.encoding.names[column] for column in term.columns]
+def _group_scales(model: FittedModel, term: GroupTerm) -> Iterator[tuple[object, ...]]:
+    positions = term.root[term.distinct]
+    root = model.params[positions]
+    sds = np.sqrt(np.maximum((root**2).sum(axis=1), 1e-300))
+    directions = root / sds[:, None]
+    correlations = (directions @ directions.T).clip(-1 + 1e-15, 1 - 1e-15)
+    sd_variances = np.zeros(len(sds))
+    variances = np.zeros_like(correlations)
+    for moved, rows in rows_for(model.uncertainty.all_factors, positions.ravel()):
+        moves = np.zeros((positions.size, rows.shape[1]))
+        moves[moved] = rows if isinstance(rows, np.ndarray) else rows.toarray()
+        # How each row of the root moves along each one's direction, relative to its length.
+        along = directions @ moves.reshape(*root.shape, -1) / sds[:, None, None]
+        stretch = along.diagonal().T
+        sd_variances += (stretch**2).sum(axis=1) * sds**2
+        half = along - correlations[..., None] * stretch[:, None]
+        variances += ((half + half.swapaxes(0, 1)) ** 2).sum(axis=2)
+    stages, group, names = _keys(model, term)
     for j, name in enumerate(names):
-        yield _on_log_scale(name, sds[j], error(slopes[j, j] / (2 * sds[j])))
-    for start, stop in pairwise([0, *accumulate(term.blocks)]):
-        for j, k in combinations(range(start, stop), 2):
-            r = float(np.clip(covariance[j, k] / (sds[j] * sds[k]), -1 + 1e-15, 1 - 1e-15))
-            relative = slopes[j, j] / sds[j] ** 2 + slopes[k, k] / sds[k] ** 2
-            doubt = error(slopes[j, k] / (sds[j] * sds[k]) - r / 2 * relative)
-            margin = critical_value(_LEVEL) * doubt / (1 - r * r)
-            low, high = (math.tanh(math.atanh(r) + sign * margin) for sign in (-1, 1))
-            yield f"cor({names[j]}, {names[k]})", r, doubt, low, high
+        yield stages[j], group, name, *_on_log_scale(sds[j], math.sqrt(sd_variances[j]))
+    for j, k in combinations(range(len(names)), 2):
+        if term.blocks[j] == term.blocks[k]:
+            numbers = _on_fishers_scale(correlations[j, k], math.sqrt(variances[j, k]))
+            where = stages[j] if stages[j] == stages[k] else f"{stages[j]} & {stages[k]}"
+            yield where, group, f"cor({names[j]}, {names[k]})", *numbers

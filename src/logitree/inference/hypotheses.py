@@ -107,7 +107,9 @@ def _matches(structure: Structure, key: Any) -> list[int]:
 
 
 def require_comparable_slopes(model: FittedModel) -> None:
-    rule = model.rule.as_yes_no_tree("A test of equal slopes")
+    rule = model.rule.single_tree
+    if not (rule and rule.couples_stages):
+        rule = model.rule.as_yes_no_tree("A test of equal slopes")
     if len({stage.family for stage in rule.stages}) > 1:
         raise SpecError("The stages' links differ, so their slopes are in different units.")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,8 @@ import pandas as pd
 from logitree.arrays import Floats, Ints
 from logitree.errors import SpecError
 from logitree.inference.fitted import FittedModel
-from logitree.inference.spread import ByRow, Spread, Spreads, for_new_groups
+from logitree.inference.spread import ByRow, Spread, Spreads
 from logitree.inference.uncertainty import INTERVAL_COLUMNS, critical_value
-from logitree.model.layout import is_lone
 from logitree.model.quadrature import moved_in_order, normal_nodes
 from logitree.model.rows import NewRows
 from logitree.model.rules.base import Context, Nodes, Rule
@@ -36,21 +36,9 @@ def _averaged(model: FittedModel, new: NewRows) -> Floats:
 
     def nodes(rows: Rows) -> Iterator[Nodes]:
         eta = model.linear_predictors(rows)
-        (known, unknown) = for_new_groups(model, rows)
-        for members, covariance in zip(spread.sets, spread.covariances(known), strict=True):
-            if unknown is not None:
-                covariance[np.diag_indices(len(members))] += unknown[members]
+        for members, covariance in zip(spread.sets, _covariances(spread, rows), strict=True):
             points, weights = normal_nodes(len(members))
-            values, vectors = np.linalg.eigh(covariance.transpose(2, 0, 1))
-            # The symmetric root varies smoothly from row to row, and exists even when singular.
-            root = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.transpose(0, 2, 1)
-            centre = eta[members][:, None]
-            noise = (root @ points).transpose(1, 2, 0)
-            varied = centre + noise
-            for run in model.structure.cutpoint_predictors:
-                if (at := np.isin(members, run)).any():
-                    varied[at] = moved_in_order(centre[at], noise[at])
-            yield members, varied, weights
+            yield members, _varied(model, members, eta, _root(covariance) @ points), weights
 
     most = max(normal_nodes(len(members))[0].shape[1] for members in spread.sets)
     return new.fill(
@@ -60,6 +48,37 @@ def _averaged(model: FittedModel, new: NewRows) -> Floats:
     )
 
 
+def _covariances(spread: Spread, rows: Rows) -> list[Floats]:
+    """Of each set of predictors, with the effects of any unknown groups."""
+    covariances = spread.covariances(rows)
+    for effects in spread.model.structure.context(rows, spread.model.params).unknown:
+        among = effects.covariance
+        for members, covariance in zip(spread.sets, covariances, strict=True):
+            inside = np.isin(effects.predictors, members)
+            places = np.searchsorted(members, effects.predictors[inside])
+            covariance[np.ix_(places, places)] += among[np.ix_(inside, inside)]
+    return covariances
+
+
+def _root(covariance: Floats) -> Floats:
+    """The symmetric one, by rows first. It varies smoothly, and exists even when singular."""
+    values, vectors = np.linalg.eigh(covariance.transpose(2, 0, 1))
+    return np.asarray(
+        (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.transpose(0, 2, 1)
+    )
+
+
+def _varied(model: FittedModel, members: Ints, eta: Floats, noise: Floats) -> Floats:
+    """Some predictors by nodes by rows, given their `noise`: rows by those predictors by nodes."""
+    centre = eta[members][:, None]
+    noise = noise.transpose(1, 2, 0)
+    varied = centre + noise
+    for run in model.structure.cutpoint_predictors:
+        if (at := np.isin(members, run)).any():
+            varied[at] = moved_in_order(centre[at], noise[at])
+    return varied
+
+
 def predict_link(model: FittedModel, new: NewRows) -> pd.DataFrame | pd.Series[float]:
     """The linear predictors that depend on the formula. An unknown group's effects are zero."""
     rule = model.rule
@@ -67,7 +86,7 @@ def predict_link(model: FittedModel, new: NewRows) -> pd.DataFrame | pd.Series[f
     kept = []
     for stage, span in zip(rule.stages, rule.spans, strict=True):
         for place, role in enumerate(stage.roles):
-            if not is_lone(role):
+            if role in ("linear", "score"):
                 kept.append(span.start + place)
                 names.append(stage.name or model.account.outcome)
     values = new.fill((len(kept),), lambda rows: model.linear_predictors(rows)[kept])
@@ -118,31 +137,62 @@ def predict_class(model: FittedModel, new: NewRows) -> pd.Series[Any]:
 def predict_interval(model: FittedModel, new: NewRows, level: float) -> pd.DataFrame:
     rule = model.rule
     uncertainty = model.uncertainty
+    structure = model.structure
     spreads = Spreads(model)
     critical_value(level)
 
     def interval(asked: Rows) -> Floats:
         # An unknown group's interval is for that group, and not for the average over groups.
-        rows, unknown = for_new_groups(model, asked) if asked.groups else (asked, None)
+        unknown = structure.context(asked, model.params).unknown if asked.groups else ()
+        rows = replace(asked, averaged=False) if asked.groups else asked
+        degrees = list[Floats | float]()
 
         def errors(slopes: list[Floats]) -> tuple[Floats, Floats]:
             among_groups = None
-            if unknown is not None:
-                among_groups = np.sum(
-                    [s**2 * v for s, v in zip(slopes, unknown, strict=True)], axis=0
-                )
+            for effects in unknown:
+                own = np.stack([slopes[predictor] for predictor in effects.predictors])
+                variance = (np.einsum("pkn,pdn->dkn", own, effects.loadings) ** 2).sum(axis=0)
+                among_groups = variance if among_groups is None else among_groups + variance
             summary = uncertainty.summarise(ByRow(slopes[0], slopes, rows, spreads), among_groups)
+            degrees.append(summary.df)
             return summary.std_error, summary.margin(level)
 
-        context = model.structure.context(rows, model.params)
-        values = rule.interval(model.linear_predictors(rows), context, errors)
-        if unknown is not None:
+        values = rule.interval(
+            model.linear_predictors(rows), structure.context(rows, model.params), errors
+        )
+        if unknown:
             values[0] = model.predictions(asked)
+        if unknown and structure.has_joint_effects:
+            new_groups = np.flatnonzero(
+                np.any([e.loadings.any(axis=(0, 1)) for e in unknown], axis=0)
+            )
+            df = np.broadcast_to(degrees[0], values[0].shape).min(axis=0)
+            spread = spreads.under(uncertainty.all_factors)
+            for some in np.array_split(new_groups, 1 + len(new_groups) * len(values[0]) // 200):
+                values[1:, :, some] = _by_quantiles(spread, asked.take(some), df[some], level)
         values[2], values[3] = np.minimum(values[2], values[0]), np.maximum(values[3], values[0])
         return values
 
     cost = max(spreads.under(uncertainty.all_factors).cost, len(rule.outputs) * rule.spans[-1].stop)
     return long_table(new, INTERVAL_COLUMNS, new.fill((4, len(rule.outputs)), interval, cost))
+
+
+def _by_quantiles(spread: Spread, rows: Rows, df: Floats, level: float) -> Floats:
+    """Errors and limits for new groups, where a probability can peak as their effects vary.
+
+    Its slope then says nothing of its range, so that is read from many equally likely groups.
+    """
+    model = spread.model
+    eta = model.linear_predictors(rows)
+    points, _ = normal_nodes(max(len(eta), 2))
+    stretch = np.reshape(critical_value(level, df) / critical_value(level), (-1, 1, 1))
+    varied = np.empty((len(eta), points.shape[1], eta.shape[1]))
+    for members, covariance in zip(spread.sets, _covariances(spread, rows), strict=True):
+        varied[members] = _varied(
+            model, members, eta, stretch * _root(covariance) @ points[members]
+        )
+    p = model.rule.predict(varied, Context(rows.available).for_draws())
+    return np.stack([p.std(axis=1), *np.quantile(p, [(1 - level) / 2, (1 + level) / 2], axis=1)])
 
 
 def long_table(new: NewRows, names: Sequence[str], values: Floats) -> pd.DataFrame:

@@ -92,7 +92,7 @@ def _difference(one: FittedModel, other: FittedModel) -> str | None:
             "outcomes": model.account.outcome,
             "terms": (
                 structure.labels,
-                [(term.columns.tolist(), term.blocks) for term in structure.groups],
+                [(term.columns.tolist(), term.blocks.tolist()) for term in structure.groups],
                 [predictor.offsets.tolist() for predictor in structure.predictors],
             ),
             "baseline levels, knots or centres": [
@@ -158,15 +158,15 @@ def _with_every_group(models: Sequence[FittedModel]) -> Structure:
     for position, term in enumerate(first.groups):
         reached = np.any([model.structure.groups[position].slots >= 0 for model in models], axis=0)
         width = len(term.columns)
-        groups = int(reached.sum())
-        root, effects = np.split(size + np.arange(width * (width + groups)), [width**2])
+        count = term.root.size + width * int(reached.sum())
+        root, effects = np.split(size + np.arange(count), [term.root.size])
         slots = np.where(reached, np.cumsum(reached) - 1, -1)
         terms.append(
             replace(
                 term, root=root.reshape(width, -1), effects=effects.reshape(width, -1), slots=slots
             )
         )
-        size += width * (width + groups)
+        size += count
     return replace(first, groups=tuple(terms))
 
 

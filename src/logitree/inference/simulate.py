@@ -12,9 +12,10 @@ from logitree.arrays import Floats, Ints
 from logitree.errors import DataError, SpecError
 from logitree.inference.fitted import FittedModel
 from logitree.inference.predict import as_categories
+from logitree.model.group_terms import GroupTerm
 from logitree.model.rows import NewRows
 from logitree.model.rules.base import Context
-from logitree.model.structure import GroupTerm, Rows
+from logitree.model.structure import Rows
 from logitree.spec.aliases import ColumnLike, Seed
 from logitree.spec.arguments import generator, positive_count
 
@@ -29,7 +30,8 @@ def simulate(
     params = model.draw_params(draws, rng)
     entropy = int(rng.integers(2**63))
     unknown = UnknownGroups(new, params, rng)
-    result = np.full((draws, len(new.table)), np.nan)
+    as_counts = sizes is not None and len(rule.outputs) > 1
+    result = np.full((*[len(rule.outputs)] * as_counts, draws, len(new.table)), np.nan)
 
     def draw_block(positions: Ints) -> None:
         # A stream for each block gives one result however the blocks are shared among threads.
@@ -37,11 +39,16 @@ def simulate(
         rows = new.encode(positions)
         eta = unknown.eta(rows, stream)
         context = Context(rows.available).for_draws()
-        result[:, positions] = rule.simulate(
+        result[..., positions] = rule.simulate(
             eta, context, sizes if sizes is None else sizes[positions], stream
         )
 
     new.map(draw_block, draws * (len(model.structure.predictors) + 1))
+    if as_counts:
+        names = pd.MultiIndex.from_product([range(draws), rule.outputs], names=["draw", "category"])
+        return pd.DataFrame(
+            result.T.reshape(len(new.table), -1), index=new.table.index, columns=names
+        )
     if not rule.categories or trials is not None:
         return pd.DataFrame(result.T, index=new.table.index).rename_axis(columns="draw")
     codes = np.nan_to_num(result, nan=-1).astype(np.int16)
@@ -57,6 +64,7 @@ def simulate_latent(model: FittedModel, new: NewRows, draws: int, seed: Seed) ->
     params = model.draw_params(draws, rng)
     rows = new.encode(new.complete)
     eta = UnknownGroups(new, params, rng).eta(rows, rng)
+    eta = rule.stage_predictors(eta, Context(rows.available).for_draws())
     offers = None if rows.available is None else rule.reached_offers(rows.available)
     reached = {rule.leaves: np.ones(eta.shape[1:], dtype=bool)}
     parts = []
@@ -123,16 +131,19 @@ class UnknownGroups:
                 ]
             else:
                 effects = self._draw(term, len(rows.x), rng)
-            z = term.design(rows) * (term.slots_of(rows) < 0)
-            eta[term.predictor] += (effects * z[:, None]).sum(axis=0)
+            z = rows.multipliers(term) * (rows.slots(term) < 0)
+            for predictor, shift in zip(term.predictors, effects * z[:, None], strict=True):
+                eta[predictor] += shift
         return eta
 
 
 def _read_trials(model: FittedModel, new: NewRows, trials: ColumnLike | None) -> Ints | None:
     if (name := new.table.attach("trials", trials)) is None:
         return None
-    if model.spec.family is None or model.rule.count_distribution != "multinomial":
-        raise SpecError("trials= is for a binomial lt.bayesglm fit; others draw one outcome a row.")
+    if model.rule.count_distribution != "multinomial":
+        raise SpecError(
+            "trials= is for categories, or a binomial lt.bayesglm; others draw one outcome a row."
+        )
     sizes = new.table.amounts(name, "Trials")
     if (wrong := sizes != np.round(sizes)).any():
         raise DataError(

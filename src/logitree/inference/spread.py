@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats, Ints
-from logitree.inference.estimand import CovarianceFactor, Estimand, Factors
+from logitree.inference.estimand import CovarianceFactor, Estimand, Factors, rows_for
 from logitree.inference.fitted import FittedModel
 from logitree.model.structure import Rows, Structure
 
@@ -44,6 +44,8 @@ class Spread:
         set_of = np.arange(len(structure.predictors))
         for span in structure.rule.spans:
             set_of[span] = span.start
+        if structure.rule.couples_stages:
+            set_of[:] = 0
         for _, loadings in self.loadings:
             joined = {int(set_of[loading.predictor]) for loading in loadings}
             for first in joined:
@@ -56,12 +58,9 @@ class Spread:
         self.cost = max(dense, default=1)
 
     def covariances(self, rows: Rows) -> list[Floats]:
-        """For each set, its predictors by its predictors by rows.
-
-        An unknown group that is averaged over adds only the doubt about how groups vary.
-        """
+        """For each set, its predictors by its predictors by rows."""
         results: list[Floats] = [np.zeros((len(s), len(s), len(rows.x))) for s in self.sets]
-        gradients = self.model.structure.group_gradients(rows, self.model.params)
+        gradients = self.model.structure.group_gradients(rows)
         for factor, loadings in self.loadings:
             which = self._set_of[loadings[0].predictor]
             places = np.searchsorted(self.sets[which], [loading.predictor for loading in loadings])
@@ -91,7 +90,27 @@ class Spread:
                 total += (
                     slopes[members[i]] * slopes[members[j]] * (covariance[i, j] * (1 + (i != j)))
                 )
+        if len(slopes) > len(self.model.structure.predictors):
+            total += self._through_roots(rows, slopes)
         return np.maximum(total, 0)
+
+    def _through_roots(self, rows: Rows, slopes: list[Floats]) -> Floats:
+        """What the doubt about how groups vary adds, where unknown ones are averaged over."""
+        structure = self.model.structure
+        found = list(structure.root_slopes(rows, self.model.params, slopes))
+        places, by_root = (np.concatenate(each) for each in zip(*found, strict=True))
+        gradients = structure.group_gradients(rows)
+        total = np.zeros_like(slopes[0])
+        for factor, loadings in self.loadings:
+            for moved, matrix in rows_for([factor], places):
+                matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+                own = np.tensordot(by_root[moved], matrix, (0, 0))
+                total += np.vecdot(own, own)
+                for loading in loadings:
+                    move = _move(factor, loading, rows, gradients)
+                    move = move if isinstance(move, np.ndarray) else move.toarray()
+                    total += 2 * slopes[loading.predictor] * np.vecdot(own, move)
+        return total
 
 
 class Spreads:
@@ -121,16 +140,12 @@ class ByRow(Estimand):
         return self.spreads.under(factors).variance(self.rows, self.slopes)
 
 
-def for_new_groups(model: FittedModel, rows: Rows) -> tuple[Rows, Floats | None]:
-    """The rows with unknown group effects set to zero, and their variances by predictor."""
-    spread = model.structure.context(rows, model.params).spread
-    return replace(rows, averaged=False), None if spread is None or not spread.any() else spread**2
-
-
 def _loadings(structure: Structure, factor: CovarianceFactor) -> list[_Loading]:
     place = np.full(structure.size, -1)
     place[factor.params] = np.arange(len(factor.params))
-    with_groups = {t.predictor for t in structure.groups if (place[t.effects] >= 0).any()}
+    with_groups = {
+        p for t in structure.groups if (place[t.effects] >= 0).any() for p in t.predictors
+    }
     loadings = []
     for position, predictor in enumerate(structure.predictors):
         at = place[predictor.params]

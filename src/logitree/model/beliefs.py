@@ -132,7 +132,7 @@ class Beliefs:
         structure = self.statements.structure
         return bool(
             all(stage.family for stage in structure.rule.stages)
-            and not structure.groups
+            and not (structure.groups or structure.rule.couples_stages)
             and all(belief.n is not None and belief.size == 1 for belief in self.given)
             and (statements.masks.sum(axis=1) == 1).all()
         )
@@ -143,7 +143,7 @@ class Beliefs:
         statements = self.statements
         known = np.zeros(len(statements.rows.x), dtype=bool)
         for term in statements.structure.groups:
-            known |= term.slots_of(statements.rows) >= 0
+            known |= statements.rows.slots(term) >= 0
         return np.asarray((statements.shares * known).any(axis=1))
 
     @property

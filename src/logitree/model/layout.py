@@ -3,51 +3,50 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from logitree.arrays import Ints
-from logitree.data.design import Design, RightSide, VaryingSide
+from logitree.data.design import Design, RightSide
+from logitree.model.group_terms import GroupTerm, Member, Shape, tied_stages
 from logitree.model.rules.base import Rule
-from logitree.model.stages.base import Role
-from logitree.model.structure import GroupTerm, Predictor, Structure
+from logitree.model.structure import Predictor, Structure
 
-
-def is_lone(role: Role) -> bool:
-    """Whether a predictor is one parameter, the same in every row."""
-    return role in ("cutpoint", "constant")
-
-
-def role_columns(role: Role) -> slice:
-    """Which of a stage's columns a predictor uses, any intercept being the first."""
-    return {"linear": slice(None), "score": slice(1, None)}.get(role, slice(1))
-
-
-def group_slots(design: Design, side: VaryingSide, rows: Ints) -> Ints:
-    """Each group's place among those that occur in `rows`, or -1."""
-    count = len(design.encoding.groupings[side.grouping])
-    occurs = np.bincount(design.groups[side.grouping][rows], minlength=count) > 0
-    return np.where(occurs, np.cumsum(occurs) - 1, -1)
+# The label of an estimated inclusive value's coefficient, which belongs to no one stage.
+INCLUSIVE_LABEL = ("all", "(Inclusive value)")
 
 
 def lay_out(
-    design: Design, rule: Rule, sides: Sequence[RightSide], rows_of: Callable[[int], Ints]
+    design: Design,
+    rule: Rule,
+    sides: Sequence[RightSide],
+    rows_of: Callable[[int], Ints],
+    across: str = "independent",
 ) -> Structure:
     """`sides` are the stages' own, and `rows_of` gives the table rows that reach a stage."""
     predictors = []
     labels = list[tuple[str, str]]()
     none = np.arange(0)
+    column_names = design.encoding.names
     for stage, side in zip(rule.stages, sides, strict=True):
         names = stage.predictor_names(rule.categories)
         for position, (role, name) in enumerate(zip(stage.roles, names, strict=True)):
-            columns = np.arange(1) if is_lone(role) else side.columns[role_columns(role)]
+            columns = (
+                np.arange(1) if stage.is_lone(position) else side.columns[stage.columns[position]]
+            )
             params = len(labels) + np.arange(len(columns))
             predictors.append(Predictor(columns, params, none if position else side.offsets))
-            if is_lone(role):
-                labels.append((stage.name, name))
+            if role in ("cutpoint", "constant"):
+                labels += [
+                    (stage.name, f"{name}.{column_names[j]}" if j else name) for j in columns
+                ]
             else:
-                labels += [(name or stage.name, design.encoding.names[j]) for j in columns]
+                labels += [(name or stage.name, column_names[j]) for j in columns]
+    if len(rule.roles) > len(predictors):
+        predictors.append(Predictor(np.arange(1), np.array([len(labels)]), none))
+        labels.append(INCLUSIVE_LABEL)
 
     groups = []
     taken = len(labels)
@@ -57,15 +56,46 @@ def lay_out(
         taken += math.prod(shape)
         return np.arange(taken - math.prod(shape), taken).reshape(shape)
 
-    for position, (span, side) in enumerate(zip(rule.spans, sides, strict=True)):
-        roots = [take(len(varying.columns), len(varying.columns)) for varying in side.varying]
-        for varying, root in zip(side.varying, roots, strict=True):
-            slots = group_slots(design, varying, rows_of(position))
-            effects = take(len(varying.columns), int(slots.max()) + 1)
-            blocks = tuple(map(len, varying.blocks))
+    sets = tied_stages([[term.grouping for term in side.varying] for side in sides], across)
+    if sets and rule.couples_stages:
+        sets = [list(range(len(sides)))]
+    for stages in sets:
+        members = _members(rule, sides, stages)
+        shapes = {
+            grouping: Shape.of(found, across, design.encoding.groupings[grouping].name)
+            for grouping, found in members.items()
+        }
+        roots = [take(len(shape.columns), shape.width) for shape in shapes.values()]
+        for (grouping, shape), root in zip(shapes.items(), roots, strict=True):
+            occurs = np.zeros(len(design.encoding.groupings[grouping]), dtype=bool)
+            for position in stages:
+                if rule.couples_stages:
+                    occurs[:] = True
+                elif any(term.grouping == grouping for term in sides[position].varying):
+                    occurs[design.groups[grouping][rows_of(position)]] = True
+            effects = take(len(shape.columns), int(occurs.sum()))
+            slots = np.where(occurs, np.cumsum(occurs) - 1, -1)
             groups.append(
                 GroupTerm(
-                    span.start, varying.grouping, varying.columns, blocks, root, effects, slots
+                    grouping,
+                    across,
+                    shape.predictors,
+                    shape.columns,
+                    shape.blocks,
+                    root,
+                    effects,
+                    slots,
                 )
             )
     return Structure(design.encoding, rule, tuple(predictors), tuple(labels), tuple(groups))
+
+
+def _members(rule: Rule, sides: Sequence[RightSide], stages: list[int]) -> dict[int, list[Member]]:
+    members: dict[int, list[Member]] = defaultdict(list)
+    for position in stages:
+        stage = rule.stages[position]
+        for place in range(stage.moved):
+            for term in sides[position].varying:
+                predictor = rule.spans[position].start + place
+                members[term.grouping].append(Member(predictor, term.layout, stage.direction))
+    return members

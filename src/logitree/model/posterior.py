@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from logitree.model.beliefs import Beliefs
+from logitree.model.group_terms import tied_stages
 from logitree.model.pooling import Pooling
-from logitree.model.problem import MAX_STEPS, Problem
-from logitree.model.stage_rows import StagePlan, StageRows
+from logitree.model.problem import MAX_STEPS, Coupling, Integration, Problem
+from logitree.model.stage_rows import CategoryRows, StagePlan, StageRows
 from logitree.model.structure import Structure
 from logitree.spec.spec import Spec
 
@@ -49,9 +51,43 @@ class Posterior:
         """What makes the stages one block, to be fitted together; None if each is its own."""
         if self.pooling is not None:
             return "pooling across stages"
+        if self.structure.rule.couples_stages:
+            return "inclusive values"
+        if self.ties_groups:
+            return "group effects that are related across stages"
         if self.beliefs is not None and not self.beliefs.are_rows:
             return "beliefs, other than pseudo-data for yes/no stages"
         return None
+
+    @property
+    def ties_groups(self) -> bool:
+        groupings = [[term.grouping for term in plan.side.varying] for plan in self.plans]
+        return any(len(stages) > 1 for stages in tied_stages(groupings, self.integration.across))
+
+    @property
+    def integration(self) -> Integration:
+        spec = self.spec
+        across = spec.across_stages or "independent"
+        is_glm = all(plan.stage.family and plan.prior.is_flat for plan in self.plans)
+        has_correlations = across == "correlated" and self.plans[0].stage.moved > 1
+        return Integration(
+            across,
+            spec.quadrature,
+            as_glmer=is_glm and (across == "independent" or len(self.plans) == 1),
+            keeps_prior=has_correlations and spec.prior is None,
+        )
+
+    @property
+    def coupling(self) -> Coupling | None:
+        rule: Any = self.structure.rule
+        if not rule.couples_stages:
+            return None
+        assert isinstance(self.rows, CategoryRows)
+        # The rule's own positions leave out any category that the tree does.
+        splits = tuple(plan.stage.branches for plan in self.plans)
+        coupling = self.rows.coupling(replace(rule.whole, splits=splits), self.plans)
+        problem = replace(coupling.problem, integration=self.integration)
+        return replace(coupling, problem=_silenced(problem) if self.silenced else problem)
 
     def problem(self, plan: StagePlan) -> Problem:
         """One stage's likelihood and prior, with any beliefs that are just more rows."""
@@ -59,6 +95,7 @@ class Posterior:
         problem = replace(
             self.rows.problem(plan),
             reml=bool(spec.reml),
+            integration=self.integration,
             sandwich=spec.has_survey_design,
             explains=not (self.quiet or self.silenced or spec.model == "ensemble"),
             max_steps=spec.maxit or MAX_STEPS,

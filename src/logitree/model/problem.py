@@ -20,15 +20,33 @@ MAX_STEPS = 1_000
 
 @dataclass(frozen=True)
 class Varying:
-    """Columns `z` whose coefficients vary by `groups`, numbered from zero with none unused.
+    """Columns `z` whose coefficients, in one of a stage's predictors, vary by `groups`.
 
-    `blocks` are the sizes of the runs of columns whose effects are correlated.
+    `blocks` name the runs of those columns whose effects are correlated.
     """
 
     name: str
     groups: Ints
     z: Floats
-    blocks: tuple[int, ...]
+    blocks: tuple[tuple[int, ...], ...]
+    predictor: int = 0
+
+
+@dataclass(frozen=True)
+class Integration:
+    """How group effects are modelled and integrated out.
+
+    Attributes:
+        across: As in `across_stages=`.
+        nodes: For each effect; None is as many as each group needs.
+        as_glmer: Whether None means quadrature only where `glmer` has it: for one effect a group.
+        keeps_prior: Whether their covariance has its weak prior even if the coefficients have none.
+    """
+
+    across: str = "independent"
+    nodes: int | None = 1
+    as_glmer: bool = False
+    keeps_prior: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +69,7 @@ class Problem:
         repeats: How many observations it stands for when priors are scaled; None for one each.
         row_weights: The weights before any rows were merged, which R's starting means use.
         prior: As the user stated it, before any scaling.
+        offset: Of the first predictor; or predictors by rows.
         offered: Branches by rows, if some rows were offered only some.
         pseudo: Beliefs, already added as the last rows.
         reml: Whether a Gaussian's variances are to maximise the restricted likelihood.
@@ -72,6 +91,7 @@ class Problem:
     offset: Floats | None = None
     offered: Bools | None = None
     varying: tuple[Varying, ...] = ()
+    integration: Integration = Integration()
     pseudo: PseudoRows | None = None
     reml: bool = False
     sandwich: bool = False
@@ -135,6 +155,17 @@ class Problem:
             prior=self.prior.take(kept),
         )
 
+    def with_rows(self, rows: Ints) -> Problem:
+        """Some rows' outcomes and groups. Their columns are left as they are."""
+        return replace(
+            self,
+            y=self.y[rows],
+            weights=self.weights[rows],
+            offset=None if self.offset is None else self.offset[..., rows],
+            offered=None if self.offered is None else self.offered[:, rows],
+            varying=tuple(replace(v, groups=v.groups[rows], z=v.z[rows]) for v in self.varying),
+        )
+
     def with_pseudo_rows(self, pseudo: PseudoRows) -> Problem:
         count = len(self.x)
         zeros = np.zeros(len(pseudo.y))
@@ -151,3 +182,11 @@ class Problem:
             row_weights=np.append(np.broadcast_to(self.row_weights, count), zeros + 1),
             pseudo=pseudo,
         )
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """A tree's stages as one `problem`, by their inclusive values. Each has some `columns`."""
+
+    problem: Problem
+    columns: list[Ints]

@@ -9,13 +9,12 @@ import numpy as np
 from scipy import special
 
 from logitree.arrays import Floats
-from logitree.spec.link import Link
 
 _SOBOL_POINTS = 2_048
 
 
 @cache
-def normal_nodes(dimension: int) -> tuple[Floats, Floats]:
+def normal_nodes(dimension: int, count: int = _SOBOL_POINTS) -> tuple[Floats, Floats]:
     """Fixed nodes (dimensions by nodes) and weights for a standard normal."""
     if dimension == 1:
         # Even spacing beats Gauss-Hermite when a wide spread makes the logistic look like a step.
@@ -24,11 +23,23 @@ def normal_nodes(dimension: int) -> tuple[Floats, Floats]:
         return nodes[None], weights / weights.sum()
     from scipy.stats import qmc
 
-    half = special.ndtri(qmc.Sobol(dimension, seed=0).random(_SOBOL_POINTS // 2)).T
+    half = special.ndtri(qmc.Sobol(dimension, seed=0).random(count // 2)).T
     points = np.hstack([half, -half])
     # With their first three moments exact, the points are all but exact for a narrow spread.
-    white = np.linalg.solve(np.linalg.cholesky(points @ points.T / _SOBOL_POINTS), points)
-    return white, np.full(_SOBOL_POINTS, 1 / _SOBOL_POINTS)
+    white = np.linalg.solve(np.linalg.cholesky(points @ points.T / count), points)
+    return white, np.full(count, 1 / count)
+
+
+@cache
+def averaging_nodes(dimension: int) -> tuple[Floats, Floats]:
+    """Likewise, for averages over groups, which every row may need."""
+    if dimension != 2:
+        return normal_nodes(dimension, _SOBOL_POINTS // 2)
+    line = 0.55 * np.arange(-10, 11)
+    nodes = np.reshape(np.meshgrid(line, line), (2, -1))
+    weights = np.exp(-(nodes**2).sum(axis=0) / 2)
+    kept = weights > 3e-7
+    return nodes[:, kept], weights[kept] / weights[kept].sum()
 
 
 def normal_mean(function: Callable[[Floats], Floats], eta: Floats, sd: Floats) -> Floats:
@@ -38,18 +49,6 @@ def normal_mean(function: Callable[[Floats], Floats], eta: Floats, sd: Floats) -
     for node, weight in zip(nodes[1:], weights[1:], strict=True):
         total += weight * function(eta + node * sd)
     return total
-
-
-def mean_slope(link: Link, eta: Floats, sd: Floats) -> Floats:
-    """The derivative, by `eta`, of the link's mean averaged over a normal of this `sd`."""
-    return normal_mean(lambda at: link.slope(at, link.mean(at)), eta, sd)
-
-
-def variance_as_shift(link: Link, eta: Floats, sd: Floats) -> Floats:
-    """The change in `eta` that moves that average as much as a unit change in its variance."""
-    # A normal average changes with its variance by half its second derivative in eta.
-    above, below = (mean_slope(link, eta + step, sd) + 1e-300 for step in (1e-4, -1e-4))
-    return np.log(above / below) / 4e-4
 
 
 def moved_in_order(values: Floats, noise: Floats) -> Floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -84,6 +85,14 @@ class NewRows:
             return "fitted"
         return "average" if self.averaged else "zero"
 
+    @cached_property
+    def meets_unknown_groups(self) -> bool:
+        """Whether some row's group effects are averaged over."""
+        return self.averaged and any(
+            not self.groups or (term.slots_in(self.groups[term.grouping][self.complete]) < 0).any()
+            for term in self.structure.groups
+        )
+
     def encode(self, positions: Ints) -> Rows:
         return Rows(
             self.structure.encoding.matrix(self.variables, positions),
@@ -94,11 +103,9 @@ class NewRows:
 
     def blocks(self, cost: int = 1) -> list[Ints]:
         """The complete rows' positions. `cost` is about how many values a task makes per row."""
-        size = max(
-            _BLOCK_VALUES
-            // (self.structure.encoding.dense_width + max(cost, self.structure.rule.cost)),
-            16,
-        )
+        structure = self.structure
+        cost = max(cost, structure.rule.cost, structure.averaging_cost * self.meets_unknown_groups)
+        size = max(_BLOCK_VALUES // (structure.encoding.dense_width + cost), 16)
         return [self.complete[start : start + size] for start in range(0, len(self.complete), size)]
 
     def map(self, task: Callable[[Ints], Result], cost: int = 1) -> list[Result]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,9 +17,8 @@ from logitree.data.design import Design, RightSide
 from logitree.data.matrix import Matrix, as_slice
 from logitree.data.response import CategoryResponse, Choices, NumericResponse
 from logitree.errors import DataError
-from logitree.model.layout import group_slots
 from logitree.model.priors import CoefPrior
-from logitree.model.problem import Problem, Varying
+from logitree.model.problem import Coupling, Problem, Varying
 from logitree.model.stages.base import Stage
 from logitree.spec.family import Family, log_binomial_coefficients
 from logitree.spec.link import ProbabilityLink
@@ -62,24 +62,32 @@ class StageRows(ABC):
         """For the design `x`, whose rows are the table's `rows`."""
         side = plan.side
         design = self.design
-        varying = []
-        for term in side.varying:
-            groups = group_slots(design, term, rows)[design.groups[term.grouping][rows]]
-            name = design.encoding.groupings[term.grouping].name
-            z = x.columns(term.columns)
-            varying.append(Varying(name, groups, z.to_array(), tuple(map(len, term.blocks))))
-        offsets = side.offsets
         return Problem(
             stage=plan.stage,
             where=plan.where,
             x=x.columns(side.columns),
             names=[design.encoding.names[column] for column in side.columns],
             intercept=side.intercept,
-            offset=x.columns(offsets).times(np.ones(len(offsets))) if len(offsets) else None,
+            offset=_offset(x, side) if len(side.offsets) else None,
             prior=plan.prior,
             scaled=plan.scaled,
-            varying=tuple(varying),
+            varying=self._varying([side] * plan.stage.moved, x, rows),
             **outcome,
+        )
+
+    def _varying(self, sides: Sequence[RightSide], x: Matrix, rows: Ints) -> tuple[Varying, ...]:
+        """`sides` are those of a stage's predictors."""
+        design = self.design
+        return tuple(
+            Varying(
+                design.encoding.groupings[term.grouping].name,
+                design.groups[term.grouping][rows],
+                x.columns(term.columns).to_array(),
+                term.layout,
+                predictor,
+            )
+            for predictor, side in enumerate(sides)
+            for term in side.varying
         )
 
 
@@ -169,6 +177,28 @@ class CategoryRows(StageRows):
             offered=offered,
         )
 
+    def coupling(self, stage: Stage, plans: Sequence[StagePlan]) -> Coupling:
+        """All the choices, for a `stage` that has a predictor for each of these plans."""
+        sides = [plan.side for plan in plans]
+        columns = np.unique(np.concatenate([side.columns for side in sides]))
+        weights = self.choices.weights
+        whole = StagePlan(
+            stage, "the tree", RightSide(columns, np.arange(0)), CoefPrior.flat(len(columns)), False
+        )
+        problem = self._problem(
+            whole,
+            self.x,
+            self.choices.rows,
+            y=self.choices.category.astype(np.float64),
+            weights=weights,
+            repeats=None if (weights == 1).all() else weights,
+            offered=self.available,
+        )
+        problem = replace(problem, varying=self._varying(sides, self.x, self.choices.rows))
+        if any(len(side.offsets) for side in sides):
+            problem = replace(problem, offset=np.stack([_offset(self.x, side) for side in sides]))
+        return Coupling(problem, [np.searchsorted(columns, side.columns) for side in sides])
+
 
 @dataclass(frozen=True)
 class NumericRows(StageRows):
@@ -214,6 +244,10 @@ class NumericRows(StageRows):
             row_weights=weights[rows],
             repeats=repeats,
         )
+
+
+def _offset(x: Matrix, side: RightSide) -> Floats:
+    return x.columns(side.offsets).times(np.ones(len(side.offsets)))
 
 
 def _rows_can_merge(family: Family) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,8 +13,9 @@ from scipy import sparse as sp
 from logitree.arrays import Bools, Floats, Ints
 from logitree.data.encoding import Encoding, needed_rows
 from logitree.data.matrix import Matrix, by_row
-from logitree.model.quadrature import variance_as_shift
+from logitree.model.group_terms import GroupTerm
 from logitree.model.rules.base import Context, Rule
+from logitree.model.unknown_groups import UnknownEffects
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,17 @@ class Rows:
         groups = tuple(codes[rows] for codes in self.groups)
         return Rows(self.x.rows(rows), available, groups, self.averaged)
 
+    def slots(self, term: GroupTerm) -> Ints:
+        """Each row's place among the term's groups; -1 if it knows nothing about the row's."""
+        return (
+            term.slots_in(self.groups[term.grouping]) if self.groups else np.full(len(self.x), -1)
+        )
+
+    def multipliers(self, term: GroupTerm) -> Floats:
+        """The term's effects by rows: the values that they multiply."""
+        columns, places = np.unique(term.columns, return_inverse=True)
+        return self.x.columns(columns).to_array().T[places]
+
 
 @dataclass(frozen=True)
 class Predictor:
@@ -43,37 +55,6 @@ class Predictor:
     columns: Ints
     params: Ints
     offsets: Ints
-
-
-@dataclass(frozen=True)
-class GroupTerm:
-    """Coefficients of design `columns` that vary by one grouping, in one linear `predictor`.
-
-    They are correlated within `blocks`. Their covariance is R @ R.T, where the matrix `root`
-    holds the positions of R among the parameters. `effects` holds theirs: columns by the groups
-    that reached the stage. `slots` gives each group's place among those, or -1.
-    """
-
-    predictor: int
-    grouping: int
-    columns: Ints
-    blocks: tuple[int, ...]
-    root: Ints
-    effects: Ints
-    slots: Ints
-
-    def slots_of(self, rows: Rows) -> Ints:
-        """-1 for a row whose group this term knows nothing about."""
-        if not rows.groups:
-            return np.full(len(rows.x), -1)
-        return self.slots_in(rows.groups[self.grouping])
-
-    def slots_in(self, groups: Ints) -> Ints:
-        return np.where(groups < len(self.slots), self.slots.take(groups, mode="clip"), -1)
-
-    def design(self, rows: Rows) -> Floats:
-        """Columns by rows."""
-        return rows.x.columns(self.columns).to_array().T
 
 
 @dataclass(frozen=True)
@@ -119,10 +100,11 @@ class Structure:
 
     @cached_property
     def cutpoint_predictors(self) -> list[Ints]:
-        """For each stage that has cutpoints, the linear predictors that are those."""
+        """For each stage whose cutpoints are the same in every row, their predictors."""
         found = (
             span.start + np.flatnonzero([role == "cutpoint" for role in stage.roles])
             for stage, span in zip(self.rule.stages, self.rule.spans, strict=True)
+            if stage.is_lone(-1)
         )
         return [run for run in found if len(run)]
 
@@ -139,7 +121,7 @@ class Structure:
 
     def groups_in(self, stage: int) -> list[GroupTerm]:
         span = self.rule.spans[stage]
-        return [term for term in self.groups if span.start <= term.predictor < span.stop]
+        return [term for term in self.groups if span.start in term.predictors]
 
     @property
     def estimated_columns(self) -> list[str]:
@@ -150,10 +132,12 @@ class Structure:
 
     def needed_rows(self, available: Bools) -> dict[str, Bools] | None:
         """By label, the rows in which each variable matters, given what they were offered."""
+        if self.rule.couples_stages:
+            return None
         by_stage = []
         for position, span in enumerate(self.rule.spans):
             parts = [part for p in self.predictors[span] for part in (p.columns, p.offsets)]
-            parts += [term.columns for term in self.groups_in(position)]
+            parts += [t.columns[t.predictors == span.start] for t in self.groups_in(position)]
             by_stage.append({v.label for v in self.encoding.variables_of(np.concatenate(parts))})
         labels = [variable.label for variable in self.encoding.variables]
         return needed_rows(labels, by_stage, self.rule.reached_offers(available))
@@ -175,54 +159,81 @@ class Structure:
         product = rows.x.times(weights.reshape(len(weights), -1))
         eta = np.ascontiguousarray(product.T).reshape(*weights.shape[1:], len(rows.x))
         for term in self.groups if rows.groups else ():
-            slots = term.slots_of(rows)
-            for z, effects in zip(term.design(rows), term.effects, strict=True):
-                eta[term.predictor] += params[effects[slots]].T * (z * (slots >= 0))
+            slots = rows.slots(term)
+            z = rows.multipliers(term) * (slots >= 0)
+            for predictor, values, effects in zip(term.predictors, z, term.effects, strict=True):
+                eta[predictor] += params[effects[slots]].T * values
         return eta
+
+    @cached_property
+    def related_groups(self) -> list[list[GroupTerm]]:
+        """The group terms, in sets that have no stage in common."""
+        stages = [{self.stage_of(predictor) for predictor in t.predictors} for t in self.groups]
+        if self.rule.couples_stages or any(len(own) > 1 for own in stages):
+            return [list(self.groups)] * bool(self.groups)
+        by_stage = defaultdict(list)
+        for term, (stage,) in zip(self.groups, stages, strict=True):
+            by_stage[stage].append(term)
+        return list(by_stage.values())
+
+    @cached_property
+    def has_joint_effects(self) -> bool:
+        """Whether some group's effects reach beyond one yes/no stage or one mean."""
+        return any(
+            self.rule.couples_stages
+            or np.ptp(t.predictors)
+            or not self.rule.stages[self.stage_of(t.predictors[0])].family
+            for t in self.groups
+        )
+
+    @cached_property
+    def averaging_cost(self) -> int:
+        """About how many values it takes, for each row, to average over unknown groups."""
+        return len(self.rule.outputs) * sum(term.root.size for term in self.groups)
 
     def context(self, rows: Rows, params: Floats) -> Context:
         """For one vector of `params`."""
-        if not self.groups:
+        if not (rows.averaged and any((rows.slots(term) < 0).any() for term in self.groups)):
             return Context(rows.available)
-        variance = np.zeros((len(self.predictors), len(rows.x)))
-        for term in self.groups if rows.averaged else ():
-            among_groups = ((params[term.root].T @ term.design(rows)) ** 2).sum(axis=0)
-            variance[term.predictor] += among_groups * (term.slots_of(rows) < 0)
-        return Context(rows.available, np.sqrt(variance))
+        unknown = (
+            UnknownEffects.of(
+                [(t, rows.multipliers(t) * (rows.slots(t) < 0)) for t in terms], params
+            )
+            for terms in self.related_groups
+        )
+        return Context(rows.available, tuple(unknown))
 
     def predict(self, rows: Rows, params: Floats) -> Floats:
         """The rule's outputs by rows, for one vector of `params`."""
         return self.rule.predict(self.eta(rows, params), self.context(rows, params))
 
-    def group_gradients(self, rows: Rows, params: Floats) -> dict[int, sp.csr_array]:
-        """For each predictor with groups, its derivatives by their parameters: rows by all.
-
-        A known group's effects move it directly. For an unknown group, a change in
-        their covariance is given as the shift that would move the average as much.
-        """
+    def group_gradients(self, rows: Rows) -> dict[int, sp.csr_array]:
+        """For each predictor with groups, its derivatives by their effects: rows by parameters."""
         entries: dict[int, list[tuple[Ints, Floats]]] = defaultdict(list)
-        spread = self.context(rows, params).spread
-        eta = self.eta(rows, params) if spread is not None and spread.any() else None
         for term in self.groups:
-            slots = term.slots_of(rows)
-            z = term.design(rows)
-            position = term.predictor
-            entries[position] += zip(term.effects[:, slots], z * (slots >= 0), strict=True)
-            if spread is None or eta is None or not spread[position].any():
-                continue
-            family = self.rule.stages[self.stage_of(position)].family
-            assert family is not None
-            shift = variance_as_shift(family.link, eta[position], spread[position]) * (slots < 0)
-            loadings = 2 * shift * (params[term.root].T @ z)
-            for (j, k), place in np.ndenumerate(term.root):
-                entries[position].append((np.full(len(slots), place), z[j] * loadings[k]))
+            slots = rows.slots(term)
+            z = rows.multipliers(term) * (slots >= 0)
+            for predictor, effects, values in zip(term.predictors, term.effects, z, strict=True):
+                entries[predictor].append((effects[slots], values))
         return {position: by_row(parts, self.size) for position, parts in entries.items()}
 
+    def root_slopes(
+        self, rows: Rows, params: Floats, slopes: Sequence[Floats]
+    ) -> Iterator[tuple[Ints, Floats]]:
+        """From a rule's `slopes`, the derivatives by unknown groups' roots, with their places."""
+        start = len(self.predictors)
+        for effects in self.context(rows, params).unknown if len(slopes) > start else ():
+            stop = start + len(effects.predictors) * effects.axes
+            yield from effects.by_parameters(slopes[start:stop])
+            start = stop
+
     def gradient(self, rows: Rows, params: Floats, slopes: Sequence[Floats]) -> Floats:
-        """Sums by parameters, given each sum's derivatives by each linear predictor in each row."""
+        """Sums by parameters, given each sum's derivatives in each row, laid out as a rule's."""
         gradient = np.zeros((len(slopes[0]), self.size))
-        for predictor, slope in zip(self.predictors, slopes, strict=True):
+        for predictor, slope in zip(self.predictors, slopes, strict=False):
             gradient[:, predictor.params] += rows.x.transposed_times(slope.T)[predictor.columns].T
-        for position, by_groups in self.group_gradients(rows, params).items():
+        for position, by_groups in self.group_gradients(rows).items() if rows.groups else ():
             gradient += slopes[position] @ by_groups
+        for places, by_root in self.root_slopes(rows, params, slopes):
+            gradient[:, places] += by_root.sum(axis=2).T
         return gradient

@@ -1,4 +1,4 @@
-"""Tests of terms, of equal slopes, and of one fit against another."""
+"""Tests of terms, and of one fit against another."""
 
 from __future__ import annotations
 
@@ -10,32 +10,28 @@ import pandas as pd
 
 from logitree.arrays import Ints
 from logitree.errors import SpecError, require_choice
+from logitree.estimate.driver import estimate_stages
 from logitree.estimate.engines import fit_stage
-from logitree.inference import hypotheses
 from logitree.inference.fitted import FittedModel
 from logitree.inference.hypotheses import selecting, wald_test
 from logitree.inference.observed import Observed
 from logitree.inference.uncertainty import TEST_COLUMNS, Test
 from logitree.model.account import StageAccount
 from logitree.model.plans import posterior_of
+from logitree.model.plans.nominal import with_nominal_columns
 from logitree.model.pooling import only_complete
+from logitree.model.stage_rows import StagePlan
 from logitree.parallel import single_threaded_blas, thread_map
 from logitree.refitting.nesting import nesting_of
 from logitree.refitting.refit import refit
 from logitree.spec.aliases import DataLike
 from logitree.spec.prior import DEFAULT_SCALE
 
-_RATIO = "likelihood ratio"
+RATIO = "likelihood ratio"
 # With fewer degrees of freedom than this, a likelihood ratio's chi-squared rejects too often.
 _FEW_DEGREES = 50
-
-
-def equal_slopes(model: FittedModel, data: DataLike | None) -> pd.DataFrame:
-    """Pooling has drawn the slopes together, so the test is on a fit without it."""
-    hypotheses.require_comparable_slopes(model)
-    if model.account.pooling is not None:
-        model = refit(model, replace(model.spec, pooling="none"), model.training_table(data))
-    return hypotheses.equal_slopes(model)
+# Stages that are fitted together are all refitted for each stage's test, which is for a few only.
+_MOST_JOINT_REFITS = 6
 
 
 def anova(model: FittedModel, data: DataLike | None, test: str) -> pd.DataFrame:
@@ -57,16 +53,8 @@ def anova(model: FittedModel, data: DataLike | None, test: str) -> pd.DataFrame:
         return wald_test(model, selecting(structure, alone), given=selecting(structure, given))
 
     has_rows = model.has_rows or test == "lr"
-    if _suits_ratios(model, test, by_stage=True) and has_rows:
-        tests = _ratios(model, cases, containing)
-        by_term = [
-            [found for (_, t), found in zip(cases, tests, strict=True) if t == term]
-            for term in tested
-        ]
-        totals = [
-            Test(sum(t.statistic for t in each), sum(t.df for t in each), _RATIO)
-            for each in by_term
-        ]
+    if suits_ratios(model, test, by_stage=True) and has_rows:
+        tests, totals = _ratios(model, cases, containing)
     else:
         tests = [by_wald(stages[stage], term) for stage, term in cases]
         totals = [by_wald(np.arange(len(terms)), term) for term in tested]
@@ -107,9 +95,7 @@ def _is_weak(stage: StageAccount, null: float) -> bool:
     return bool((is_free | is_wide).all() and bins < 1 + 1e-9)
 
 
-def _suits_ratios(
-    model: FittedModel, test: str, *, by_stage: bool, variances: bool = False
-) -> bool:
+def suits_ratios(model: FittedModel, test: str, *, by_stage: bool, variances: bool = False) -> bool:
     """Whether to use likelihood ratios: for refits `by_stage`, or for a test of `variances`."""
     require_choice("test", test, ("auto", "lr", "wald"))
     families = [stage.family for stage in model.rule.stages]
@@ -119,6 +105,10 @@ def _suits_ratios(
             _is_weak(stage, bool(model.spec.baseline_slope)) for stage in model.account.stages
         ),
         "its stages are pooled": by_stage and model.account.pooling is not None,
+        "its stages are many, and fitted together": by_stage
+        and test == "auto"
+        and model.account.joint
+        and len(families) > _MOST_JOINT_REFITS,
         "its errors are sandwich errors": model.spec.has_survey_design,
         "its dispersion is estimated": not variances
         and any(f and f.has_dispersion for f in families),
@@ -140,37 +130,63 @@ def _ratios(
     model: FittedModel,
     cases: list[tuple[int, int]],
     containing: dict[int, frozenset[int]],
-) -> list[Test]:
+) -> tuple[list[Test], list[Test]]:
+    """For each stage and term in `cases`; and for each term, in all stages."""
     structure = model.structure
     posterior = replace(
         posterior_of(model.spec, model.training_table(), structure.encoding), quiet=True
     )
     has_slope_one = np.unique(structure.coefficient_columns[model.null_values == 1])
 
-    @cache
-    def loglik(stage: int, dropped: frozenset[int]) -> float:
-        plan = posterior.plans[stage]
+    def without(plan: StagePlan, dropped: frozenset[int]) -> StagePlan:
         columns = plan.side.columns
         kept = ~np.isin(structure.encoding.term_of_column[columns], list(dropped))
-        if not kept.any() and (plan.side.varying or plan.stage.family is None):
+        if not kept.any() and (
+            plan.side.varying or plan.stage.family is None or posterior.joined_by
+        ):
             raise SpecError(
                 "A model with no intercept and one term has no smaller one. Use test='wald'."
             )
         offsets = np.append(plan.side.offsets, np.intersect1d(columns[~kept], has_slope_one))
         side = replace(plan.side, columns=columns[kept], offsets=offsets)
         smaller = replace(plan, side=side, prior=plan.prior.take(np.flatnonzero(kept)))
-        return fit_stage(posterior, (smaller, "numpy")).account.loglik
+        if "cutpoint" not in plan.stage.roles:
+            return smaller
+        return with_nominal_columns(smaller, columns[plan.stage.columns[1]][1:])
 
-    def ratio(case: tuple[int, int]) -> Test:
-        stage, term = case
-        gain = loglik(stage, containing[term]) - loglik(stage, containing[term] | {term})
-        count = int(
-            (structure.coefficient_terms[structure.stage_coefficients[stage]] == term).sum()
+    @cache
+    def loglik(stages: tuple[int, ...], dropped: frozenset[int]) -> float:
+        plans = [without(p, dropped) if s in stages else p for s, p in enumerate(posterior.plans)]
+        if not posterior.joined_by:
+            return fit_stage(posterior, (plans[stages[0]], "numpy")).account.loglik
+        if not dropped:
+            return model.account.loglik
+        return sum(
+            each.account.loglik for each in estimate_stages(replace(posterior, plans=plans))[0]
         )
-        return Test(max(2 * gain, 0.0), count, _RATIO)
 
+    def ratio(case: tuple[tuple[int, ...], int]) -> Test:
+        stages, term = case
+        gain = loglik(stages, containing[term]) - loglik(stages, containing[term] | {term})
+        places = np.concatenate([structure.stage_coefficients[stage] for stage in stages])
+        return Test(
+            max(2 * gain, 0.0), int((structure.coefficient_terms[places] == term).sum()), RATIO
+        )
+
+    wanted: list[tuple[tuple[int, ...], int]] = [((stage,), term) for stage, term in cases]
+    if posterior.joined_by:
+        wanted += [(tuple(s for s, t in cases if t == term), term) for term in containing]
     with single_threaded_blas:
-        return thread_map(ratio, cases, threaded=model.account.nobs > 20_000, label="Refitting")
+        tests = thread_map(ratio, wanted, threaded=model.account.nobs > 20_000, label="Refitting")
+    if posterior.joined_by:
+        return tests[: len(cases)], tests[len(cases) :]
+    by_term = (
+        [test for (_, t), test in zip(cases, tests, strict=True) if t == term]
+        for term in containing
+    )
+    return tests, [
+        Test(sum(t.statistic for t in each), sum(t.df for t in each), RATIO) for each in by_term
+    ]
 
 
 def compare_nested(
@@ -185,12 +201,12 @@ def compare_nested(
                 "These fits differ in their group terms, which a Wald test cannot compare."
             )
         for model in (small, large):
-            _suits_ratios(model, "lr", by_stage=False, variances=True)
+            suits_ratios(model, "lr", by_stage=False, variances=True)
         small, large = map(_by_maximum_likelihood, (small, large))
-    if nesting.groups_differ or all(_suits_ratios(m, test, by_stage=False) for m in (small, large)):
+    if nesting.groups_differ or all(suits_ratios(m, test, by_stage=False) for m in (small, large)):
         gain = large.account.loglik - small.account.loglik
         df = large.account.parameters - small.account.parameters
-        name = f"{_RATIO}, at a boundary" if nesting.variances else _RATIO
+        name = f"{RATIO}, at a boundary" if nesting.variances else RATIO
         found = Test(2 * gain, df, name, at_boundary=nesting.variances)
     else:
         found = wald_test(large, nesting.restrictions, nesting.values)
@@ -205,7 +221,8 @@ def compare_nested(
 def _by_maximum_likelihood(model: FittedModel) -> FittedModel:
     """The prior that keeps variances off zero would decide a test of whether they are zero."""
     spec = model.spec
-    if not spec.reml and all(stage.prior is None for stage in model.account.stages):
+    has_priors = any(stage.prior for stage in model.account.stages) or spec.model == "multinom"
+    if not (spec.reml or has_priors):
         return model
     plain = replace(
         spec.without_priors(), pooling=spec.pooling, reml=False if spec.reml is not None else None

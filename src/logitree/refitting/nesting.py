@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 
 import numpy as np
 from scipy.linalg import null_space
@@ -14,7 +14,7 @@ from logitree.data.matrix import Matrix
 from logitree.errors import SpecError
 from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
-from logitree.model.layout import is_lone
+from logitree.model.stages.base import Stage
 
 _ROUNDING = 1e-7
 
@@ -37,7 +37,8 @@ class Nesting:
 def nesting_of(one: Observed, other: Observed) -> Nesting:
     _require_same_observations(one, other)
     shapes = [
-        (o.model.rule.with_dispersion(1.0).stages, list(o.model.rule.outputs)) for o in (one, other)
+        (list(map(_form, o.model.rule.with_dispersion(1.0).stages)), list(o.model.rule.outputs))
+        for o in (one, other)
     ]
     pairs = sorted([(one, other), (other, one)], key=lambda pair: pair[0].model.account.parameters)
     for small, large in pairs if shapes[0] == shapes[1] else ():
@@ -48,6 +49,13 @@ def nesting_of(one: Observed, other: Observed) -> Nesting:
         "must be able to reproduce every term, offset and group term of the smaller. lt.compare "
         "compares any fits to categories."
     )
+
+
+def _form(stage: Stage) -> dict[str, object]:
+    """What two stages must have in common for one to be nested in the other."""
+    return {
+        field.name: getattr(stage, field.name) for field in fields(stage) if field.name != "nominal"
+    }
 
 
 def _require_same_observations(one: Observed, other: Observed) -> None:
@@ -128,23 +136,30 @@ def _embedding(
 ) -> Floats | None:
     """The large model's coefficients, as a matrix times the small one's followed by a one."""
     embedding = np.zeros((len(large.structure.labels), len(small.structure.labels) + 1))
-    roles = [role for stage in large.rule.stages for role in stage.roles]
-    for role, ours, theirs in zip(
-        roles, small.structure.predictors, large.structure.predictors, strict=True
-    ):
-        if is_lone(role):
-            embedding[theirs.params, ours.params] = 1
-            continue
-        offset = x_small.columns(ours.offsets).to_array().sum(axis=1) - x_large.columns(
-            theirs.offsets
-        ).to_array().sum(axis=1)
-        wanted = np.column_stack([x_small.columns(ours.columns).to_array(), offset])
-        # Cutpoints absorb any constant in a score.
-        columns = np.append(theirs.columns, 0) if role == "score" else theirs.columns
-        if (weights := _combinations(x_large.columns(columns).to_array(), wanted)) is None:
-            return None
-        embedding[np.ix_(theirs.params, np.append(ours.params, -1))] = weights[: len(theirs.params)]
-    return embedding
+    for stage, span in zip(large.rule.stages, large.rule.spans, strict=True):
+        runs = small.structure.predictors[span], large.structure.predictors[span]
+        leftover = None
+        for role, ours, theirs in zip(stage.roles, *runs, strict=True):
+            offset = x_small.columns(ours.offsets).to_array().sum(axis=1) - x_large.columns(
+                theirs.offsets
+            ).to_array().sum(axis=1)
+            wanted = np.column_stack([x_small.columns(ours.columns).to_array(), offset])
+            # What the cutpoints' own columns can give of a score comes off each of them.
+            columns = (
+                np.append(theirs.columns, runs[1][1].columns) if role == "score" else theirs.columns
+            )
+            if (weights := _combinations(x_large.columns(columns).to_array(), wanted)) is None:
+                return None
+            places = np.append(ours.params, -1)
+            embedding[np.ix_(theirs.params, places)] = weights[: len(theirs.params)]
+            if role == "score":
+                leftover = places, weights[len(theirs.params) :]
+            elif role == "cutpoint" and leftover is not None:
+                embedding[np.ix_(theirs.params, leftover[0])] -= leftover[1]
+    held, wider = (model.spec.inclusive or 0 for model in (small, large))
+    if wider == "estimate":
+        embedding[-1, -1 - (held == wider)] = 1 if held == wider else held
+    return embedding if wider in ("estimate", held) else None
 
 
 def _combinations(available: Floats, wanted: Floats) -> Floats | None:
@@ -173,19 +188,34 @@ def _added_groups(
 ) -> tuple[bool, int] | None:
     """Whether the group terms differ, and by how many variances; None if they are not nested."""
 
-    def blocks(observed: Observed, x: Matrix) -> list[tuple[int, bytes, Floats]]:
-        return [
-            (term.predictor, groups.tobytes(), x.columns(term.columns[low:high]).to_array())
-            for term in observed.model.structure.groups
-            for groups in [_partition(observed.new.groups[term.grouping][observed.new.complete])]
-            for low, high in pairwise([0, *accumulate(term.blocks)])
-        ]
+    def covariances(
+        observed: Observed, x: Matrix
+    ) -> Iterator[tuple[bytes, str, dict[int, Floats]]]:
+        """For each block of correlated effects: its groups, kind, and columns by predictor."""
+        for term in observed.model.structure.groups:
+            groups = _partition(observed.new.groups[term.grouping][observed.new.complete]).tobytes()
+            for block in np.unique(term.blocks):
+                own = term.blocks == block
+                columns = {
+                    p: x.columns(term.columns[own & (term.predictors == p)]).to_array()
+                    for p in np.unique(term.predictors[own]).tolist()
+                }
+                yield groups, term.across if len(columns) > 1 else "", columns
 
-    ours = blocks(small, x_small)
-    theirs = blocks(large, x_large)
-    for predictor, groups, z in ours:
-        same = (z_large for *key, z_large in theirs if key == [predictor, groups])
-        if all(_combinations(z_large, z) is None for z_large in same):
+    def holds(large: dict[int, Floats], small: dict[int, Floats]) -> bool:
+        return all(p in large and _combinations(large[p], z) is not None for p, z in small.items())
+
+    def variances(blocks: list[tuple[bytes, str, dict[int, Floats]]]) -> int:
+        widths = ((kind, [z.shape[1] for z in columns.values()]) for _, kind, columns in blocks)
+        return sum(each[0] if kind == "shared" else sum(each) for kind, each in widths)
+
+    ours = list(covariances(small, x_small))
+    theirs = list(covariances(large, x_large))
+    for groups, kind, columns in ours:
+        if not any(
+            groups == other and (wider != "shared" or kind == "shared") and holds(more, columns)
+            for other, wider, more in theirs
+        ):
             return None
-    added = sum(z.shape[1] for *_, z in theirs) - sum(z.shape[1] for *_, z in ours)
+    added = variances(theirs) - variances(ours)
     return bool(added) or len(ours) != len(theirs), added

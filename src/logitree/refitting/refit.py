@@ -49,7 +49,9 @@ def updated(
         table.adopt_attached(model.training_table(), spec.columns)
     # What the first fit worked out for itself is worked out again.
     options = spec.options | {
-        n: None for n in ("tree", "reml") if n in spec.options and n not in spec.stated
+        n: None
+        for n in ("tree", "reml", "across_stages")
+        if n in spec.options and n not in spec.stated
     }
     if "seed" in changes and isinstance(spec.trees, list):
         options["trees"] = len(spec.trees)
@@ -71,8 +73,12 @@ def _outdated(spec: Spec, formula: str, changes: Mapping[str, Any]) -> dict[str,
         found |= dict.fromkeys(arms)
     elif "prior" in spec.options and changes.keys() & set(arms):
         found["prior"] = None
-    if spec.contrasts and not spec.stage_formulas and formula != spec.explicit_formula:
-        parsed = parse_formula(formula, ())
+    if formula == spec.explicit_formula or spec.stage_formulas:
+        return found
+    parsed = parse_formula(formula, ())
+    if not parsed.groups:
+        found |= {name: None for name in ("across_stages", "quadrature") if name in spec.options}
+    if spec.contrasts and spec.nominal is None:
         parts = (parsed, *(group.effects for group in parsed.groups))
         used = {e.label if e.code else e.inputs[0] for part in parts for e in part.predictors}
         found["contrasts"] = {name: given for name, given in spec.contrasts.items() if name in used}
@@ -108,6 +114,10 @@ def null_deviance(observed: Observed) -> float:
         contrasts=None,
         baseline_slope=None,
         reml=None,
+        nominal=None,
+        inclusive=0 if spec.inclusive == "estimate" else spec.inclusive,
+        across_stages=None,
+        quadrature=None,
     )
     rows = observed.new.table.snapshot(model.account.columns).to_frame().iloc[observed.new.complete]
     return deviance(Observed.of(refit(model, null, Table(rows))))

@@ -229,9 +229,9 @@ class Estimates(FittedModel):
     ) -> pd.DataFrame:
         """One new outcome for each row, in a column for each draw of the coefficients.
 
-        For a binomial `bayesglm`, `trials` (a column or an array) asks instead for
-        the number of successes in so many trials. `latent` asks for a long table of
-        each stage's score, noise and decision.
+        `trials` (a column or an array) asks instead for counts in so many trials: of each
+        category, in columns by draw and category, or of a binomial `bayesglm`'s successes.
+        `latent` asks for a long table of each stage's score, noise and decision.
         """
         if not latent:
             return simulate.simulate(self, self._rows(new, groups), draws, seed, trials)

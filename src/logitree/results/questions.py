@@ -19,6 +19,7 @@ from logitree.inference.fitted import FittedModel
 from logitree.inference.hypotheses import wald
 from logitree.inference.proportions import proportions
 from logitree.refitting import anova
+from logitree.refitting.equal_slopes import equal_slopes
 from logitree.refitting.influence import prior_influence
 from logitree.refitting.sensitivity import sensitivity
 from logitree.results.estimates import Estimates
@@ -113,11 +114,12 @@ class Questions(Estimates):
         return ResultFrame(wald(self, hypotheses, value))
 
     def equal_slopes(self, *, data: DataLike | None = None) -> pd.DataFrame:
-        """Wald tests that each term, and then every term, has one slope in all stages.
+        """Tests that each term, and then every term, has one slope in all stages.
 
-        For a pooled fit, they are made on a refit without the pooling.
+        For a pooled fit, they are made on a refit without the pooling. For an ordered model, they
+        are tests of proportional odds, against refits with those terms `nominal`.
         """
-        return ResultFrame(anova.equal_slopes(self, data))
+        return ResultFrame(equal_slopes(self, data))
 
     # Checks
 

@@ -17,6 +17,7 @@ from logitree.inference.uncertainty import critical_value
 from logitree.model.account import Account, PoolingAccount, StageAccount
 from logitree.model.priors import CoefPrior
 from logitree.model.rules import TreeRule
+from logitree.model.stages.inclusive import PRIOR_MEAN, PRIOR_SD
 
 _MOST_TREES_SHOWN = 20
 
@@ -36,6 +37,8 @@ def summarise(model: FittedModel, level: float, raw: pd.DataFrame | None = None)
     if raw is not None:
         blocks.append(Paragraph(_raw_sums_line(raw)))
     blocks += _ensemble_blocks(model) if spec.model == "ensemble" else _stage_blocks(model, level)
+    if model.spec.inclusive:
+        blocks += [Heading("Inclusive value", level=2), Paragraph(_inclusive_line(model, level))]
     if len(spreads := scales(model)):
         blocks += [Heading("Scales", level=2), Paragraph("\n".join(_scale_lines(model))), spreads]
     if account.beliefs:
@@ -60,6 +63,26 @@ def _stage_blocks(model: FittedModel, level: float) -> Iterator[Block]:
         yield Paragraph("\n".join([*lines, _prior_line(fitted)]))
         if len(positions):
             yield _with_priors(table.iloc[positions], fitted.prior, account.pooling, pooled)
+
+
+def _inclusive_line(model: FittedModel, level: float) -> str:
+    scale = "0 is the plain tree, and 1 the multinomial logit."
+    if model.spec.inclusive != "estimate":
+        return f"Its coefficient is fixed at {model.spec.inclusive:g}: {scale}"
+    row = tidy(model, level).iloc[-1]
+    fits_tree, fits_multinomial = (row.conf_low <= value <= row.conf_high for value in (0, 1))
+    nearer = "the multinomial logit" if row.estimate > 0.5 else "the plain tree"
+    if fits_tree and fits_multinomial:
+        verdict = f"The data lean to {nearer}, but allow either."
+    elif fits_tree or fits_multinomial:
+        verdict = f"The data lean to {nearer}."
+    else:
+        verdict = f"The data lean to {nearer}, but the interval includes neither."
+    return (
+        f"Its coefficient is {row.estimate:.3g} (error {row.std_error:.2g}, interval "
+        f"{row.conf_low:.3g} to {row.conf_high:.3g}; prior "
+        f"{_distribution(PRIOR_MEAN, PRIOR_SD, math.inf)}).\n{scale} {verdict}"
+    )
 
 
 def _closing_lines(model: FittedModel, level: float) -> Iterator[str]:
@@ -183,8 +206,19 @@ def _scale_lines(model: FittedModel) -> Iterator[str]:
     if groupings := model.structure.encoding.groupings:
         counts = ", ".join(f"{len(grouping):,} of {grouping.name}" for grouping in groupings)
         yield f"Standard deviations and correlations among groups ({counts})."
+        terms = model.structure.groups
+        related = [
+            term for term in terms if term.across != "independent" and np.ptp(term.predictors)
+        ]
+        if related:
+            parts = "categories" if model.spec.kind.part == "category" else "stages"
+            yield f"A group's effects are {related[0].across} across the {parts}."
+        if any(term.root.shape[1] > len(term.root) for term in terms):
+            yield "With so many effects, they are correlated through one common factor."
         if any(stage.prior is not None for stage in account.stages):
             yield "Where a stage has priors, a weak Wishart prior keeps these off the boundary."
+        elif related and related[0].across == "correlated" and model.spec.prior is None:
+            yield "A weak Wishart prior keeps these off the boundary."
     if account.pooling and account.pooling.scales:
         yield "Pooling's scales are those of the standardised slopes, among stages and among terms."
 

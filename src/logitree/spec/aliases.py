@@ -48,3 +48,6 @@ Variables: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[Any] | None]
 # A term, a (stage, term) pair, or weights by those.
 Hypothesis: TypeAlias = str | tuple[Any, str] | Mapping[Any, float]
 Hypotheses: TypeAlias = Hypothesis | list[Hypothesis] | ArrayLike
+
+
+AcrossStages: TypeAlias = Literal["correlated", "shared", "independent"]

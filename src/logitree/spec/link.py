@@ -66,6 +66,10 @@ class ProbabilityLink(Link):
     def log_pdf_slope(self, eta: Floats) -> Floats:
         """The derivative of `log_pdf`."""
 
+    def log_pdf_bend(self, eta: Floats) -> Floats:
+        """Its second derivative, which only the links of ordered stages need."""
+        raise NotImplementedError
+
     @abstractmethod
     def in_formula(self, first: str, second: str) -> str:
         """The link of first / (first + second), in the formula language."""
@@ -120,6 +124,9 @@ class Logit(ProbabilityLink):
     def log_pdf_slope(self, eta: Floats) -> Floats:
         return -np.tanh(eta / 2)
 
+    def log_pdf_bend(self, eta: Floats) -> Floats:
+        return np.asarray((np.tanh(eta / 2) ** 2 - 1) / 2)
+
     def in_formula(self, first: str, second: str) -> str:
         return f"log({first}/{second})"
 
@@ -145,6 +152,9 @@ class Probit(ProbabilityLink):
 
     def log_pdf_slope(self, eta: Floats) -> Floats:
         return -eta
+
+    def log_pdf_bend(self, eta: Floats) -> Floats:
+        return -np.ones_like(eta)
 
     def in_formula(self, first: str, second: str) -> str:
         return f"qnorm({_share(first, second)})"
@@ -172,6 +182,9 @@ class Cloglog(ProbabilityLink):
     def log_pdf_slope(self, eta: Floats) -> Floats:
         return 1 + self.log_sf(eta)
 
+    def log_pdf_bend(self, eta: Floats) -> Floats:
+        return self.log_sf(eta)
+
     def in_formula(self, first: str, second: str) -> str:
         return f"log(-log1p(-{_share(first, second)}))"
 
@@ -197,6 +210,9 @@ class Loglog(ProbabilityLink):
     def log_pdf_slope(self, eta: Floats) -> Floats:
         return -Cloglog().log_pdf_slope(-eta)
 
+    def log_pdf_bend(self, eta: Floats) -> Floats:
+        return Cloglog().log_pdf_bend(-eta)
+
     def in_formula(self, first: str, second: str) -> str:
         return f"-{Cloglog().in_formula(second, first)}"
 
@@ -218,6 +234,9 @@ class Cauchit(ProbabilityLink):
 
     def log_pdf_slope(self, eta: Floats) -> Floats:
         return -2 * eta / (1 + eta * eta)
+
+    def log_pdf_bend(self, eta: Floats) -> Floats:
+        return 2 * (eta * eta - 1) / (1 + eta * eta) ** 2
 
     def in_formula(self, first: str, second: str) -> str:
         return f"qt({_share(first, second)}, 1)"

@@ -26,7 +26,7 @@ _SURVEY = ("sampling_weights", "cluster", "strata", "fpc", "replicates")
 _ARMS_PRIOR = ("prior_mean", "prior_scale", "prior_df", "scaled")
 _BASELINE = ("baseline", "baseline_slope")
 _EVERY = ("weights", "contrasts", "engine")
-_SINGLE = (*_EVERY, *_SURVEY, "beliefs")
+_SINGLE = (*_EVERY, *_SURVEY, "beliefs", "quadrature")
 
 
 def _reduction(title: str, *options: str) -> Model:
@@ -36,7 +36,10 @@ def _reduction(title: str, *options: str) -> Model:
 MODELS = {
     "nested": Model(
         "Nested dichotomies",
-        (*_SINGLE, *_BASELINE, "tree", "stage_formulas", "prior", "link", "available", "pooling"),
+        (
+            *(*_SINGLE, *_BASELINE, "tree", "stage_formulas", "prior", "link", "available"),
+            *("pooling", "inclusive", "nominal", "across_stages"),
+        ),
         "stage",
     ),
     "bayesglm": Model(
@@ -47,11 +50,13 @@ MODELS = {
             *("family", "link", "variance", "offset", "prior", "keep_order", "maxit", "reml"),
         ),
     ),
-    "polr": Model("Ordered regression", (*_SINGLE, "method")),
+    "polr": Model("Ordered regression", (*_SINGLE, "method", "nominal")),
     "bayespolr": Model(
-        "Ordered regression", (*_SINGLE, *_ARMS_PRIOR, "method", "prior_counts_for_bins")
+        "Ordered regression", (*_SINGLE, *_ARMS_PRIOR, "method", "nominal", "prior_counts_for_bins")
     ),
-    "multinom": Model("Multinomial logit", (*_SINGLE, "prior", "available"), "category"),
+    "multinom": Model(
+        "Multinomial logit", (*_SINGLE, "prior", "available", "across_stages"), "category"
+    ),
     "ensemble": _reduction("Ensemble of trees", "trees", "weighting", "available", "seed"),
     "one_vs_rest": _reduction("One against the rest", "available"),
     "pairwise": _reduction("Coupled pairs", "pairs", "available"),

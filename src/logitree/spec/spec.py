@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from logitree.errors import SpecError, require_choice
+from logitree.errors import LimitError, SpecError, require_choice
 from logitree.formula.terms import Formula, parse_formula
+from logitree.limits import MAX_NODES
 from logitree.spec.aliases import (
     BySlope,
     ContrastsLike,
@@ -59,6 +61,7 @@ class Spec:
 
     # The predictors
     stage_formulas: Mapping[str, str] | None = None
+    nominal: str | None = None
     contrasts: ContrastsLike | None = None
     keep_order: bool | None = None
     offset: str | None = None
@@ -77,6 +80,8 @@ class Spec:
     # The stages
     tree: TreeLike | None = None
     link: LinkLike | Mapping[str, LinkLike] | None = None
+    inclusive: float | str | None = None
+    across_stages: str | None = None
     method: str | None = None
     family: str | None = None
     variance: str | None = None
@@ -100,6 +105,7 @@ class Spec:
     scaled: Scaling | None = None
 
     # The estimation
+    quadrature: int | None = None
     reml: bool | None = None
     engine: str | None = None
     maxit: int | None = None
@@ -114,6 +120,24 @@ class Spec:
             raise SpecError("baseline_slope=True needs a baseline=.")
         if self.maxit is not None:
             positive_count("maxit", self.maxit)
+        if self.across_stages is not None:
+            require_choice(
+                "across_stages", self.across_stages, ("correlated", "shared", "independent")
+            )
+        if (
+            self.quadrature is not None
+            and positive_count("quadrature", self.quadrature) > MAX_NODES
+        ):
+            raise LimitError(f"quadrature is at most {MAX_NODES} nodes; got {self.quadrature}.")
+        given = self.inclusive
+        is_number = (
+            isinstance(given, Real) and not isinstance(given, bool) and -1 <= float(given) <= 2
+        )
+        if not (given is None or is_number or (isinstance(given, str) and given == "estimate")):
+            raise SpecError(
+                "inclusive must be 'estimate', or a number from -1 to 2, where 0 is the plain tree "
+                f"and 1 the multinomial logit; got {given!r}."
+            )
         if self.beliefs is not None:
             object.__setattr__(self, "beliefs", Belief.listed(self.beliefs))
 

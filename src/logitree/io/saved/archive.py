@@ -18,11 +18,11 @@ from logitree.data.table import Table
 from logitree.errors import FileError
 from logitree.inference.fitted import FittedModel
 from logitree.io.atomic import replacing
-from logitree.io.saved import format1, schema
+from logitree.io.saved import format1, format2, schema
 from logitree.io.saved.values import decode, encode
 
 FORMAT = "logitree fit"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DOCUMENT = "fit.json"
 
 
@@ -97,4 +97,5 @@ def _read_content(archive: zipfile.ZipFile, path: object) -> Any:
         if checksum not in (None, hashlib.sha256(entry).hexdigest()):
             raise ValueError(f"array {number} does not match its checksum")
         arrays.append(np.lib.format.read_array(io.BytesIO(entry), allow_pickle=False))
-    return format1.migrate(document, arrays) if version == 1 else decode(document, arrays)
+    content = format1.migrate(document, arrays) if version == 1 else decode(document, arrays)
+    return format2.migrate(content) if version <= 2 else content

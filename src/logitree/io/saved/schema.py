@@ -24,11 +24,12 @@ from logitree.model.account import (
     PoolingScale,
     StageAccount,
 )
+from logitree.model.group_terms import GroupTerm
 from logitree.model.priors import CoefPrior
 from logitree.model.problem import PseudoRows
 from logitree.model.rules import RULE_TYPES
 from logitree.model.stages import STAGE_TYPES
-from logitree.model.structure import GroupTerm, Predictor, Structure
+from logitree.model.structure import Predictor, Structure
 from logitree.spec.spec import Spec
 
 
@@ -139,7 +140,7 @@ _STRUCTURE = _object(
     coefficients=("labels", _LISTS),
     group_terms=(
         "groups",
-        _each(_object(GroupTerm, "predictor grouping columns root effects slots", blocks=_LIST)),
+        _each(_object(GroupTerm, "grouping across predictors columns blocks root effects slots")),
     ),
 )
 _FACTOR = _object(CovarianceFactor, "matrix", parameters="params")

@@ -27,8 +27,12 @@ def posterior_of(spec: Spec, table: Table, like: Encoding | None = None) -> Post
     if posterior.structure.groups and spec.has_survey_design:
         raise SpecError(
             "A survey design, such as sampling_weights= or cluster=, cannot be combined with group "
-            "terms. Either model the groups with (1 | g), or allow for them with cluster='g'."
+            "terms. Either model the groups with (1 | g), with whatever decided the weights among "
+            "the predictors; or remove that term, and allow for the groups with cluster='g'."
         )
+    for name in ("across_stages", "quadrature"):
+        if getattr(spec, name) is not None and not posterior.structure.groups:
+            raise SpecError(f"{name}= needs a group term in the formula, such as (1 | g).")
     if not spec.beliefs:
         return posterior
     beliefs = Beliefs.of(spec.beliefs, posterior.structure)

@@ -1,16 +1,20 @@
-"""The steps that every model for categories takes."""
+"""The steps that every model for categories takes, and some that any model does."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from logitree.data.design import Design, RightSide
+from logitree.arrays import Bools, Floats
+from logitree.data.design import Design, RightSide, prepare
+from logitree.data.encoding import Encoding
 from logitree.data.response import CategoryResponse
 from logitree.data.table import Table
 from logitree.errors import DataError, FormulaError
+from logitree.formula.terms import Formula
 from logitree.model.layout import lay_out
 from logitree.model.posterior import Posterior
 from logitree.model.rules.category import CategoryRule
@@ -19,12 +23,32 @@ from logitree.model.stages.base import Stage
 from logitree.spec.spec import Spec
 
 
+def design_of(
+    spec: Spec,
+    formulas: Sequence[Formula],
+    table: Table,
+    observations: Floats,
+    like: Encoding | None,
+    stages: Sequence[tuple[int, Bools]] | None = None,
+) -> Design:
+    """Models of stages count weights as repeated rows when they learn knots; R's own do not."""
+    as_repeats = spec.kind.part == "stage"
+    return prepare(
+        formulas,
+        table,
+        observations,
+        as_repeats=as_repeats,
+        like=like,
+        contrasts=spec.contrasts,
+        stages=stages,
+    )
+
+
 def require_fitting_side(stage: Stage, where: str, side: RightSide) -> None:
     """Refuse a right side that the stage cannot use."""
-    if side.varying and stage.family is None:
+    if side.varying and not stage.moved:
         raise FormulaError(
-            f"Group terms are for yes/no stages and R's own families, but {where} is {stage.kind}."
-            + " Fit categories as a chain with lt.nested." * hasattr(stage, "branches")
+            f"Group terms are for categories and R's own families, but {where} is {stage.kind}."
         )
     if "cutpoint" in stage.roles and not side.intercept:
         raise FormulaError(
@@ -51,11 +75,16 @@ def category_posterior(
     tree = rule.single_tree
     leaves = tree.leaves if tree else tuple(range(len(rule.categories)))
     rows = CategoryRows.of(design, response, leaves)
+    if any(plan.side.varying for plan in plans) and "across_stages" in spec.kind.options:
+        is_glmer = spec.model == "nested" and all(plan.prior.is_flat for plan in plans)
+        usual = "independent" if is_glmer and not rule.couples_stages else "correlated"
+        spec = replace(spec, across_stages=spec.across_stages or usual)
     structure = lay_out(
         design,
         tree.without_unused() if tree else rule,
         [plan.side for plan in plans],
         lambda position: rows.choices.rows[rows.decided_by(plans[position].stage)[0]],
+        spec.across_stages or "independent",
     )
     nobs = float(response.frequencies[design.rows].sum())
     return Posterior(

@@ -9,14 +9,14 @@ from typing import cast
 import numpy as np
 
 from logitree.arrays import Ints
-from logitree.data.design import Design, prepare
+from logitree.data.design import Design
 from logitree.data.encoding import Encoding
 from logitree.data.response import NumericResponse
 from logitree.data.table import Table
 from logitree.errors import DataError, SpecError
 from logitree.model.baseline import Baseline
 from logitree.model.layout import lay_out
-from logitree.model.plans.categories import require_fitting_side
+from logitree.model.plans.categories import design_of, require_fitting_side
 from logitree.model.posterior import Posterior
 from logitree.model.priors import arms_arguments, by_term, require_usable, spell_out
 from logitree.model.rules.mean import MeanRule
@@ -48,9 +48,7 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
         formula = spec.stage_terms(texts[""])
     if spec.offset:
         formula = formula.with_offset(spec.offset)
-    design = prepare(
-        [formula], table, frequencies, as_repeats=False, like=like, contrasts=spec.contrasts
-    )
+    design = design_of(spec, [formula], table, frequencies, like)
     (side,) = design.sides
     require_fitting_side(stage, _WHERE, side)
     _require_possible(stage, response, design.rows, spec, table)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.data.design import Design, prepare
+from logitree.data.design import Design
 from logitree.data.encoding import Encoding
 from logitree.data.response import CategoryResponse
 from logitree.data.table import Table
 from logitree.errors import DataError, FormulaError, SpecError, listing, require_choice
-from logitree.model.plans.categories import category_posterior
+from logitree.model.plans.categories import category_posterior, design_of
+from logitree.model.plans.nominal import as_nominal, with_nominal_terms
 from logitree.model.posterior import Posterior
 from logitree.model.priors import arms_arguments, require_usable, spell_out
 from logitree.model.rules.tree import TreeRule
@@ -32,14 +33,9 @@ _WHERE = "the model"
 def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
     response = CategoryResponse.read(spec, table)
     is_multinomial = spec.model == "multinom"
-    design = prepare(
-        [spec.terms],
-        table,
-        response.frequencies,
-        as_repeats=False,
-        like=like,
-        contrasts=spec.contrasts,
-    )
+    texts = {} if spec.nominal is None else {response.name: with_nominal_terms("~ .", spec)}
+    formula = spec.stage_terms(texts[response.name]) if texts else spec.terms
+    design = design_of(spec, [formula], table, response.frequencies, like)
     advice = "Merge it with another category, or call .cat.remove_unused_categories()."
     totals = response.totals(response.choices(design.rows))
     response.require_observed(totals, response.labels, advice)
@@ -50,7 +46,9 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
         ordered=response.ordered or not is_multinomial,
         available=response.offers,
     )
-    return category_posterior(spec, table, response, design, rule, [stage_plan])
+    return category_posterior(
+        spec, table, response, design, rule, [stage_plan], stage_formulas=texts
+    )
 
 
 def _singletons(response: CategoryResponse) -> tuple[tuple[int, ...], ...]:
@@ -99,7 +97,8 @@ def _cumulative(spec: Spec, response: CategoryResponse, design: Design) -> Stage
     link = read_probability_link(name, ORDERED_LINKS, _WHERE)
     stage = CumulativeStage(name=response.name, branches=_singletons(response), link=link)
     spelt = spell_out(prior, encoding, side.columns, stage.prior_factor)
-    return StagePlan(stage, _WHERE, side, replace(spelt, bin_counts=bins), prior.scaled)
+    plain = StagePlan(stage, _WHERE, side, replace(spelt, bin_counts=bins), prior.scaled)
+    return as_nominal(plain, spec, encoding)
 
 
 def _bin_counts(given: Any, categories: int) -> Floats:

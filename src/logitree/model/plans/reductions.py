@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from logitree.data.design import prepare
 from logitree.data.encoding import Encoding
 from logitree.data.response import CategoryResponse
 from logitree.data.table import Table
 from logitree.errors import FormulaError, LimitError, require_choice
 from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.model.plans import splits as chosen
-from logitree.model.plans.categories import category_posterior
+from logitree.model.plans.categories import category_posterior, design_of
 from logitree.model.posterior import Posterior
 from logitree.model.priors import require_usable, spell_out
 from logitree.model.rules.category import CategoryRule
@@ -36,7 +35,7 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
     is_ensemble = spec.model == "ensemble"
     if spec.terms.groups:
         raise FormulaError(
-            f"Group terms are for lt.nested and lt.bayesglm, and not for {function}."
+            f"Group terms are for one model, such as lt.nested, and not for {function}."
         )
     if spec.terms.offsets:
         raise FormulaError(
@@ -44,14 +43,7 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
             "Make it an ordinary term, or use lt.nested."
         )
     response = CategoryResponse.read(spec, table)
-    design = prepare(
-        [spec.terms],
-        table,
-        response.frequencies,
-        as_repeats=True,
-        like=like,
-        contrasts=spec.contrasts,
-    )
+    design = design_of(spec, [spec.terms], table, response.frequencies, like)
     (side,) = design.sides
     labels = response.labels
     totals = response.totals(response.choices(design.rows))

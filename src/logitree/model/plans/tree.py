@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.data.design import Design, RightSide, prepare
+from logitree.data.design import Design, RightSide
 from logitree.data.encoding import Encoding
 from logitree.data.response import CategoryResponse
 from logitree.data.table import Table
 from logitree.errors import SpecError, listing
 from logitree.model.baseline import Baseline
-from logitree.model.plans.categories import category_posterior
+from logitree.model.plans.categories import category_posterior, design_of
+from logitree.model.plans.nominal import as_nominal, with_nominal_terms
 from logitree.model.pooling import plan_pooling, read_pooling, require_one_direction
 from logitree.model.posterior import Posterior
 from logitree.model.priors import require_usable, spell_out
+from logitree.model.rules.inclusive import InclusiveRule
 from logitree.model.rules.tree import TreeRule
 from logitree.model.stage_rows import CategoryRows, StagePlan
 from logitree.model.stages.base import CategoryStage
@@ -42,31 +44,37 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
         usable = baseline.check(table, response.labels, response.available)
         response = replace(response, frequencies=np.where(usable, response.frequencies, np.nan))
 
-    def prepared(texts: Mapping[str, str], **more: Any) -> Design:
+    def prepared(texts: Mapping[str, str], spec: Spec = spec, stages: Any = None) -> Design:
         formulas = [spec.terms, *map(spec.stage_terms, texts.values())]
-        options: dict[str, Any] = {"as_repeats": True, "like": like, "contrasts": spec.contrasts}
-        return prepare(formulas, table, response.frequencies, **(options | more))
+        return design_of(spec, formulas, table, response.frequencies, like, stages)
 
     # The default tree depends on the rows, and which rows have all they need on the tree.
     texts = dict(spec.stage_formulas or {})
-    can_skip = bool(texts and response.offers)
-    design = prepared({}, contrasts=None) if can_skip else prepared(texts)
+    can_skip = bool(texts and response.offers and not spec.inclusive)
+    has_more = can_skip or spec.nominal is not None
+    design = prepared({}, replace(spec, contrasts=None)) if has_more else prepared(texts)
     tree = _choose_tree(spec.tree, response, response.totals(response.choices(design.rows)))
     stages = stages_of(tree, spec.link, response.labels)
-    rule = TreeRule(
-        stages=stages,
-        categories=response.labels,
-        ordered=response.ordered,
-        available=response.offers,
-    )
+    rule = _rule(spec, stages, response)
     slopes: dict[str, str | None] = {}
     rights = tree.by_stage("stage_formulas", texts, "~ .")
     if baseline:
         for stage, right in zip(stages, rights, strict=True):
             texts[stage.name], slopes[stage.name] = baseline.added_to(right, stage, spec)
+    if spec.nominal is not None:
+        if "cutpoint" not in rule.roles:
+            raise SpecError(
+                "nominal= is for a tree with an lt.Ordered stage. "
+                "Yes/no stages have their own slopes already."
+            )
+        for stage, right in zip(stages, rights, strict=True):
+            if "cutpoint" in stage.roles:
+                texts[stage.name] = with_nominal_terms(right, spec)
     formula_of = tree.by_stage("stage_formulas", {name: i for i, name in enumerate(texts, 1)}, 0)
-    if baseline or can_skip:
-        offers = None if response.available is None else rule.reached_offers(response.available)
+    if baseline or has_more:
+        offers = None
+        if response.available is not None and not rule.couples_stages:
+            offers = rule.reached_offers(response.available)
         design = prepared(texts, stages=offers and list(zip(formula_of, offers, strict=True)))
         totals = response.totals(response.choices(design.rows))
         response.require_observed(totals, tree.categories, _REMOVE_IT)
@@ -78,6 +86,8 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
         _stage_plan(stage, side, prior, slopes.get(stage.name), design.encoding)
         for stage, side, prior in zip(stages, sides, priors, strict=True)
     ]
+    plans = [as_nominal(each, spec, design.encoding) for each in plans]
+    rule = replace(rule, stages=tuple(each.stage for each in plans))
     posterior = category_posterior(
         replace(spec, tree=tree), table, response, design, rule, plans, stage_formulas=texts
     )
@@ -86,6 +96,34 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
     require_one_direction(rule, tree_was_given=not isinstance(spec.tree, str | None))
     assert isinstance(posterior.rows, CategoryRows)
     return replace(posterior, pooling=plan_pooling(scales, plans, posterior.rows))
+
+
+def _rule(spec: Spec, stages: tuple[CategoryStage, ...], response: CategoryResponse) -> TreeRule:
+    fields: dict[str, Any] = {
+        "stages": stages,
+        "categories": response.labels,
+        "ordered": response.ordered,
+        "available": response.offers,
+    }
+    if not spec.inclusive:
+        return TreeRule(**fields)
+    for stage in stages:
+        if not (stage.family and stage.family.is_canonical):
+            raise SpecError(
+                f"inclusive= needs yes/no stages with the logit link, which {stage.name!r} is not."
+            )
+    if spec.baseline is not None:
+        raise SpecError(
+            "inclusive= would change the odds that baseline= gives each stage. Use only one."
+        )
+    if len(stages) == 1 and spec.inclusive == "estimate":
+        raise SpecError(
+            "With two categories, the tree and the multinomial logit are one model. "
+            "Leave out inclusive=."
+        )
+    return InclusiveRule(
+        **fields, inclusive=None if isinstance(spec.inclusive, str) else float(spec.inclusive)
+    )
 
 
 def _choose_tree(tree: Any, response: CategoryResponse, totals: Floats) -> Tree:

@@ -20,7 +20,8 @@ from logitree.arrays import Bools, Floats, Ints
 from logitree.data.response import Response
 from logitree.data.table import Table
 from logitree.errors import SpecError
-from logitree.model.stages.base import Stage
+from logitree.model.stages.base import Role, Stage
+from logitree.model.unknown_groups import UnknownEffects
 from logitree.spec.labels import Label
 from logitree.spec.spec import Spec
 
@@ -34,15 +35,11 @@ Nodes: TypeAlias = tuple[Ints, Floats, Floats]
 class Context:
     """What a rule needs to know about rows, beyond their linear predictors.
 
-    `available` is categories by rows. `spread` is laid out as the predictors are, and
-    holds the standard deviation of unknown group effects, which are averaged over.
+    `available` is categories by rows, and `unknown` are group effects to average over.
     """
 
     available: Bools | None = None
-    spread: Floats | None = None
-
-    def spread_in(self, span: slice) -> Floats | None:
-        return None if self.spread is None or not self.spread[span].any() else self.spread[span]
+    unknown: tuple[UnknownEffects, ...] = ()
 
     def for_draws(self) -> Context:
         """For predictors that have an axis of draws, which include any group effects."""
@@ -58,6 +55,8 @@ class Rule(ABC):
 
     # The rule's name in a saved file.
     kind: ClassVar[str]
+    # Whether a stage's probabilities depend on other stages' predictors.
+    couples_stages: ClassVar[bool] = False
 
     stages: tuple[Stage, ...]
     categories: tuple[Label, ...] = ()
@@ -69,6 +68,11 @@ class Rule(ABC):
         """Each stage's linear predictors."""
         stops = accumulate(len(stage.roles) for stage in self.stages)
         return [slice(*span) for span in pairwise([0, *stops])]
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        """Of all the linear predictors."""
+        return tuple(role for stage in self.stages for role in stage.roles)
 
     @property
     def cost(self) -> int:
@@ -91,7 +95,10 @@ class Rule(ABC):
 
     @abstractmethod
     def slopes(self, eta: Floats, context: Context) -> list[Floats]:
-        """For each linear predictor, the predictions' derivatives: outputs by rows."""
+        """For each linear predictor, the predictions' derivatives: outputs by rows.
+
+        With unknown effects, those by each entry of their roots follow.
+        """
 
     @abstractmethod
     def interval(self, eta: Floats, context: Context, errors: Errors) -> Floats:
@@ -148,12 +155,6 @@ class Rule(ABC):
     def count_variances(self, predicted: Floats) -> Floats:
         """Of one observation's outcome under that distribution."""
         return predicted if self.count_distribution == "poisson" else predicted * (1 - predicted)
-
-    def stage_outcomes(
-        self, position: int, outcomes: Floats, context: Context
-    ) -> tuple[Floats, Floats]:
-        """The `y` of a stage with one predictor, and the share of each row that it decides."""
-        return outcomes[0], np.ones(outcomes.shape[1])
 
     @property
     def dispersion(self) -> float:

@@ -17,7 +17,6 @@ from logitree.data.availability import offered_branches
 from logitree.data.response import CategoryResponse
 from logitree.data.table import Table
 from logitree.errors import DataError, SpecError
-from logitree.model.quadrature import normal_mean
 from logitree.model.rules.base import Context, Errors, Rule
 from logitree.model.stages.base import CategoryStage
 from logitree.spec.spec import Spec
@@ -48,35 +47,43 @@ class CategoryRule(Rule):
 
     @abstractmethod
     def log_slopes(self, eta: Floats, context: Context) -> Iterator[Floats]:
-        """As `slopes`, for the log-probabilities."""
+        """As `slopes`, for the log-probabilities of rows with no unknown effects."""
 
     def log_branches(self, position: int, eta: Floats, context: Context) -> Floats:
         """One stage's branches by rows, among those on offer. `eta` is that stage's alone."""
         stage = self.stages[position]
-        sd = context.spread_in(self.spans[position])
-        if sd is None:
-            logs = stage.log_branches(eta)
-        else:
-            logs = np.log(normal_mean(lambda at: np.exp(stage.log_branches(at)), eta, sd) + _TINY)
+        logs = stage.log_branches(eta)
         if context.available is None:
             return logs
         offered = offered_branches(stage.branches, context.available)
         total = np.logaddexp.reduce(np.where(offered, logs, -np.inf), axis=0)
         return np.where(offered, logs - np.where(offered.all(axis=0), 0, total), -np.inf)
 
+    def stage_predictors(self, eta: Floats, context: Context) -> Floats:
+        """The predictors as the stages take them."""
+        return eta
+
     def all_log_branches(self, eta: Floats, context: Context) -> list[Floats]:
+        eta = self.stage_predictors(eta, context)
         return [self.log_branches(s, eta[span], context) for s, span in enumerate(self.spans)]
+
+    def stage_log_slopes(
+        self, position: int, eta: Floats, context: Context, shares: Floats | None = None
+    ) -> Floats:
+        """Of one stage's `log_branches`, whose `shares` may be known: predictors by branches."""
+        stage = self.stages[position]
+        if context.available is None:
+            slopes = stage.log_slopes(eta) if shares is None else stage.share_slopes(eta, shares)
+            return slopes.swapaxes(0, 1)
+        offered = offered_branches(stage.branches, context.available)
+        slopes = stage.log_slopes(eta).swapaxes(0, 1)
+        typical = (np.exp(self.log_branches(position, eta, context)) * slopes).sum(axis=1)
+        return np.asarray((slopes - typical[:, None] * ~offered.all(axis=0)) * offered)
 
     def branch_log_slopes(self, eta: Floats, context: Context) -> Iterator[Floats]:
         """For each linear predictor, the derivative of the log of each category's own branch."""
         for position, (stage, span) in enumerate(zip(self.stages, self.spans, strict=True)):
-            slopes = _log_slopes(stage, eta[span], context.spread_in(span))
-            if context.available is not None:
-                offered = offered_branches(stage.branches, context.available)
-                shares = np.exp(self.log_branches(position, eta[span], context))[:, None]
-                slopes = slopes - (shares * slopes).sum(axis=0) * ~offered.all(axis=0)
-                slopes = slopes * offered[:, None]
-            for by_branch in slopes.swapaxes(0, 1):
+            for by_branch in self.stage_log_slopes(position, eta[span], context):
                 by_category = np.zeros((len(self.categories), *eta.shape[1:]))
                 for branch, slope in zip(stage.branches, by_branch, strict=True):
                     by_category[list(branch)] = slope
@@ -86,13 +93,17 @@ class CategoryRule(Rule):
         return np.exp(self.log_probabilities(eta, context))
 
     def slopes(self, eta: Floats, context: Context) -> list[Floats]:
-        probabilities = self.predict(eta, context)
-        return [probabilities * slope for slope in self.log_slopes(eta, context)]
+        logs, slopes = self.logs_and_slopes(eta, context)
+        probabilities = np.exp(logs)
+        return [probabilities * slope for slope in slopes]
+
+    def logs_and_slopes(self, eta: Floats, context: Context) -> tuple[Floats, list[Floats]]:
+        return self.log_probabilities(eta, context), list(self.log_slopes(eta, context))
 
     def interval(self, eta: Floats, context: Context, errors: Errors) -> Floats:
         """A Wald interval for the logit of each probability, which keeps it inside [0, 1]."""
-        log_p = self.log_probabilities(eta, context)
-        log_error, log_margin = errors(list(self.log_slopes(eta, context)))
+        log_p, slopes = self.logs_and_slopes(eta, context)
+        log_error, log_margin = errors(slopes)
         p = np.exp(log_p)
         rest = np.maximum(-np.expm1(log_p), _TINY)
         logit = log_p - np.log(rest)
@@ -118,7 +129,11 @@ class CategoryRule(Rule):
     def simulate(
         self, eta: Floats, context: Context, trials: Ints | None, rng: np.random.Generator
     ) -> Floats:
-        """A category of probability zero is never drawn."""
+        """A category of probability zero is never drawn. With `trials`, each one's count is."""
+        if trials is not None:
+            p = np.moveaxis(self.predict(eta, context), 0, -1)
+            counts = rng.multinomial(trials, p / p.sum(axis=-1, keepdims=True))
+            return np.moveaxis(counts, -1, 0).astype(np.float64)
         cumulative = np.cumsum(self.predict(eta, context), axis=0)
         passed = cumulative <= rng.random(cumulative.shape[1:]) * cumulative[-1]
         return np.asarray(passed.sum(axis=0), dtype=np.float64)
@@ -140,16 +155,6 @@ class CategoryRule(Rule):
         p = self.predict(eta, context)
         return (outcomes - p) / (np.sqrt(p * (1 - p) + _TINY) if kind == "pearson" else 1.0)
 
-    def stage_outcomes(
-        self, position: int, outcomes: Floats, context: Context
-    ) -> tuple[Floats, Floats]:
-        branches = self.stages[position].branches
-        first, second = (outcomes[list(branch)].sum(axis=0) for branch in branches)
-        share = first + second
-        if context.available is not None:
-            share = share * offered_branches(branches, context.available).all(axis=0)
-        return first / np.maximum(first + second, _TINY), share
-
     def reached_offers(self, available: Bools) -> list[Bools]:
         return [offered_branches(stage.branches, available) for stage in self.stages]
 
@@ -170,15 +175,3 @@ class CategoryRule(Rule):
 def probability_error(by_delta_method: Floats, p: Floats, rest: Floats) -> Floats:
     """No probability with mean p varies by more than sqrt(p (1 - p)), whatever its slope says."""
     return np.minimum(by_delta_method, np.sqrt(np.maximum(p * rest, 0)))
-
-
-def _log_slopes(stage: CategoryStage, eta: Floats, sd: Floats | None) -> Floats:
-    if sd is None:
-        return stage.log_slopes(eta)
-
-    def level_and_slopes(at: Floats) -> Floats:
-        level = np.exp(stage.log_branches(at))[:, None]
-        return np.concatenate([level, level * stage.log_slopes(at)], axis=1)
-
-    means = normal_mean(level_and_slopes, eta, sd)
-    return means[:, 1:] / (means[:, :1] + _TINY)

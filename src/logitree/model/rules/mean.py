@@ -14,7 +14,7 @@ from logitree.arrays import Floats, Ints
 from logitree.data.response import NumericResponse
 from logitree.data.table import Table
 from logitree.errors import SpecError
-from logitree.model.quadrature import mean_slope, normal_mean
+from logitree.model.quadrature import normal_mean
 from logitree.model.rules.base import Context, Errors, Nodes, Rule
 from logitree.model.rules.category import probability_error
 from logitree.model.rules.tree import TreeRule
@@ -47,36 +47,49 @@ class MeanRule(Rule):
         )
 
     def predict(self, eta: Floats, context: Context) -> Floats:
+        return self._mean(eta[:1], context.unknown[0].root[0] if context.unknown else None)
+
+    def _mean(self, eta: Floats, sd: Floats | None) -> Floats:
+        """Averaged over a normal shift of this `sd`."""
         link = self.stage.link
-        sd = context.spread_in(slice(1))
         with np.errstate(all="ignore"):
             if sd is None:
-                return link.mean(eta[:1])
+                return link.mean(eta)
             if link.name == "log":
-                return np.exp(eta[:1] + sd**2 / 2)
-            return normal_mean(link.mean, eta[:1], sd)
+                return np.exp(eta + sd**2 / 2)
+            return normal_mean(link.mean, eta, sd)
 
     def slopes(self, eta: Floats, context: Context) -> list[Floats]:
         link = self.stage.link
-        sd = context.spread_in(slice(1))
         first = eta[:1]
         with np.errstate(all="ignore"):
-            slope = (
-                link.slope(first, link.mean(first)) if sd is None else mean_slope(link, first, sd)
-            )
-        return [slope, *np.zeros_like(eta[1:, None])]
+            if not context.unknown:
+                return [link.slope(first, link.mean(first)), *np.zeros_like(eta[1:, None])]
+            (effects,) = context.unknown
+            if link.name == "log":
+                mean = self.predict(eta, context)
+                return [mean, mean * effects.root[0]]
+            moments = np.empty((2, *first.shape))
+            for rows, values, weights in effects.nodes(eta, slice(0, 1)):
+                moments[:, 0, rows] = (link.slope(values[0], link.mean(values[0])) @ weights).T
+            return list(moments)
 
     def interval(self, eta: Floats, context: Context, errors: Errors) -> Floats:
         """A Wald interval for the linear predictor, carried through the link."""
         first = eta[:1]
-        error, margin = errors([np.ones_like(first), *np.zeros_like(eta[1:, None])])
+        slope, *others = self.slopes(eta, context)
+        # Any other change counts as the shift that would move the mean as much.
+        shifts = [
+            np.divide(each, slope, out=np.zeros_like(each), where=each != 0) for each in others
+        ]
+        error, margin = errors([np.ones_like(first), *shifts])
         ends = np.stack([first - margin, first + margin])
         if self.stage.link.name in ("sqrt", "inverse", "1/mu^2"):
             # These links turn back, or jump, at zero.
             ends = np.where(ends * first > 0, ends, np.copysign(0.0, first))
         limits = np.sort([self.predict(end, context) for end in ends], axis=0)
         mean = self.predict(eta, context)
-        error = np.abs(self.slopes(eta, context)[0]) * error
+        error = np.abs(slope) * error
         if self.stage.is_share:
             error = probability_error(error, mean, np.maximum(1 - mean, 0))
         return np.stack([mean, error, *limits.clip(*self.stage.mean_range)])
@@ -91,7 +104,7 @@ class MeanRule(Rule):
         ((_, eta, weights),) = nodes
         centre = weights @ eta[0]
         sd = np.sqrt(weights @ (eta[0] - centre) ** 2)
-        return self.predict(centre[None], Context(spread=sd[None]))
+        return self._mean(centre[None], sd[None])
 
     def branch_probabilities(self, eta: Floats, context: Context) -> list[Floats]:
         return [self.predict(eta, context)]

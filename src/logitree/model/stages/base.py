@@ -10,12 +10,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
+from typing import ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.errors import SpecError
+from logitree.model.stages.row_terms import Expansion as Expansion
+from logitree.model.stages.row_terms import RowTerms
 from logitree.spec.aliases import LinkLike
 from logitree.spec.family import Family
 from logitree.spec.labels import Label, spell
@@ -24,28 +26,13 @@ from logitree.spec.link import Link
 # What a linear predictor is made of:
 #   "linear"    the formula's columns, with any intercept
 #   "score"     the same without the intercept, whose place the cutpoints take
-#   "cutpoint"  one parameter, on the score's scale and above the cutpoint before it
+#   "cutpoint"  one parameter, and any nominal terms, above the cutpoint before it
 #   "constant"  one parameter, such as the log of a shape
 Role: TypeAlias = Literal["linear", "score", "cutpoint", "constant"]
 # Unless the prior is flat, a constant has a normal prior about zero, of this scale.
 CONSTANT_SCALE = 5.0
 # Some rows, and the combination of their predictors whose growth improves their fit.
 Margin: TypeAlias = tuple[Bools, Sequence[float]]
-
-
-class Expansion(NamedTuple):
-    """One observation's log-likelihood in each row, and its derivatives by the predictors.
-
-    Attributes:
-        log_likelihood: One value for each row.
-        score: Predictors by rows.
-        information: Minus the second derivatives, or their expectation, by pair of predictors
-            (a, b) with a <= b. A pair that is left out is zero.
-    """
-
-    log_likelihood: Floats
-    score: Floats
-    information: dict[tuple[int, int], Floats]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +47,13 @@ class Stage(ABC):
     flat_advice: ClassVar[str] = (
         "Use the default prior, which always gives finite estimates, or simplify the formula."
     )
-    # Whether partial separation, which leaves the probabilities meaningful, is only noted.
-    survives_separation: ClassVar[bool] = False
+    # Likewise, how to end a suggestion with that of a prior.
+    prior_advice: ClassVar[str] = ", or use the default prior."
     # Whether a row may be offered several of its branches, but not all.
     takes_partial_offers: ClassVar[bool] = False
+
+    # The sign of a shift in its predictor that favours its first branch.
+    direction: ClassVar[float] = 1.0
 
     name: str = ""
 
@@ -71,6 +61,20 @@ class Stage(ABC):
     def roles(self) -> tuple[Role, ...]:
         """One for each linear predictor. Offsets go to the first."""
         return ("linear",)
+
+    @property
+    def columns(self) -> list[slice]:
+        """Which of the stage's columns each predictor uses, any intercept being the first."""
+        return [slice(None if role == "linear" else 1) for role in self.roles]
+
+    def is_lone(self, predictor: int) -> bool:
+        """Whether a predictor is one parameter, the same in every row."""
+        return self.columns[predictor] == slice(1)
+
+    @property
+    def moved(self) -> int:
+        """How many predictors, from the first, take group effects. They need `row_terms`."""
+        return 0
 
     def predictor_names(self, categories: Sequence[Label]) -> list[str]:
         """A lone parameter's name; or, for several linear predictors, what each is about."""
@@ -86,9 +90,15 @@ class Stage(ABC):
         """What the prior's scales are multiplied by."""
         return 1.0
 
-    @abstractmethod
     def expand(self, eta: Floats, y: Floats, offered: Bools | None = None) -> Expansion:
         """`offered` is branches by rows. An impossible `eta` gives a log-likelihood of NaN."""
+        return self.row_terms(eta, y, offered).expansion()
+
+    def row_terms(
+        self, eta: Floats, y: Floats, offered: Bools | None = None, shift: Floats | None = None
+    ) -> RowTerms:
+        """The same in more detail, with a `shift` added to the moved predictors."""
+        raise NotImplementedError
 
     @abstractmethod
     def start(self, y: Floats, weights: Floats) -> Sequence[float]:
@@ -105,6 +115,11 @@ class Stage(ABC):
         sum grows. A row that is fitted best at a finite value is listed in both directions.
         """
         return iter(())
+
+    @property
+    def survives_separation(self) -> bool:
+        """Whether partial separation, which leaves the probabilities meaningful, is only noted."""
+        return False
 
     def r_lacks(self, *, flat: bool) -> str | None:
         """What keeps R from fitting exactly this stage, if anything does."""
@@ -140,6 +155,14 @@ class CategoryStage(Stage):
     @abstractmethod
     def log_slopes(self, eta: Floats) -> Floats:
         """Derivatives of `log_branches`: branches by predictors by rows."""
+
+    def branch_shares(self, eta: Floats) -> Floats:
+        """The branches' probabilities, for averages that need no accuracy in the far tails."""
+        return np.exp(self.log_branches(eta))
+
+    def share_slopes(self, eta: Floats, shares: Floats) -> Floats:
+        """As `log_slopes`, where the `branch_shares` are known."""
+        return self.log_slopes(eta)
 
     def decide(self, eta: Floats, uniform: Floats) -> tuple[Floats, Floats, Ints]:
         """The latent story, from uniform draws: a score, its noise, and the branch taken."""

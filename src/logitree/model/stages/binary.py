@@ -43,6 +43,20 @@ class BinaryStage(FamilyStage, CategoryStage):
         slopes[1] *= -1
         return slopes[:, None]
 
+    def branch_shares(self, eta: Floats) -> Floats:
+        if not self.family.is_canonical:
+            return super().branch_shares(eta)
+        shares = np.empty((2, *eta.shape[1:]))
+        odds = np.exp(np.minimum(eta[0], 700.0))
+        np.divide(1, 1 + odds, out=shares[1])
+        np.multiply(odds, shares[1], out=shares[0])
+        return shares
+
+    def share_slopes(self, eta: Floats, shares: Floats) -> Floats:
+        if not self.family.is_canonical:
+            return self.log_slopes(eta)
+        return np.stack([shares[1], -shares[0]])[:, None]
+
     def decide(self, eta: Floats, uniform: Floats) -> tuple[Floats, Floats, Ints]:
         """The first branch is taken if score + noise > 0."""
         noise = -self.link.noise(uniform)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from logitree.arrays import Bools, Floats, Ints
-from logitree.model.stages.base import CategoryStage, Expansion, Margin, Role
+from logitree.model.stages.base import CategoryStage, Margin, Role
+from logitree.model.stages.row_terms import Mean, Pairs, RowTerms, as_they_are
 from logitree.spec.labels import Label
 from logitree.spec.link import ProbabilityLink
 
@@ -22,6 +24,7 @@ class CumulativeStage(CategoryStage):
     """P(branch <= k) = F(cutpoint k - score), as in `MASS::polr`.
 
     The predictors are the score and then the cutpoints; `y` counts branches from zero.
+    The `nominal` columns after the intercept are in each cutpoint, and not in the score.
     """
 
     kind = "cumulative"
@@ -30,7 +33,11 @@ class CumulativeStage(CategoryStage):
         "Use lt.bayespolr or, in lt.nested, the default prior: their estimates are always finite."
     )
 
+    prior_advice = ", or use lt.bayespolr or, in lt.nested, the default prior."
+    direction = -1.0
+
     link: ProbabilityLink
+    nominal: int = 0
 
     @property
     def roles(self) -> tuple[Role, ...]:
@@ -43,66 +50,46 @@ class CumulativeStage(CategoryStage):
     def prior_factor(self) -> float:
         return self.link.prior_factor
 
-    def _between(self, bounds: Floats) -> Floats:
-        """The log-probabilities of the noise falling between each bound and the next."""
-        below, above = self.link.log_tails(bounds)
-        # Subtract within whichever tail is the smaller, where no digits cancel.
-        low = bounds[1:] < -bounds[:-1]
-        larger = np.where(low, below[1:], above[:-1])
-        smaller = np.where(low, below[:-1], above[1:])
-        share = np.maximum(-np.expm1(np.minimum(smaller - larger, 0)), 1e-300)
-        return np.asarray(larger + np.log(share))
+    @property
+    def columns(self) -> list[slice]:
+        first = 1 + self.nominal
+        return [slice(first, None), *[slice(first)] * (len(self.branches) - 1)]
 
-    def _rates(self, bounds: Floats, logs: Floats) -> tuple[Floats, Floats]:
-        """The derivatives of those `logs` by their lower bounds, and by their upper."""
-        return -self.link.density_ratio(bounds[:-1], logs), self.link.density_ratio(
-            bounds[1:], logs
-        )
+    @property
+    def moved(self) -> int:
+        return 1
 
-    @staticmethod
-    def _bounds(eta: Floats) -> Floats:
+    def _bounds(self, eta: Floats) -> Floats:
+        """Each cutpoint less the score. Any that have crossed, in a new row, change places."""
         far = np.full_like(eta[:1], _FAR)
-        return np.concatenate([-far, eta[1:] - eta[0], far])
+        cutpoints = np.sort(eta[1:], axis=0) if self.nominal else eta[1:]
+        return np.concatenate([-far, cutpoints - eta[0], far])
 
     def log_branches(self, eta: Floats) -> Floats:
-        return self._between(self._bounds(eta))
+        return _between(self.link, self._bounds(eta))
 
     def log_slopes(self, eta: Floats) -> Floats:
         bounds = self._bounds(eta)
-        lower, upper = self._rates(bounds, self._between(bounds))
+        lower, upper = _rates(self.link, bounds, _between(self.link, bounds))
         cuts = np.arange(1, len(eta))
         slopes = np.zeros((len(eta), *eta.shape))
         slopes[:, 0] = -(lower + upper)
         slopes[cuts, cuts] = lower[1:]
         slopes[cuts - 1, cuts] = upper[:-1]
+        if self.nominal:
+            ranks = eta[1:].argsort(axis=0).argsort(axis=0)
+            slopes[:, 1:] = np.take_along_axis(slopes[:, 1:], ranks[None], axis=1)
         return slopes
 
-    def expand(self, eta: Floats, y: Floats, offered: Bools | None = None) -> Expansion:
-        count = len(eta)
+    def row_terms(
+        self, eta: Floats, y: Floats, offered: Bools | None = None, shift: Floats | None = None
+    ) -> RowTerms:
         rows = len(y)
         # Where each row's two bounds lie in a flattened array of bounds by rows.
-        places = y.astype(np.intp) * rows + np.arange(rows) + [[0], [rows]]
-        bounds = self._bounds(eta).take(places)
-        logs = self._between(bounds)
-        rates = np.concatenate(self._rates(bounds, logs))
-        bends = rates * (rates - self.link.log_pdf_slope(bounds.clip(-700, 700)))
-        across = rates[0] * rates[1]
-
-        def by_cutpoint(values: Floats, where: Ints = places) -> Floats:
-            spread = np.zeros((count + 1) * rows)
-            spread[where] = values
-            return spread.reshape(-1, rows)[:-1]
-
-        score = by_cutpoint(rates)
-        score[0] = -rates.sum(axis=0)
-        alone = by_cutpoint(bends)
-        with_score = by_cutpoint(-bends - across)
-        with_next = by_cutpoint(across, places[0])
-        information = {(0, 0): bends.sum(axis=0) + 2 * across}
-        information |= {(0, k): with_score[k] for k in range(1, count)}
-        information |= {(k, k): alone[k] for k in range(1, count)}
-        information |= {(k, k + 1): with_next[k] for k in range(1, count - 1)}
-        return Expansion(np.where(bounds[0] < bounds[1], logs[0], np.nan), score, information)
+        places = y.ravel().astype(np.intp) * rows + np.arange(rows) + [[0], [rows]]
+        far = np.full_like(eta[:1], _FAR)
+        bounds = np.concatenate([-far, eta[1:], far]).take(places).reshape(2, *y.shape) - eta[0]
+        return _CumulativeTerms(self.link, bounds, shift, places, len(eta))
 
     def start(self, y: Floats, weights: Floats) -> Sequence[float]:
         below = np.cumsum(np.bincount(y.astype(np.intp), weights))[:-1] / weights.sum()
@@ -113,14 +100,117 @@ class CumulativeStage(CategoryStage):
         for cut in range(1, len(unit)):
             yield y == cut - 1, list(unit[cut] - unit[0])
             yield y == cut, list(unit[0] - unit[cut])
+            if self.nominal and cut > 1:
+                yield np.ones(len(y), dtype=bool), list(unit[cut] - unit[cut - 1])
+
+    @property
+    def survives_separation(self) -> bool:
+        return bool(self.nominal)
 
     def r_lacks(self, *, flat: bool) -> str | None:
+        if self.nominal:
+            return "nominal terms for polr"
         return "the Cauchy's far tails, which it cuts off" if self.link.name == "cauchit" else None
 
     def decide(self, eta: Floats, uniform: Floats) -> tuple[Floats, Floats, Ints]:
         """The score is measured from the first cutpoint, and its sum with the noise decides."""
         noise = self.link.noise(uniform)
-        return eta[0] - eta[1], noise, (eta[0] + noise > eta[1:]).sum(axis=0)
+        return eta[0] - eta[1:].min(axis=0), noise, (eta[0] + noise > eta[1:]).sum(axis=0)
 
     def describe(self, categories: Sequence[Label]) -> str:
         return f"Cumulative {self.link} link (a positive slope goes with later categories)"
+
+
+def _between(link: ProbabilityLink, bounds: Floats) -> Floats:
+    """The log-probabilities of the noise falling between each bound and the next."""
+    below, above = link.log_tails(bounds)
+    # Subtract within whichever tail is the smaller, where no digits cancel.
+    low = bounds[1:] < -bounds[:-1]
+    larger = np.where(low, below[1:], above[:-1])
+    smaller = np.where(low, below[:-1], above[1:])
+    share = np.maximum(-np.expm1(np.minimum(smaller - larger, 0)), 1e-300)
+    return np.asarray(larger + np.log(share))
+
+
+def _rates(link: ProbabilityLink, bounds: Floats, logs: Floats) -> tuple[Floats, Floats]:
+    """The derivatives of those `logs` by their lower bounds, and by their upper."""
+    return -link.density_ratio(bounds[:-1], logs), link.density_ratio(bounds[1:], logs)
+
+
+class _CumulativeTerms(RowTerms):
+    """From each row's lower and upper `bounds`, which have these `places` among `count` + 1."""
+
+    def __init__(
+        self, link: ProbabilityLink, bounds: Floats, shift: Floats | None, places: Ints, count: int
+    ) -> None:
+        gap = bounds[1] - bounds[0]
+        self._link = link
+        self._bounds = bounds if shift is None else bounds - shift
+        self._places = places
+        self._count = count
+        if link.name == "logit":
+            logs = self._by_odds(gap)
+        else:
+            (logs,) = _between(link, self._bounds)
+            self._rates = np.concatenate(_rates(link, self._bounds, logs[None]))
+        self.log_likelihood = logs if gap.min() > 0 else np.where(gap > 0, logs, np.nan)
+        self.score = -self._rates.sum(axis=0, keepdims=True)
+
+    def _by_odds(self, gap: Floats) -> Floats:
+        """The logistic's F(upper) - F(lower) is F(upper) (1 - F(lower)) (1 - exp(-gap))."""
+        outward = np.stack([self._bounds[0], -self._bounds[1]])
+        # Far beyond the data, the log-likelihood goes on falling in a straight line.
+        excess = np.maximum(outward - 300, 0).sum(axis=0) if outward.max() > 300 else 0.0
+        odds = np.exp(outward.clip(-300, 300))
+        totals = 1 + odds
+        inside = -np.expm1(-gap)
+        self._rates = odds / totals + (1 - inside) / inside
+        self._rates[0] *= -1
+        return np.asarray(np.log(inside / (totals[0] * totals[1])) - excess)
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        """Of the log density at each bound."""
+        return self._link.log_pdf_slope(self._bounds.clip(-700, 700))
+
+    def _by_predictor(self, by_bound: Floats) -> Floats:
+        spread = self._by_cutpoint(by_bound, self._places)
+        spread[0] = -by_bound.sum(axis=0)
+        return spread
+
+    def _by_cutpoint(self, values: Floats, places: Ints) -> Floats:
+        spread = np.zeros((self._count + 1, values.shape[-1]))
+        spread.ravel()[places] = values
+        return spread[:-1]
+
+    def scores(self, mean: Mean = as_they_are) -> Floats:
+        return self._by_predictor(mean(self._rates))
+
+    def information(self, mean: Mean = as_they_are) -> Pairs:
+        rates = self._rates
+        bends = mean(rates * (rates - self._slopes))
+        across = mean(rates[0] * rates[1])
+        alone = self._by_cutpoint(bends, self._places)
+        with_score = self._by_predictor(-bends - across)
+        with_next = self._by_cutpoint(across, self._places[0])
+        pairs = {(0, k): with_score[k] for k in range(self._count)}
+        pairs |= {(k, k): alone[k] for k in range(1, self._count)}
+        return pairs | {(k, k + 1): with_next[k] for k in range(1, self._count - 1)}
+
+    @cached_property
+    def _falls(self) -> Floats:
+        """How far each bound's rate falls as the score rises."""
+        return np.asarray(self._rates * (self._slopes + self.score))
+
+    def curvature(self) -> Floats:
+        return np.asarray(-self._falls.sum(axis=0)[None, None])
+
+    def times_information(self, shift: Floats) -> Floats:
+        return self._by_predictor(self._falls * shift)
+
+    def steepening(self, covariance: Floats) -> Floats:
+        rates = self._rates
+        sloped = rates * self._slopes
+        bent = sloped * self._slopes + rates * self._link.log_pdf_bend(self._bounds.clip(-700, 700))
+        by_bound = rates * sloped.sum(axis=0) - bent - 2 * self.score * self._falls
+        return self._by_predictor(by_bound * covariance[0])

@@ -13,6 +13,8 @@ import numpy as np
 from logitree.arrays import Bools, Floats, Ints
 from logitree.errors import SpecError
 from logitree.model.stages.base import Expansion, Margin, MeanStage, Stage
+from logitree.model.stages.glm_terms import glm_terms
+from logitree.model.stages.row_terms import RowTerms
 from logitree.spec.aliases import LinkLike
 from logitree.spec.family import FAMILIES, Family
 from logitree.spec.labels import Label, spell
@@ -38,6 +40,15 @@ class FamilyStage(Stage):
         mean = family.link.mean(eta[0])
         score, weights = family.score_and_weights(y, eta[0], mean, np.ones_like(mean))
         return Expansion(-family.variance.half_deviance(y, mean), score[None], {(0, 0): weights})
+
+    @property
+    def moved(self) -> int:
+        return 1
+
+    def row_terms(
+        self, eta: Floats, y: Floats, offered: Bools | None = None, shift: Floats | None = None
+    ) -> RowTerms:
+        return glm_terms(self.family, y, eta[0] if shift is None else eta[0] + shift[0])
 
     def start(self, y: Floats, weights: Floats) -> Sequence[float]:
         total = weights.sum()

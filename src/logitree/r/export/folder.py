@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -109,8 +108,9 @@ def _covariances(model: FittedModel, stage: int) -> Iterator[dict[str, Any]]:
     for term in model.structure.groups_in(stage):
         root = model.params[term.root]
         grouping = model.structure.encoding.groupings[term.grouping]
-        for low, high in pairwise([0, *accumulate(term.blocks)]):
+        for block in np.unique(term.blocks):
+            own = np.ix_(*[term.blocks == block] * 2)
             yield {
                 "columns": list(grouping.columns),
-                "covariance": (root @ root.T)[low:high, low:high] / model.rule.dispersion,
+                "covariance": (root @ root.T)[own] / model.rule.dispersion,
             }

@@ -1,0 +1,96 @@
+"""What is refused or noted about groups, before and after they are fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from logitree.errors import DataError, SpecError
+from logitree.estimate.groups.mode import sandwiched
+from logitree.estimate.groups.point import MarginalPoint
+from logitree.model.problem import Problem
+from logitree.spec.link import ProbabilityLink
+
+# A standardised scale below this is a variance of zero, or a correlation of one.
+BOUNDARY = 1e-3
+# Once the data leave a typical row's effects this variance, on the logit's scale, Laplace's
+# method understates a standard deviation by about 3% or more.
+_SMALL_GROUPS = 0.25
+
+
+def check_groups(problems: Sequence[Problem], where: str, *, flat: bool) -> tuple[str, ...]:
+    """Refuse groups that some stages cannot use, and note those that only the prior can."""
+    family = problems[0].stage.family
+    name = family and family.name
+    if family and not (
+        (name, family.link.name) in (("gaussian", "identity"), ("poisson", "log"))
+        or (name == "binomial" and isinstance(family.link, ProbabilityLink))
+    ):
+        raise SpecError(
+            "Group terms need the binomial family, the Poisson with the log link or the Gaussian "
+            f"with the identity; {where} is {name} with the {family.link} link."
+        )
+    notes = []
+    # Of stages that are fitted together, the first to have a grouping has the most rows.
+    firsts = {term.name: (problem, term) for problem in problems[::-1] for term in problem.varying}
+    for problem, varying in firsts.values():
+        observations = len(problem.x) if name == "gaussian" else problem.weights.sum()
+        count = np.count_nonzero(np.bincount(varying.groups))
+        if count == 1:
+            cause = f"all its rows are in one group of {varying.name!r}"
+        elif count >= observations and name != "poisson":
+            cause = f"each group of {varying.name!r} has a single observation"
+        else:
+            continue
+        if flat or (count > 1 and name == "gaussian"):
+            raise DataError(
+                f"Cannot fit {where}: {cause}, so nothing shows how groups vary. "
+                "Remove that group term" + (problem.stage.prior_advice if flat else ".")
+            )
+        notes.append(f"In {where}, {cause}; how groups vary rests on the prior.")
+    return tuple(notes)
+
+
+def boundary_notes(point: MarginalPoint) -> tuple[str, ...]:
+    likelihood = point.likelihood
+    design = likelihood.design
+    values = point.params[likelihood.entries]
+    return tuple(
+        f"In {likelihood.where}, a variance by {factor.name!r} is estimated as "
+        "zero, or a correlation as perfect. The default prior keeps them off that boundary."
+        for factor, span in zip(design.factors, design.spans, strict=True)
+        if not likelihood.has_prior and np.abs(values[span][factor.shape.scales]).min() < BOUNDARY
+    )
+
+
+def laplace_remarks(point: MarginalPoint) -> Iterator[str]:
+    """For each factor whose groups are too small for Laplace's method, if that was used."""
+    likelihood = point.likelihood
+    if likelihood.gaussian or likelihood.chooser:
+        return
+    mode = point.mode
+    covariance = sandwiched(mode.laplace.system.inverse(), mode.given.roots)
+    stage = likelihood.problem.stage
+    for f, factor in enumerate(likelihood.design.factors):
+        information = mode.laplace.information[f, f]
+        own = covariance[f, f]
+        # The variance that is left, averaged over the rows by their information.
+        left = (
+            np.vdot(information, own)
+            / information[0, 0].sum()
+            / np.unique(factor.shape.predictors).size
+        )
+        if left * stage.prior_factor**2 > _SMALL_GROUPS:
+            if not likelihood.is_nested:
+                advice = "Quadrature needs one grouping factor, or one within another."
+            elif likelihood.problem.integration.nodes == 1:
+                advice = "Leave out quadrature=1 to avoid this."
+            elif sum(likelihood.design.widths) <= 4:
+                advice = "quadrature=7 avoids this."
+            else:
+                advice = "A group has too many effects for quadrature."
+            yield (
+                f"In {likelihood.where}, the groups of {factor.name!r} are small for Laplace's "
+                f"approximation, which then tends to understate how much they vary. {advice}"
+            )

@@ -1,0 +1,273 @@
+"""The likelihood of stages with their group effects integrated out, and its exact gradient.
+
+Its parameters are the stages' coefficients, the free entries of the factors' roots and, for a
+Gaussian, the log of the residual standard deviation.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from logitree.arrays import Floats
+from logitree.data.conditioning import Basis
+from logitree.errors import SpecError
+from logitree.estimate.groups.crossed import CrossedSystem, Crossing
+from logitree.estimate.groups.curvature import NormalModel
+from logitree.estimate.groups.design import GroupDesign
+from logitree.estimate.groups.mode import Given, Mode, find_mode, right_times, sandwiched
+from logitree.estimate.groups.nested import GroupSystem, NestedSystem
+from logitree.estimate.groups.nodes import Average, Patches
+from logitree.estimate.groups.point import MarginalPoint, Steps
+from logitree.estimate.groups.quadrature import LAPLACE, MOST_AXES, Chooser
+from logitree.estimate.groups.rows import Blocks, Cells, GroupedRows
+from logitree.estimate.solver import Likelihood, Point
+from logitree.model.problem import Problem
+
+# Under heavy tails a group's effects can have two modes, and change from one to the other.
+_HEAVY_TAILS = ("cauchit", "robit", "robust")
+# Nodes are chosen once the steps are this short, in squared standard errors; and again if the
+# estimates have since moved this far.
+_NEAR = 10.0
+_MOST_CHOICES = 4
+_LATEST_CHOICE = 4
+# With more coefficients than this in several predictors, their curvature is the normal model's.
+_MOST_DIFFERENCES = 16
+
+
+class MarginalLikelihood(Likelihood):
+    """A Gaussian's effects and errors are measured in `unit`, its response's standard deviation.
+
+    Under REML the coefficients are integrated out as well, with `prior_precision` for their prior.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[tuple[Problem, Basis]],
+        *,
+        flat: bool,
+        prior_precision: Floats | float = 0,
+    ) -> None:
+        problems = [problem for problem, _ in stages]
+        self.problem, self.basis = stages[0]
+        self.where = self.problem.where if len(stages) == 1 else "the stages together"
+        self.has_prior = self.problem.integration.keeps_prior or not flat
+        self.design = GroupDesign(problems)
+        family = self.problem.stage.family
+        self.gaussian = bool(family and family.has_dispersion)
+        links = [getattr(problem.stage, "link", None) for problem in problems]
+        self.is_smooth = not any(link and link.name in _HEAVY_TAILS for link in links)
+        self.reml = self.gaussian and self.problem.reml
+        self.prior_precision = prior_precision
+        self.unit = float(self.problem.y.std()) if self.gaussian else 1.0
+        self.rows = GroupedRows(
+            self.design, [(problem, basis.z) for problem, basis in stages], self.unit
+        )
+        self.width = self.rows.width
+        self.entries = slice(self.width, self.width + len(self.design.scales))
+        coefficients = [self.unit * size for stage in stages for size in _units(*stage)]
+        self.units = np.concatenate(
+            [*coefficients, np.ones(len(self.design.scales) + self.gaussian)]
+        )
+        is_single = sum(problem.stage.moved for problem in problems) == 1
+        self.differences_all = is_single or self.width <= _MOST_DIFFERENCES or not self.has_prior
+        self.is_nested = len(self.design.factors) == 1 or self.rows.parents is not None
+        self._factorise: Callable[[Blocks], GroupSystem]
+        if self.is_nested:
+            parents = None if self.rows.parents is None else Cells(self.rows.parents)
+            self._factorise = partial(NestedSystem, parents=parents)
+        else:
+            self._factorise = partial(CrossedSystem, crossing=Crossing(self.rows, self.where))
+        self.chooser = self._chooser()
+        self.quadrature = LAPLACE
+        self.steps = Steps()
+        self._chosen_at = list[Floats]()
+        self._last: MarginalPoint | None = None
+
+    def _chooser(self) -> Chooser | None:
+        integration = self.problem.integration
+        axes = sum(self.design.widths)
+        if self.gaussian or integration.nodes == 1:
+            return None
+        if integration.nodes and not self.is_nested:
+            raise SpecError(
+                f"quadrature={integration.nodes} needs one grouping factor, or one within another, "
+                f"but those of {self.where} are crossed or more. Leave it out."
+            )
+        most = 1 if integration.as_glmer else MOST_AXES
+        if integration.nodes or (self.is_nested and axes <= most):
+            return Chooser(Patches(self.rows), integration.nodes, self.where)
+        return None
+
+    def starting_scales(self) -> Floats:
+        return np.append(self.design.starting_values(), [math.log(0.7)] * self.gaussian)
+
+    def residual_variance(self, params: Floats) -> float:
+        return self.unit**2 * math.exp(2 * np.clip(params[-1], -40, 40)) if self.gaussian else 1.0
+
+    def at(self, coef: Floats, near: MarginalPoint | None = None) -> MarginalPoint | None:
+        values = coef[self.entries]
+        prior = self.design.log_prior(values) if self.has_prior else (0.0, 0 * values)
+        if prior is None:
+            return None
+        given = Given(
+            self.rows,
+            [piece.likelihood.predictors(coef[piece.span]) for piece in self.rows.pieces],
+            self.design.roots(values),
+            1 / self.residual_variance(coef),
+            self._factorise,
+            is_costly=not self.is_nested,
+        )
+        last = near or self._last
+        u = np.zeros(self.design.starts[-1]) if last is None else last.mode.u
+        is_near = last is not None and np.abs((coef - last.params) / self.units).max() < 0.1
+        with np.errstate(all="ignore"):
+            try:
+                mode = find_mode(given, u, last.mode.newton.system if last and is_near else None)
+                point = None if mode is None else self._point(coef, mode, prior)
+            except np.linalg.LinAlgError:
+                return None
+        is_usable = point and math.isfinite(point.deviance + point.gradient.sum())
+        return point if is_usable else None
+
+    def _point(self, coef: Floats, mode: Mode, prior: tuple[float, Floats]) -> MarginalPoint | None:
+        average = self.quadrature.average(mode)
+        by_coef, by_roots, leverage = self._gradient(mode, average)
+        loglik = average.gain - (mode.loss + mode.laplace.system.log_determinant) / 2
+        by_log_sd = []
+        if self.gaussian:
+            count = len(self.problem.y)
+            loglik += count * math.log(mode.given.precision * self.unit**2) / 2
+            by_log_sd = [mode.loss - float(mode.u @ mode.u) + leverage - count]
+        if self.reml:
+            if (
+                restriction := NormalModel.of(mode, LAPLACE).restriction(self.prior_precision)
+            ) is None:
+                return None
+            loglik += float(np.log(restriction[0].diagonal() / self.units[: self.width]).sum())
+            by_roots = [own + more for own, more in zip(by_roots, restriction[1], strict=True)]
+            by_log_sd[0] += restriction[2]
+        gradient = np.concatenate([by_coef, self.design.gradient(by_roots) + prior[1], by_log_sd])
+        return MarginalPoint(self, coef, mode, -2 * (loglik + prior[0]), gradient, by_roots, loglik)
+
+    def _gradient(self, mode: Mode, average: Average) -> tuple[Floats, list[Floats], float]:
+        """By the coefficients and by the roots; and the rows' total leverage.
+
+        The mode moves with the parameters, and the nodes' spread, or the determinant, with both.
+        """
+        given = mode.given
+        rows = self.rows
+        design = self.design
+        system = mode.laplace.system
+        inverse = system.inverse() if average.middle is None else system.around(average.middle)  # type: ignore[attr-defined]
+        covariance = sandwiched(inverse, given.roots)
+        pairs = list(zip(rows.pieces, mode.terms, strict=True))
+        pulls = list(
+            given.weighted(-0.5 * t.steepening(p.covariance(covariance)) for p, t in pairs)
+        )
+        adjoint = mode.newton.system.solve(
+            design.to_normals(given.roots, rows.totals(pulls)) + average.by_mode
+        )
+        moved = design.effects(given.roots, adjoint)
+        falls = given.weighted(t.times_information(p.shift(moved)) for p, t in pairs)
+        indirect = [pull - fall for pull, fall in zip(pulls, falls, strict=True)]
+        by_coef = np.zeros(self.width)
+        for piece, direct, more in zip(
+            rows.pieces, given.weighted(iter(average.row_scores)), indirect, strict=True
+        ):
+            by_coef[piece.span] += piece.likelihood.gradient(direct + more, piece.likelihood.z)
+        parts = zip(
+            average.by_roots,
+            mode.scores,
+            design.split(adjoint),
+            rows.totals(indirect),
+            design.split(mode.u),
+            strict=True,
+        )
+        by_roots: list[Floats] = [
+            direct + scores @ a.T + totals @ u.T for direct, scores, a, totals, u in parts
+        ]
+        leverage = 0.0
+        for (f, g), information in mode.laplace.information.items():
+            sides = [(f, g, information, inverse[f, g])]
+            if f != g:
+                sides.append((g, f, information.swapaxes(0, 1), inverse[f, g].swapaxes(0, 1)))
+            for own, other, left, right in sides:
+                half = right_times(left, given.roots[other].T)
+                shrinking = half.reshape(len(half), -1) @ right.reshape(len(right), -1).T
+                by_roots[own] -= shrinking
+                leverage += float(np.vdot(shrinking, given.roots[own]))
+        return by_coef, by_roots, leverage
+
+    def update(self, before: Point, after: Point, factor: Floats) -> Point:
+        """Near the estimate, the nodes are chosen; and again if the estimate then moves away."""
+        assert isinstance(before, MarginalPoint)
+        assert isinstance(after, MarginalPoint)
+        self._last = after
+        if before is after:
+            return after
+        length = self.steps.record(before, after)
+        if self.chooser is None or len(self._chosen_at) >= _MOST_CHOICES:
+            return after
+        if self._chosen_at:
+            drift = after.params - self._chosen_at[-1]
+            is_fixed = self.chooser.nodes and self.rows.parents is None
+            is_due = (
+                not is_fixed and length < _NEAR / 10 and np.abs(drift / self.units).max() > 0.03
+            )
+        else:
+            is_due = length < _NEAR or self.steps.count >= _LATEST_CHOICE
+        return self._with_nodes_chosen(after) if is_due else after
+
+    def choose_nodes_at(self, params: Floats) -> None:
+        """For an estimate that was found elsewhere."""
+        if self.chooser and (point := self.at(params)):
+            self._with_nodes_chosen(point)
+
+    def _with_nodes_chosen(self, point: MarginalPoint) -> MarginalPoint:
+        assert self.chooser is not None
+        self._chosen_at.append(point.params)
+        earlier = self.quadrature
+        with np.errstate(all="ignore"):
+            self.quadrature = self.chooser.choose(point.mode)
+        if (earlier.bins or self.quadrature.bins) and (found := self.at(point.params, point)):
+            return found
+        self.quadrature = earlier
+        return point
+
+    def loglik(self, point: MarginalPoint) -> float:
+        """With every constant but a binomial's coefficients."""
+        with np.errstate(all="ignore"):
+            more = self.chooser.shortfall(point.mode, self.quadrature) if self.chooser else 0.0
+        return point.loglik + more + self._constant
+
+    @cached_property
+    def _constant(self) -> float:
+        """The log-likelihood of a perfect fit, where the rows' are measured from that."""
+        problem = self.problem
+        family = problem.stage.family
+        if self.gaussian:
+            constant = float(np.log(problem.weights / (2 * math.pi * self.unit**2)).sum()) / 2
+            # The restricted likelihood depends on the columns' units, and lmer's are the original.
+            units = self.units[: self.width] * self.basis.as_matrix().diagonal()
+            return constant + self.reml * float(np.log(units * math.sqrt(2 * math.pi)).sum())
+        if family is None or family.is_binomial:
+            return 0.0
+        eta = family.link.predictor(family.starting_means(problem.y, 1.0))
+        lost = float(problem.weights @ problem.stage.row_terms(eta[None], problem.y).log_likelihood)
+        return family.loglik(problem.y, eta, problem.weights) - lost
+
+
+def _units(problem: Problem, basis: Basis) -> list[Floats]:
+    """For each predictor, the changes in its coefficients that move it by about one."""
+    total = len(problem.x) if problem.repeats is None else problem.repeats.sum()
+    sizes = np.sqrt(basis.gram.diagonal() / total)
+    units = 1 / np.where(sizes > 0, sizes, 1.0)
+    stage = problem.stage
+    return [
+        np.ones(1) if stage.is_lone(p) else units[columns]
+        for p, columns in enumerate(stage.columns)
+    ]

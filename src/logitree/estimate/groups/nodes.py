@@ -1,0 +1,300 @@
+"""Adaptive quadrature: each group's integral, at nodes that Laplace's normal is made to fit.
+
+A group's normals are u = mode + F @ t, for the nodes t of a standard normal and the factor F of
+its `NestedSystem`. Inner groups are integrated at each node of their outer group.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property, partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse as sp
+
+from logitree.arrays import Floats, Ints
+from logitree.estimate.groups.design import left_times
+from logitree.estimate.groups.mode import Mode
+from logitree.estimate.groups.nested import NestedSystem, times
+from logitree.estimate.groups.rows import Blocks, GroupedRows, Link
+from logitree.model.stages.row_terms import Mean, RowTerms
+from logitree.parallel import check_cancelled
+
+# Rows times nodes times predictors in one stage's share of a patch: few enough for the cache.
+_PATCH_VALUES = 30_000
+
+
+class Nodes(NamedTuple):
+    """`points` are axes by nodes. `logs` are those of their weights over the normal's density."""
+
+    points: Floats
+    logs: Floats
+
+    @classmethod
+    def of(cls, points: Floats, weights: Floats) -> Nodes:
+        return cls(points, np.log(weights) + (points**2).sum(axis=0) / 2)
+
+
+@cache
+def gauss_hermite(counts: tuple[int, ...]) -> Nodes:
+    """The product of the rules with so many nodes along each axis."""
+    rules = [np.polynomial.hermite_e.hermegauss(count) for count in counts]
+    weights = reduce(np.multiply.outer, (w / w.sum() for _, w in rules), np.ones(())).ravel()
+    places = np.unravel_index(
+        np.arange(len(weights)), [count for count in counts if count > 1] or [1]
+    )
+    moving = iter(places)
+    points = [x[next(moving)] if len(x) > 1 else 0 * weights for x, _ in rules]
+    return Nodes.of(np.reshape(points, (len(counts), len(weights))), weights)
+
+
+@dataclass(frozen=True)
+class _Share:
+    """A patch's `rows` in one piece. `membership` sums them, with their weights, by inner group."""
+
+    piece: int
+    rows: Ints
+    links: dict[int, Link]
+    membership: sp.csr_array
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Some `outer` groups, and their `inner` ones, each `within` one of those; in that order."""
+
+    outer: Ints
+    inner: Ints
+    within: Ints
+    shares: list[_Share]
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return np.flatnonzero(np.diff(self.within, prepend=-1))
+
+    def by_outer(self, values: Floats, axis: int = 0) -> Floats:
+        """Sums over each outer group's inner ones."""
+        is_single = len(self.inner) == len(self.outer)
+        return values if is_single else np.add.reduceat(values, self._starts, axis=axis)
+
+
+class Patches:
+    """Cuts some rows' groups into patches of a convenient size."""
+
+    def __init__(self, rows: GroupedRows) -> None:
+        self.rows = rows
+        count = rows.design.counts[0]
+        self.parent_of = np.arange(count) if rows.parents is None else rows.parents
+        self.sizes = [np.bincount(piece.links[0].codes, minlength=count) for piece in rows.pieces]
+        stages = len({piece.span.start for piece in rows.pieces})
+        moved = rows.pieces[0].problem.stage.moved
+        self.costs = np.bincount(self.parent_of, np.sum(self.sizes, axis=0)) * moved / stages**0.5
+
+    def of(self, outer: Ints, nodes: int) -> Iterator[Patch]:
+        batches = (np.cumsum(self.costs[outer]) * nodes // _PATCH_VALUES).astype(np.intp)
+        place = np.full(len(self.costs), -1)
+        place[outer] = np.arange(len(outer))
+        inner = np.flatnonzero(place[self.parent_of] >= 0)
+        inner = inner[np.argsort(place[self.parent_of[inner]], kind="stable")]
+        within = place[self.parent_of[inner]]
+        firsts = [np.cumsum(sizes) - sizes for sizes in self.sizes]
+        for batch in np.split(np.arange(len(outer)), 1 + np.flatnonzero(np.diff(batches))):
+            span = slice(*np.searchsorted(within, [batch[0], batch[-1] + 1]))
+            shares = list(self._shares(inner[span], firsts))
+            yield Patch(outer[batch], inner[span], within[span] - batch[0], shares)
+
+    def _shares(self, inner: Ints, firsts: list[Ints]) -> Iterator[_Share]:
+        for position, piece in enumerate(self.rows.pieces):
+            sizes = self.sizes[position][inner]
+            stops = np.cumsum(sizes)
+            if not stops[-1]:
+                continue
+            codes = np.repeat(np.arange(len(inner)), sizes)
+            rows = np.arange(stops[-1]) + (firsts[position][inner] - stops + sizes)[codes]
+            parts = piece.problem.weights[rows], np.arange(len(rows)), np.append(0, stops)
+            links = {f: link.take(rows, codes) for f, link in piece.links.items()}
+            yield _Share(position, rows, links, sp.csr_array(parts, shape=(len(inner), len(rows))))
+
+
+class AtNodes:
+    """One patch at its nodes. `offsets` move the outer groups' nodes, in their own units.
+
+    Attributes:
+        inner_logs: Inner groups by outer nodes by inner nodes: the logs of their densities.
+        outer_logs: Outer groups by their nodes: the logs of their own normals' densities.
+    """
+
+    def __init__(
+        self, mode: Mode, patch: Patch, inner: Floats, outer: Floats, offsets: Floats
+    ) -> None:
+        check_cancelled()
+        given = mode.given
+        system = mode.laplace.system
+        assert isinstance(system, NestedSystem)
+        self.mode = mode
+        self.patch = patch
+        self.system = system
+        first, *second = given.rows.design.split(mode.u)
+        count = len(patch.inner)
+        self.inner_points = inner
+        self.outer_points = outer[:, None] + offsets[:, patch.outer, None]
+        spread = system.block_factors[..., patch.inner].transpose(0, 2, 1) @ inner
+        u = (first[:, patch.inner, None] + spread)[:, :, None]
+        self.outer_logs = np.zeros((len(patch.outer), 1))
+        self.normals = []
+        if second:
+            moves = np.einsum("ijg,jgk->igk", system.outer[..., patch.outer], self.outer_points)
+            answers = np.einsum(
+                "ijg,jgk->igk", system.response[..., patch.inner], moves[:, patch.within]
+            )
+            u = u - answers[..., None]
+            self.outer_u = second[0][:, patch.outer, None] + moves
+            self.outer_logs = -(self.outer_u**2).sum(axis=0) / 2
+            self.normals = [np.repeat(self.outer_u[:, patch.within], inner.shape[1], axis=2)]
+        self.normals.insert(0, u.reshape(len(u), count, -1))
+        effects = [left_times(root, u) for root, u in zip(given.roots, self.normals, strict=True)]
+        logs = -np.einsum("igk,igk->gk", self.normals[0], self.normals[0]) / 2
+        self.terms = list[RowTerms]()
+        for share in patch.shares:
+            problem = given.rows.pieces[share.piece].problem
+            shift, *more = (
+                link.to_predictors(effects[f][link.span].take(link.codes, axis=1))
+                for f, link in share.links.items()
+            )
+            offered = None if problem.offered is None else problem.offered[:, share.rows, None]
+            eta = given.eta[share.piece].take(share.rows, axis=1)[..., None]
+            terms = problem.stage.row_terms(
+                eta, problem.y[share.rows, None], offered, sum(more, shift)
+            )
+            logs += share.membership @ terms.log_likelihood
+            self.terms.append(terms)
+        self.inner_logs = logs.reshape(count, outer.shape[1], inner.shape[1])
+
+    def scores(self) -> list[Floats]:
+        """For each factor, effects by inner groups by nodes."""
+        roots = self.mode.given.roots
+        totals: list[Floats] = [np.zeros((len(root), *self.normals[0].shape[1:])) for root in roots]
+        for share, terms in zip(self.patch.shares, self.terms, strict=True):
+            for f, link in share.links.items():
+                for total, values in zip(
+                    totals[f][link.span], link.to_effects(terms.score), strict=True
+                ):
+                    total += share.membership @ values
+        return totals
+
+
+def log_sum(logs: Floats) -> tuple[Floats, Floats]:
+    """Along the last axis, the log of the exponentials' sum; and each one's share of it."""
+    top = logs.max(axis=-1, keepdims=True)
+    shares = np.exp(logs - top)
+    total = shares.sum(axis=-1, keepdims=True)
+    return (top + np.log(total))[..., 0], shares / total
+
+
+class Average:
+    """What the gradient needs of the groups' posteriors. It starts as Laplace's method has it.
+
+    Attributes:
+        gain: The log-likelihood that quadrature adds.
+        row_scores: For each piece, the mean derivatives by its rows' predictors.
+        by_roots: For each factor, the mean derivatives by its root, with u held fixed.
+        by_mode: The derivatives by the point that the nodes are centred on.
+        middle: Those by their spread, as `NestedSystem.around` takes them; None with no nodes.
+        outer_pull: By the outer groups' offsets.
+    """
+
+    def __init__(self, mode: Mode) -> None:
+        self.mode = mode
+        self.gain = 0.0
+        self.row_scores = [terms.scores() for terms in mode.terms]
+        self._normals = mode.given.rows.design.split(mode.u)
+        self.by_roots = [score @ u.T for score, u in zip(mode.scores, self._normals, strict=True)]
+        self.by_mode = mode.residual.copy()
+        self.middle: Blocks | None = None
+        self.outer_pull: Floats = np.empty(0)
+
+    def _begin(self, system: NestedSystem) -> Blocks:
+        """On the first patch."""
+        if self.middle is not None:
+            return self.middle
+        mode = self.mode
+        self.row_scores = [scores.copy() for scores in self.row_scores]
+        self._at_mode = -(self._normals[0] ** 2).sum(axis=0) / 2
+        for piece, terms in zip(mode.given.rows.pieces, mode.terms, strict=True):
+            piece.cells[0, 0].add(self._at_mode, piece.weighted(terms.log_likelihood))
+        inner, outer = (
+            np.eye(len(f))[..., None] + 0 * f for f in (system.block_factors, system.outer)
+        )
+        self.middle = {(0, 0): inner, (0, 1): np.zeros_like(system.response), (1, 1): outer}
+        self.outer_pull = np.zeros(system.outer.shape[1:])
+        return self.middle
+
+    def add(self, at: AtNodes, inner: Nodes, outer: Nodes) -> None:
+        """Replace Laplace's values for one patch."""
+        patch = at.patch
+        system = at.system
+        middle = self._begin(system)
+        total, weights = posterior_weights(at, inner, outer)
+        self.gain += total - float(self._at_mode[patch.inner].sum())
+        for share, terms, mean in zip(
+            patch.shares, at.terms, row_means(patch, weights), strict=True
+        ):
+            self.row_scores[share.piece][:, share.rows] = terms.scores(mean)
+        by_mode = self.mode.given.rows.design.split(self.by_mode)
+        pulls = []
+        for f, (scores, u) in enumerate(zip(at.scores(), at.normals, strict=True)):
+            groups = patch.outer if f else patch.inner
+            scores *= weights
+            self.by_roots[f] += scores.reshape(len(scores), -1) @ u.reshape(len(u), -1).T
+            self.by_roots[f] -= self.mode.scores[f][:, groups] @ self._normals[f][:, groups].T
+            pulls.append(left_times(self.mode.given.roots[f].T, scores))
+        own = (pulls[0] - at.normals[0] * weights).reshape(len(pulls[0]), *at.inner_logs.shape)
+        by_outer_node = own.sum(axis=3)
+        by_mode[0][:, patch.inner] = by_outer_node.sum(axis=2)
+        whiten = partial(times, system.block_factors[..., patch.inner].swapaxes(0, 1))
+        middle[0, 0][..., patch.inner] = _symmetric(
+            whiten((own.sum(axis=2) @ inner.points.T).transpose(0, 2, 1))
+        )
+        if not pulls[1:]:
+            return
+        self.gain += float((self._normals[1][:, patch.outer] ** 2).sum()) / 2
+        points = at.outer_points
+        middle[0, 1][..., patch.inner] = whiten(
+            np.einsum("igk,jgk->ijg", by_outer_node, points[:, patch.within])
+        )
+        chances = weights.reshape(at.inner_logs.shape).sum(axis=2)[
+            np.unique(patch.within, return_index=True)[1]
+        ]
+        pull = (
+            patch.by_outer(pulls[1].reshape(-1, *at.inner_logs.shape).sum(axis=3), axis=1)
+            - at.outer_u * chances
+        )
+        by_mode[1][:, patch.outer] = pull.sum(axis=2)
+        pull -= patch.by_outer(
+            np.einsum("ijg,igk->jgk", system.response[..., patch.inner], by_outer_node), axis=1
+        )
+        pull = np.einsum("ijg,igk->jgk", system.outer[..., patch.outer], pull)
+        self.outer_pull[:, patch.outer] = pull.sum(axis=2)
+        middle[1, 1][..., patch.outer] = _symmetric(np.einsum("igk,jgk->ijg", pull, points))
+
+
+def posterior_weights(at: AtNodes, inner: Nodes, outer: Nodes) -> tuple[float, Floats]:
+    """The sum of the logs of a patch's integrals, and each inner group's weight at each node."""
+    given_outer, shares = log_sum(at.inner_logs + inner.logs)
+    totals, chances = log_sum(at.patch.by_outer(given_outer) + at.outer_logs + outer.logs)
+    weights = shares * chances[at.patch.within, :, None]
+    return float(totals.sum()), weights.reshape(len(weights), -1)
+
+
+def row_means(patch: Patch, weights: Floats) -> Iterator[Mean]:
+    """For each share of a patch, how to average its rows over the nodes."""
+    for share in patch.shares:
+        yield partial(np.vecdot, weights.take(share.links[0].codes, axis=0))
+
+
+def _symmetric(moments: Floats) -> Floats:
+    """The identity plus the upper triangles, mirrored: only these move with a triangular factor."""
+    size = len(moments)
+    is_upper = np.tri(size, dtype=bool).T[..., None]
+    return np.asarray(np.where(is_upper, moments, moments.swapaxes(0, 1)) + np.eye(size)[..., None])

@@ -1,0 +1,167 @@
+"""A marginal likelihood at some parameters, and its curvature there."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logitree.arrays import Floats
+from logitree.estimate.groups.curvature import NormalModel
+from logitree.estimate.groups.mode import Mode
+from logitree.estimate.groups.quadrature import LAPLACE
+from logitree.estimate.solver import Point
+
+# Curvature comes from differences of the analytic gradient, over about this distance in eta.
+_DIFFERENCE = 1e-5
+# Effects that move this much faster are about to change modes, so differences reach further.
+_AT_A_JUMP = 50
+_ACROSS_A_JUMP = 0.1
+# With more scales than this, differences are too dear for every step, unless steps are many.
+_FEW_SCALES = 2
+_MANY_STEPS = 30
+_REMEMBERED = 10
+
+
+@dataclass
+class Steps:
+    """The solver's latest steps, each with the fall in the gradient along it."""
+
+    count: int = 0
+    latest: list[tuple[Floats, Floats]] = field(default_factory=list)
+
+    def record(self, before: MarginalPoint, after: MarginalPoint) -> float:
+        """Returns the step's squared length, in standard errors."""
+        step = after.params - before.params
+        fall = before.gradient - after.gradient
+        length = float(step @ fall)
+        self.count += 1
+        # Priors revise themselves by the curvature, so it must come to rest before the steps do.
+        if length > 1e-7 and self.count > 1:
+            self.latest = [*self.latest[1 - _REMEMBERED :], (step, fall)]
+        return abs(length)
+
+    def corrected(self, information: Floats) -> Floats:
+        """By Broyden, Fletcher, Goldfarb and Shanno's updates."""
+        for step, fall in self.latest:
+            expected = information @ step
+            if (length := step @ expected) > 0:
+                information = information + np.outer(fall, fall / (step @ fall))
+                information -= np.outer(expected, expected / length)
+        return information
+
+
+@dataclass(frozen=True)
+class MarginalPoint(Point):
+    """`deviance` and `gradient` include the prior on the covariances, and the rest do not."""
+
+    likelihood: Any
+    params: Floats
+    mode: Mode
+    deviance: float
+    gradient: Floats
+    by_roots: list[Floats]
+    loglik: float
+
+    @cached_property
+    def normal_model(self) -> NormalModel:
+        with np.errstate(all="ignore"):
+            with suppress(np.linalg.LinAlgError):
+                model = NormalModel.of(self.mode, self.likelihood.quadrature)
+                # Under heavy tails, the average curvature can have the wrong sign.
+                if self.likelihood.is_smooth and np.isfinite(model.information).all():
+                    return model
+            return NormalModel.of(self.mode, LAPLACE)
+
+    def information(self) -> Floats:
+        """Positive definite, and near enough to the truth for steps to converge quickly."""
+        likelihood = self.likelihood
+        width = likelihood.width
+        fixed = self.normal_model.information
+        is_rough = len(self.params) - width > _FEW_SCALES and not likelihood.gaussian
+        if is_rough := is_rough and likelihood.steps.count < _MANY_STEPS:
+            curvature = self.normal_model.scale_columns(self.by_roots)
+            if likelihood.has_prior:
+                curvature[width:] += likelihood.design.prior_precision(self.params[width:])
+        else:
+            curvature, _ = self._differences(range(width, len(self.params)))
+        shared = curvature[:width]
+        rest = curvature[width:]
+        # Columns in very different units would otherwise look collinear.
+        units = likelihood.units[:width, None]
+        scaled = shared * units
+        explained = scaled.T @ np.linalg.lstsq(fixed * units * units.T, scaled, rcond=None)[0]
+        values, vectors = np.linalg.eigh((rest + rest.T) / 2 - explained)
+        # Far from the optimum the surface can curve the wrong way.
+        rest = explained + (vectors * np.maximum(np.abs(values), 1e-6)) @ vectors.T
+        information = np.block([[fixed, shared], [shared.T, rest]])
+        return np.asarray(likelihood.steps.corrected(information) if is_rough else information)
+
+    def exact_information(self) -> Floats:
+        information = self.exact[0].copy()
+        width = self.likelihood.width
+        if self.likelihood.reml:
+            # As in lmer, the errors take the variances as known; degrees of freedom allow for them.
+            information[:width, :width] = self.normal_model.information
+            information[:width, width:] = information[width:, :width] = 0
+        return information
+
+    @cached_property
+    def variances(self) -> list[Floats]:
+        """For each factor, normals by groups: the share of their variance that the data leave."""
+        inverse = self.mode.laplace.system.inverse()
+        return [inverse[f, f].diagonal().T.clip(0, 1) for f in range(len(self.by_roots))]
+
+    @property
+    def residual_df(self) -> float:
+        """Of a Gaussian's residual variance."""
+        likelihood = self.likelihood
+        if not likelihood.gaussian:
+            return math.inf
+        spent = sum(float((1 - left).sum()) for left in self.variances)
+        return float(max(len(likelihood.problem.y) - likelihood.width - spent + 1, 1))
+
+    @cached_property
+    def exact(self) -> tuple[Floats, Floats]:
+        """The observed information, and the derivatives of `u` by the parameters."""
+        first = 0 if self.likelihood.differences_all else self.likelihood.width
+        curvature, response = self._differences(range(first, len(self.params)))
+        if first:
+            model = self.normal_model
+            curvature = np.hstack([np.vstack([model.information, curvature[:first].T]), curvature])
+            response = np.hstack([-model.response, response])
+        return (curvature + curvature.T) / 2, response
+
+    def _moved(self, position: int, distance: float) -> MarginalPoint:
+        step = np.zeros(len(self.params))
+        step[position] = distance * self.likelihood.units[position]
+        moved: MarginalPoint | None = self.likelihood.at(self.params + step, near=self)
+        if moved is None:
+            raise np.linalg.LinAlgError
+        return moved
+
+    def _changes(self, position: int, start: float, stop: float) -> tuple[Floats, Floats]:
+        """How far the gradient falls, and the effects rise, between two moves of one parameter."""
+        low = self._moved(position, start) if start else self
+        high = self._moved(position, stop)
+        return low.gradient - high.gradient, high.mode.settled - low.mode.settled
+
+    def _differences(self, positions: range) -> tuple[Floats, Floats]:
+        """Minus the gradient's derivatives by some parameters, and the effects'."""
+        likelihood = self.likelihood
+        width = _DIFFERENCE
+        changes = [self._changes(position, 0, width) for position in positions]
+        if not likelihood.is_smooth and any(
+            np.abs(moves).max() > _AT_A_JUMP * width for _, moves in changes
+        ):
+            # A scale near zero may leave no room for so long a reach.
+            with suppress(np.linalg.LinAlgError):
+                changes = [self._changes(p, -_ACROSS_A_JUMP, _ACROSS_A_JUMP) for p in positions]
+                width = 2 * _ACROSS_A_JUMP
+        sizes = width * likelihood.units[positions]
+        curvature, response = map(np.column_stack, zip(*changes, strict=True))
+        return curvature / sizes, response / sizes

@@ -1,0 +1,224 @@
+"""The stages' rows, sorted by group: from effects to rows, and from rows' derivatives to sums."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, combinations_with_replacement
+from typing import TypeAlias
+
+import numpy as np
+
+from logitree.arrays import Floats, Ints
+from logitree.data.matrix import Matrix, as_slice
+from logitree.estimate.groups.design import GroupDesign, left_times
+from logitree.estimate.stage_likelihood import StageLikelihood
+from logitree.model.problem import Problem
+from logitree.model.stages.row_terms import RowTerms
+
+# A symmetric matrix over all effects. For each pair of factors it has a small matrix in each cell:
+# a group of one factor, or two groups of different factors that meet in some row.
+Blocks: TypeAlias = dict[tuple[int, int], Floats]
+
+# Rows times pairs of effects in one piece.
+_PIECE_VALUES = 250_000
+
+
+class Cells:
+    """Sums over the rows that share a code."""
+
+    def __init__(self, codes: Ints) -> None:
+        self.codes = codes
+        steps = np.diff(codes, prepend=-1)
+        self._starts = np.flatnonzero(steps) if steps.min() >= 0 else None
+        used = np.flatnonzero(np.bincount(codes)) if self._starts is None else codes[self._starts]
+        self.used = as_slice(used)
+        self._count = int(used[-1]) + 1
+
+    def add(self, totals: Floats, values: Floats) -> None:
+        """Both have the rows, or the cells, along their last axis."""
+        if self._starts is None:
+            for place in np.ndindex(values.shape[:-1]):
+                totals[place][: self._count] += np.bincount(self.codes, values[place])
+        elif len(self._starts) == len(self.codes):
+            totals[..., self.used] += values
+        else:
+            totals[..., self.used] += np.add.reduceat(values, self._starts, axis=-1)
+
+
+@dataclass(frozen=True)
+class Link:
+    """How a `span` of one factor's effects enters some rows, whose groups are `codes`.
+
+    Each effect multiplies its row of `z`, in one of the `predictors`. If each predictor has just
+    an intercept, `z` is None.
+    """
+
+    span: slice
+    predictors: Ints
+    z: Floats | None
+    codes: Ints
+    moved: int
+
+    @cached_property
+    def _gather(self) -> Floats:
+        return (np.arange(self.moved)[:, None] == self.predictors).astype(np.float64)
+
+    def to_predictors(self, values: Floats) -> Floats:
+        """From effects by rows (by anything else), their sums in each predictor."""
+        if self.z is None:
+            return values
+        values = values * self.z.reshape(*self.z.shape, *[1] * (values.ndim - 2))
+        return left_times(self._gather, values)
+
+    def to_effects(self, values: Floats) -> Floats:
+        """The transpose of that."""
+        if self.z is None:
+            return values
+        each = values if self.moved == 1 else values[self.predictors]
+        return np.asarray(each * self.z.reshape(*self.z.shape, *[1] * (values.ndim - 2)))
+
+    def take(self, rows: Ints, codes: Ints) -> Link:
+        z = None if self.z is None else self.z[:, rows]
+        return Link(self.span, self.predictors, z, codes, self.moved)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some rows of one stage, whose coefficients are a `span` of all. `links` are by factor."""
+
+    likelihood: StageLikelihood
+    span: slice
+    links: dict[int, Link]
+    cells: dict[tuple[int, int], Cells]
+
+    @property
+    def problem(self) -> Problem:
+        return self.likelihood.problem
+
+    def weighted(self, values: Floats) -> Floats:
+        return values * self.problem.weights if self.likelihood.is_weighted else values
+
+    def shift(self, effects: Sequence[Floats]) -> Floats:
+        """Moved predictors by rows."""
+        first, *others = (
+            link.to_predictors(effects[factor][link.span].take(link.codes, axis=1))
+            for factor, link in self.links.items()
+        )
+        return sum(others, first)
+
+    def terms(self, eta: Floats, effects: Sequence[Floats]) -> RowTerms:
+        problem = self.problem
+        return problem.stage.row_terms(eta, problem.y, problem.offered, self.shift(effects))
+
+    def covariance(self, blocks: Blocks) -> Floats:
+        """Of each row's shift, given that of the effects."""
+        parts = []
+        for (f, g), cells in self.cells.items():
+            first, second = self.links[f], self.links[g]
+            by_row = blocks[f, g][first.span, second.span].take(cells.codes, axis=2)
+            half = second.to_predictors(by_row.transpose(1, 2, 0)).transpose(2, 1, 0)
+            whole = first.to_predictors(half).transpose(0, 2, 1)
+            parts.append(whole if f == g else whole + whole.swapaxes(0, 1))
+        return sum(parts[1:], parts[0])
+
+
+class GroupedRows:
+    """All the stages' `pieces`. `pairs` holds the two groups of each cell, by pair of factors."""
+
+    def __init__(
+        self, design: GroupDesign, stages: Sequence[tuple[Problem, Matrix]], unit: float
+    ) -> None:
+        """Each stage comes with its columns in their basis. Effects are measured in `unit`."""
+        self.design = design
+        linked = [dict(_links(design, at, problem, unit)) for at, (problem, _) in enumerate(stages)]
+        self.pairs: dict[tuple[int, int], tuple[Ints, Ints]] = {}
+        codes: list[dict[tuple[int, int], Ints]] = [{} for _ in stages]
+        for f, g in combinations_with_replacement(range(len(design.factors)), 2):
+            both = [
+                (own, links)
+                for own, links in zip(codes, linked, strict=True)
+                if f in links and g in links
+            ]
+            if f == g:
+                self.pairs[f, f] = (np.arange(design.counts[f]),) * 2
+                for own, links in both:
+                    own[f, f] = links[f].codes
+            elif both:
+                keys = [links[f].codes * design.counts[g] + links[g].codes for _, links in both]
+                distinct, places = np.unique(np.concatenate(keys), return_inverse=True)
+                self.pairs[f, g] = np.divmod(distinct, design.counts[g])
+                stops = list(accumulate(map(len, keys)))
+                for (own, _), part in zip(both, np.split(places, stops[:-1]), strict=True):
+                    own[f, g] = part
+        self.pieces = list[Piece]()
+        self.width = 0
+        for (problem, z), links, own in zip(stages, linked, codes, strict=True):
+            order = _in_order(own.get((0, 1), own[min(own)]))
+            most = max(link.span.stop - link.span.start for link in links.values())
+            for rows in np.array_split(order, 1 + len(order) // max(_PIECE_VALUES // most**2, 256)):
+                likelihood = StageLikelihood(problem.with_rows(rows), z.rows(rows))
+                self.pieces.append(
+                    Piece(
+                        likelihood,
+                        slice(self.width, self.width + likelihood.size),
+                        {f: link.take(rows, link.codes[rows]) for f, link in links.items()},
+                        {pair: Cells(cell[rows]) for pair, cell in own.items()},
+                    )
+                )
+            self.width += likelihood.size
+        self._sizes = [len(shape.columns) for shape in design.shapes]
+
+    @cached_property
+    def parents(self) -> Ints | None:
+        """If the first of two factors is nested in the second, each of its groups' own."""
+        if len(self.design.factors) != 2 or (0, 1) not in self.pairs:
+            return None
+        inner, outer = self.pairs[0, 1]
+        is_nested = np.array_equal(inner, np.arange(self.design.counts[0]))
+        return outer if is_nested and all(len(p.links) == 2 for p in self.pieces) else None
+
+    def totals(self, by_piece: Sequence[Floats]) -> list[Floats]:
+        """For each factor, effects by groups: sums of derivatives by the rows' moved predictors."""
+        totals: list[Floats] = [
+            np.zeros(shape) for shape in zip(self._sizes, self.design.counts, strict=True)
+        ]
+        for piece, values in zip(self.pieces, by_piece, strict=True):
+            for f, link in piece.links.items():
+                piece.cells[f, f].add(totals[f][link.span], link.to_effects(values[: link.moved]))
+        return totals
+
+    def information(self, curvatures: Iterator[Floats]) -> Blocks:
+        """That of the effects, from each piece's among its moved predictors."""
+        blocks: Blocks = {
+            (f, g): np.zeros((self._sizes[f], self._sizes[g], len(cells)))
+            for (f, g), (cells, _) in self.pairs.items()
+        }
+        for piece, curvature in zip(self.pieces, curvatures, strict=True):
+            for (f, g), cells in piece.cells.items():
+                first, second = piece.links[f], piece.links[g]
+                half = second.to_effects(curvature.transpose(1, 2, 0)).transpose(2, 1, 0)
+                whole = first.to_effects(half).transpose(0, 2, 1)
+                cells.add(blocks[f, g][first.span, second.span], whole)
+        return blocks
+
+
+def _in_order(codes: Ints) -> Ints:
+    # NumPy has a much faster sort for short integers.
+    return np.argsort(codes.astype(np.min_scalar_type(int(codes.max()))), kind="stable")
+
+
+def _links(
+    design: GroupDesign, position: int, problem: Problem, unit: float
+) -> Iterator[tuple[int, Link]]:
+    moved = problem.stage.moved
+    for place, factor in enumerate(design.factors):
+        if not (terms := [(term, span) for at, term, span in factor.terms if at == position]):
+            continue
+        z = np.vstack([unit * factor.to_original[span, span].T @ term.z.T for term, span in terms])
+        predictors = np.concatenate([np.full(term.z.shape[1], term.predictor) for term, _ in terms])
+        is_plain = np.array_equal(predictors, np.arange(moved)) and (z == 1).all()
+        span = slice(terms[0][1].start, terms[-1][1].stop)
+        codes = factor.codes[terms[0][0].groups]
+        yield place, Link(span, predictors, None if is_plain else z, codes, moved)
