@@ -7,7 +7,7 @@ read_models <- function(path) {
   if (!length(models) || anyNA(vapply(models, saved_kind, ""))) {
     stop(
       "it holds an object of class '", class(saved)[1], "', not a bayesglm, glm, lm, bayespolr, ",
-      "polr, clm, multinom, nestedLogit, lmer or glmer fit, or a list of them"
+      "polr, clm, multinom, nestedLogit, svyglm, svyolr, lmer or glmer fit, or a list of them"
     )
   }
   do.call(c, lapply(models, describe_models))
@@ -21,7 +21,7 @@ saved_kind <- function(model) {
   }
   known <- c(
     bayesglm = "bayesglm", glm = "glm", bayespolr = "bayespolr", polr = "polr", clm = "clm",
-    multinom = "multinom", nestedLogit = "nestedLogit",
+    multinom = "multinom", nestedLogit = "nestedLogit", svyolr = "svyolr",
     lmerMod = "lmer", lmerModLmerTest = "lmer", glmerMod = "glmer"
   )
   unname(known[intersect(names(known), classes)[1]])
@@ -63,9 +63,11 @@ describe_model <- function(model, kind) {
     bayespolr = ,
     polr = describe_polr(model, kind),
     clm = describe_clm(model),
+    svyolr = describe_svyolr(model),
     multinom = describe_multinom(model),
     describe_mixed(model)
   )
+  if (kind == "glm" && !is.null(model[["survey.design"]])) facts <- as_svyglm(facts, model)
   contrasts <- vapply(model$contrasts, function(x) if (is.character(x)) x else "a matrix", "")
   c(facts, list(
     kind = kind,
@@ -178,6 +180,24 @@ describe_multinom <- function(model) {
     categories = as.character(categories), observations = sum(model$weights),
     loglik = -model$deviance / 2, objective = model$deviance / 2,
     converged = model$convergence == 0
+  )
+}
+
+# ---- survey ----
+
+# A glm's facts, with the design's errors. Its weights have no scale, so neither has its likelihood.
+as_svyglm <- function(facts, model) {
+  utils::modifyList(facts, list(
+    se = sqrt(diag(model$cov.unscaled)), by_design = TRUE, loglik = NULL, observations = facts$rows
+  ))
+}
+
+describe_svyolr <- function(model) {
+  coef <- c(model$coefficients, model$zeta)
+  list(
+    terms = names(coef), coef = coef, se = sqrt(diag(model[["var"]])), by_design = TRUE,
+    categories = model$lev, link = model$method, observations = NROW(model$fitted.values),
+    objective = model$deviance / 2, converged = model$convergence == 0
   )
 }
 

@@ -1,6 +1,6 @@
 """Survey designs against R's survey package, on NHANES and the samples of California's schools."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -321,3 +321,38 @@ def test_imputations_are_combined_as_mitools_and_mice_do(r, name):
     fit = imputations.fit(CHOLESTEROL, lt.bayesglm, family="binomial", prior=FLAT, **options)
     assert_same_errors(fit.se, expected["se"])
     assert_close(fit.tidy().df.to_numpy(), expected["df"], 0, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["everything", "jackknife"])
+@pytest.mark.parametrize(
+    ("fitting", "in_r"),
+    [
+        (
+            partial(lt.bayesglm, "awards ~ ell", family="binomial", prior=FLAT),
+            "survey::svyglm(awards ~ ell, design, family = quasibinomial)",
+        ),
+        (partial(lt.bayesglm, "api00 ~ ell", prior=FLAT), "survey::svyglm(api00 ~ ell, design)"),
+        (partial(lt.polr, "grade ~ awards"), "survey::svyolr(grade ~ awards, design)"),
+    ],
+    ids=["logit", "gaussian", "ordered"],
+)
+def test_verify_checks_errors_against_a_saved_survey_model(r, name, fitting, in_r, tmp_path):
+    rows, options, code = any_design(r, name)
+    path = str(tmp_path / "model.rds")
+    r(f"{code} saveRDS({in_r}, path); 0", d=rows, path=path)
+    report = lt.verify(fitting(rows, **options), against=path)
+    assert report.ok, report
+    assert report.table.set_index("quantity").ok["errors"]
+    (cause,) = lt.verify(fitting(rows, sampling_weights="pw"), against=path).causes
+    assert cause.startswith("different design")
+    (cause,) = lt.verify(fitting(rows, sampling_weights=1 + rows.meals), against=path).causes
+    assert "the sampling weights or the data differ" in cause
+
+
+@pytest.mark.parametrize("name", ["nhanes", "fay"])
+def test_the_exported_script_reproduces_a_subpopulations_estimates(r, name):
+    rows, options, _ = any_design(r, name)
+    options = options | {"sampling_weights": rows.WTMEC2YR * (rows.race == 1)}
+    report = lt.verify(lt.bayesglm("HI_CHOL ~ agecat", rows, family="binomial", **options))
+    assert report.ok, report
+    assert report.heading.endswith("not checked: errors")

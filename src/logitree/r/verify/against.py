@@ -37,6 +37,10 @@ def verify_against(fit: Fit, path: Path) -> Verification:
         if theirs.sides and theirs.sides == ours.sides[::-1]:
             # A dichotomy is the same logit model whichever of its sides is called a success.
             theirs = replace(theirs, coef=-theirs.coef)
+        plain_links = {side.link.removeprefix("quasi") for side in (ours, theirs)}
+        if theirs.by_design and len(plain_links) == 1:
+            # Under a design the dispersion cancels, so a quasi family is the same model.
+            theirs = replace(theirs, link=ours.link)
         agreement = Agreement(ours, theirs)
         lines += [(ours.name, line) for line in agreement.lines]
         if agreement.differs:

@@ -111,7 +111,7 @@ class Agreement:
         return Line("coefficients", self.gap, self._allowed_gap, note)
 
     def _errors(self) -> Line:
-        if self.ours.sandwich:
+        if self.ours.sandwich and not self.theirs.by_design:
             return Line.unchecked("errors", "they are sandwich errors")
         if self.theirs.errors is None:
             option = "qr" if self.theirs.shape == "glm" else "Hess"

@@ -135,6 +135,13 @@ def _last_resort(agreement: Agreement) -> str:
     if agreement.ours.notes and not agreement.ours.has_prior:
         notes = " ".join(agreement.ours.notes)
         return f"the data do not determine the estimates, so each side stops elsewhere. {notes}"
+    if agreement.theirs.by_design:
+        if failed == {"errors"}:
+            return (
+                "different design: the estimates agree, so compare the clusters, strata, fpc and "
+                "replicates, and see that a subpopulation keeps its other rows here."
+            )
+        return "the terms and numbers of rows agree, so the sampling weights or the data differ."
     if failed == {"errors"}:
         return (
             "the estimates agree, so R's errors are probably inexact, as they are for predictors "

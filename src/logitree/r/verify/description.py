@@ -115,6 +115,7 @@ class SavedModel(Model):
     """A model saved in R.
 
     Attributes:
+        by_design: Whether `errors` are from a survey's design, as in `svyglm`.
         scales_known: Whether `errors` take the group scales as known.
         log_orderings: The binomial coefficients' part of `loglik`.
         objective: The size of what R's optimiser minimised, which its tolerance is relative to.
@@ -122,6 +123,7 @@ class SavedModel(Model):
     """
 
     errors: Floats | None
+    by_design: bool
     scales_known: bool
     rows: float
     total_weight: float

@@ -29,6 +29,7 @@ _SHAPES: dict[str, Shape] = {
     "polr": "polr",
     "bayespolr": "polr",
     "clm": "polr",
+    "svyolr": "polr",
     "multinom": "multinom",
 }
 
@@ -61,6 +62,7 @@ def _describe(facts: dict[str, Any]) -> SavedModel:
         keys=keys,
         coef=facts["coef"],
         errors=facts["se"],
+        by_design=bool(number("by_design", 0)),
         scales_known=bool(number("scales_known", 0)),
         loglik=number("loglik", math.nan),
         log_orderings=number("orderings", 0),
