@@ -70,6 +70,19 @@ def test_balanced_replicates_of_a_mean_give_its_linearised_error(rows):
     assert_close([fit.se.item() for fit in fits], [expected] * 2)
 
 
+def test_so_does_the_paired_jackknife():
+    rows = surveys.stratified().assign(w=2.0)
+    moved = {
+        f"rep{h}": rows.w * np.where(rows.stratum == h, 2 * (rows.psu == 1), 1) for h in range(12)
+    }
+    paired = FAY | {"replicates": lt.Replicates("rep*", "jk2", mse=True)}
+    fits = [
+        lt.bayesglm("x ~ 1", rows.assign(**moved), prior=FLAT, engine="numpy", **design)
+        for design in (paired, DESIGN)
+    ]
+    assert_close(fits[0].se, fits[1].se)
+
+
 @pytest.mark.filterwarnings("ignore::logitree.BeliefWarning")
 @pytest.mark.parametrize(
     "options",
@@ -92,6 +105,19 @@ def test_under_priors_the_jackknife_is_near_the_sandwich(options):
     )
     assert_close(jackknife.coef, sandwich.coef)
     assert_close(jackknife.se, sandwich.se, 0, 0.05)
+
+
+def test_a_separated_replicate_is_fitted_under_the_true_prior():
+    """Only the first cluster has exceptions. Far out, a Cauchy prior is like no normal."""
+    rows = sample(each=8, rho=0.0)
+    rows["y"] = (rows.x > 0) != (rows.index < 8)
+    options = {"prior": lt.Prior(), "engine": "numpy"}
+    refits = [
+        lt.multinom("y ~ x", rows, sampling_weights=f"rep{k}", **options).coef for k in range(1, 17)
+    ]
+    replicates = lt.Replicates("rep*", "brr")
+    fit = lt.multinom("y ~ x", rows, sampling_weights="w", replicates=replicates, **options)
+    assert_close(fit.se.iloc[1], np.std(refits, axis=0)[1], 0, 0.01)
 
 
 @EITHER

@@ -188,3 +188,9 @@ def by_row(entries: Sequence[tuple[Ints, Floats]], width: int) -> sp.csr_array:
     places, values = (np.column_stack(part).ravel() for part in zip(*entries, strict=True))
     count = len(entries[0][1])
     return sp.csr_array((values, places, np.arange(count + 1) * len(entries)), shape=(count, width))
+
+
+def summing(codes: Ints, count: int, weights: Floats | None = None) -> sp.csc_array:
+    """The matrix that adds up rows, times any `weights`, by their codes from 0 to `count` - 1."""
+    values = np.ones(len(codes)) if weights is None else weights
+    return sp.csc_array((values, codes, np.arange(len(codes) + 1)), shape=(count, len(codes)))

@@ -79,7 +79,7 @@ def fit_model(
                 for e in estimates[: 1 if joint else None]
                 if e.prior_share is not None
             ]
-            model = with_design_errors(model, block_diag(*shares))
+            model = with_design_errors(model, block_diag(*shares), fit_model)
     _warn(posterior, estimates, account)
     return model
 

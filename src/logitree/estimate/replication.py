@@ -1,31 +1,46 @@
 """The estimate under each set of replicate weights.
 
-The priors, pooling and beliefs are held as the normal that they amount to at the full sample's
-estimate. With a flat prior, each replicate's estimate is its exact maximum likelihood.
 All replicates start from the full sample's estimate and take quasi-Newton steps together. The few
-that stray go to the solver one by one.
+that do not settle go to the solver one by one. With a flat prior, that gives each one's exact
+maximum likelihood. Priors, pooling and beliefs are held as the normal that they amount to at the
+full sample's estimate, so a replicate that ends far from there is fitted afresh.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from logitree.arrays import Bools, Floats, Ints
+from logitree.data.encoding import Encoding
 from logitree.data.replicate_weights import ReplicateWeights
-from logitree.errors import FitError, listing
+from logitree.data.table import Table
+from logitree.errors import FitError, LogitreeWarning, listing
 from logitree.estimate.reweighted import ReweightedStage, reweighted_stages
 from logitree.estimate.solver import Likelihood, Point, solve
+from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
 from logitree.linear import positive_definite
 from logitree.model.stages.base import Expansion
+from logitree.spec.spec import Spec
+
+Fitter = Callable[[Spec, Table, Encoding], FittedModel]
 
 # A replicate has settled when what is left of its way is this share of the way that it has come.
 _SETTLED = 1e-5
 _MOST_STEPS = 15
 # A variance of this many times the full sample's means that a replicate has no estimate.
 _UNDETERMINED = 1e6
+# A replicate has ended far away if it is this many times as far as its score alone would take it.
+_FAR = 3.0
+# Priors with no more than this share of the precision are flat, but for rounding.
+_NO_PRIOR = 1e-8
+# In a fresh fit, a row that is left out keeps this share of its weight, and so its levels.
+_TRACE = 1e-9
 # The values in a batch's information matrices, or in its weights.
 _BATCH_VALUES = 4_000_000
 
@@ -55,25 +70,33 @@ class _Posteriors:
 
 
 def replicate_estimates(
-    observed: Observed, weights: ReplicateWeights, factor: Floats, prior_share: Floats
+    observed: Observed, weights: ReplicateWeights, factor: Floats, prior_share: Floats, fit: Fitter
 ) -> Floats:
     """Replicates by whitened coordinates: how far each moves the estimate."""
     count, rows = weights.ratios.shape
     size = factor.shape[1]
     stages = list(reweighted_stages(observed, weights.ratios, factor))
+    at_estimate = [stage.at_estimate for stage in stages]
     full_sample = np.array([count])
     score = sum(stage.gradients_from(stage.at_estimate, full_sample)[0] for stage in stages)
     # In its tails a t prior curves the wrong way, which no normal does.
     shares, axes = np.linalg.eigh(prior_share)
     posteriors = _Posteriors(stages, -np.asarray(score), (axes * shares.clip(0)) @ axes.T)
     changes = np.empty((count, size))
+    is_far = np.empty(count, dtype=bool)
     batch = max(_BATCH_VALUES // max(size**2, rows), 1)
     with np.errstate(all="ignore"):
         for start in range(0, count, batch):
             sets = np.arange(start, min(start + batch, count))
-            changes[sets], settled = _together(posteriors, sets)
+            gradients, curvatures = posteriors.expanded(at_estimate, sets)
+            reach = _FAR * np.maximum(np.linalg.norm(gradients, axis=1), 1)
+            changes[sets], settled = _together(posteriors, sets, gradients, curvatures)
             for position in sets[~settled]:
                 changes[position] = _alone(posteriors, position)
+            is_far[sets] = ~(np.linalg.norm(changes[sets], axis=1) <= reach)
+    if np.abs(shares).max() > _NO_PRIOR:
+        for position in np.flatnonzero(is_far):
+            changes[position] = _afresh(observed, weights.ratios[position], factor, fit)
     if failed := np.flatnonzero(np.isnan(changes).any(axis=1)).tolist():
         raise FitError(
             "The model has no finite estimate under the replicate weights "
@@ -84,10 +107,10 @@ def replicate_estimates(
     return changes
 
 
-def _together(posteriors: _Posteriors, sets: Ints) -> tuple[Floats, Bools]:
+def _together(
+    posteriors: _Posteriors, sets: Ints, gradients: Floats, curvatures: Floats
+) -> tuple[Floats, Bools]:
     """Each set's change, by BFGS from its own curvature at the estimate; and which settled."""
-    at_estimate = [stage.at_estimate for stage in posteriors.stages]
-    gradients, curvatures = posteriors.expanded(at_estimate, sets)
     inverses = np.linalg.inv(curvatures + np.eye(gradients.shape[1]) / _UNDETERMINED**2)
     steps = _times(inverses, gradients)
     changes = steps.copy()
@@ -132,6 +155,25 @@ def _alone(posteriors: _Posteriors, position: int) -> Floats | float:
     if solution is None or (solution.factor**2).sum() > _UNDETERMINED:
         return np.nan
     return solution.coef
+
+
+def _afresh(observed: Observed, ratios: Floats, factor: Floats, fit: Fitter) -> Floats | float:
+    """One replicate's change, by a whole fit under the true priors; NaN if that fails."""
+    model = observed.model
+    table = observed.new.table.copy()
+    assert observed.factors is not None
+    assert model.spec.sampling_weights is not None
+    weights = observed.factors.copy()
+    weights[observed.new.complete] *= np.maximum(ratios, _TRACE)
+    table.put(model.spec.sampling_weights, pd.Series(weights, index=table.index))
+    spec = replace(model.spec.without_design(), engine="numpy")
+    try:
+        with warnings.catch_warnings(action="ignore", category=LogitreeWarning):
+            moved = fit(spec, table, model.structure.encoding).params - model.params
+    except FitError:
+        return np.nan
+    sizes = np.linalg.norm(factor, axis=1)
+    return np.asarray(np.linalg.lstsq(factor / sizes[:, None], moved / sizes, rcond=None)[0])
 
 
 @dataclass(frozen=True)

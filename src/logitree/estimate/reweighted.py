@@ -166,16 +166,23 @@ def _distinct_rows(observed: Observed, ratios: Floats) -> tuple[Ints, Floats | I
     keys = [column.values for column in new.variables]
     keys += [] if new.available is None else [new.available.T]
     patterns = find_patterns([*((key, positions) for key in keys), (outcomes, None)], len(full))
-    if patterns is None and np.array_equal(positions, new.complete):
-        weights = np.empty((len(ratios) + 1, len(full)))
-        np.multiply(ratios, full, out=weights[:-1])
-        weights[-1] = full
-        return positions, outcomes, weights
     examples = patterns.examples if patterns else np.arange(len(full))
-    places = (patterns.of_row if patterns else examples, np.searchsorted(new.complete, positions))
-    summing = sp.csr_array((full, places), shape=(len(examples), len(new.complete)))
-    weights = np.stack([*(summing @ ratio for ratio in ratios), summing.sum(axis=1)])
-    return positions[examples], outcomes[examples], weights
+    # In the order of the tree's leaves a stage's rows are one slice, and its weights no copy.
+    order = np.arange(len(examples))
+    if isinstance(response, CategoryResponse) and (tree := observed.model.rule.single_tree):
+        places = np.zeros(len(response.labels), dtype=np.uint8)
+        places[list(tree.leaves)] = np.arange(len(tree.leaves))
+        order = np.argsort(places[np.asarray(outcomes[examples], dtype=np.intp)], kind="stable")
+    entries = (
+        patterns.of_row if patterns else examples,
+        np.searchsorted(new.complete, positions),
+    )
+    by_row = sp.csr_array((full, entries), shape=(len(examples), len(new.complete)))[order]
+    weights = np.empty((len(ratios) + 1, len(examples)))
+    for position, ratio in enumerate(ratios):
+        weights[position] = by_row @ ratio
+    weights[-1] = by_row.sum(axis=1)
+    return positions[examples[order]], outcomes[examples[order]], weights
 
 
 def _decided_by(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from logitree.arrays import Floats
 from logitree.data.replicate_weights import ReplicateWeights
 from logitree.data.sample_design import SampleDesign
 from logitree.errors import DesignWarning, warn
-from logitree.estimate.replication import replicate_estimates
+from logitree.estimate.replication import Fitter, replicate_estimates
 from logitree.inference.cluster_level import cluster_level_variances
 from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
@@ -19,14 +20,14 @@ from logitree.spec.spec import Spec
 _FEW_CLUSTERS = 8
 
 
-def with_design_errors(model: FittedModel, prior_share: Floats) -> FittedModel:
+def with_design_errors(model: FittedModel, prior_share: Floats, fit: Fitter) -> FittedModel:
     """`prior_share` is the priors' precision, in the coordinates that the model's factors whiten.
 
-    Doubts about the design become warnings, and remarks on the first stage.
+    `fit` fits a replicate afresh. Doubts about the design become warnings, and remarks.
     """
     if not model.structure.size:
         return model
-    by_design = _replicated if model.spec.replicates else _linearised
+    by_design = partial(_replicated, fit=fit) if model.spec.replicates else _linearised
     uncertainty, doubts = by_design(Observed.of(model), model_factor(model), prior_share)
     for doubt in doubts:
         warn(doubt, DesignWarning)
@@ -64,10 +65,11 @@ def _few_clusters(spec: Spec, count: int) -> tuple[str, ...]:
 
 
 def _replicated(
-    observed: Observed, factor: Floats, prior_share: Floats
+    observed: Observed, factor: Floats, prior_share: Floats, fit: Fitter
 ) -> tuple[Uncertainty, tuple[str, ...]]:
     weights = ReplicateWeights.read(observed.model.spec, observed.new.table, observed.new.complete)
     df = weights.df
-    deviations = weights.deviations(replicate_estimates(observed, weights, factor, prior_share), 0)
+    changes = replicate_estimates(observed, weights, factor, prior_share, fit)
+    deviations = weights.deviations(changes, 0)
     meat = deviations.T @ deviations
     return sandwich(factor, meat, prior_share, df, few_units=True), weights.doubts()

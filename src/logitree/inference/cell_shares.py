@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse as sp
 
 from logitree.arrays import Bools, Floats, Ints
+from logitree.data.matrix import summing
 from logitree.data.replicate_weights import ReplicateWeights
 from logitree.data.sample_design import SampleDesign
 from logitree.inference.cells import Cells
@@ -93,14 +93,10 @@ class CellShares:
         return self._unless_in_one_unit(units <= 1, variance, df)
 
     def replicated(self, weights: ReplicateWeights, df: float) -> tuple[Floats, Floats]:
-        summing = _summing(self.cells, len(self.value))
-        moves = np.stack(
-            [
-                (summing @ (ratio[:, None] * self.gaps))
-                / (summing @ (ratio * self.weights))[:, None]
-                for ratio in weights.ratios
-            ]
-        )
+        by_cell = summing(self.cells, len(self.value))
+        gaps = np.stack([by_cell @ (ratio[:, None] * self.gaps) for ratio in weights.ratios])
+        totals = np.stack([by_cell @ (ratio * self.weights) for ratio in weights.ratios])
+        moves = gaps / totals[..., None]
         deviations = weights.deviations(moves.reshape(len(moves), -1), 0)
         variance = (deviations**2).sum(axis=0).reshape(self.value.shape) + 0 * self.value
         unvaried = variance < _UNVARIED * self.independent()[0]
@@ -114,11 +110,5 @@ class CellShares:
         return np.where(alone, plain, variance), np.where(alone, many, df)
 
 
-def _summing(codes: Ints, count: int) -> sp.csc_array:
-    """The matrix that adds up rows by their codes."""
-    starts = np.arange(len(codes) + 1)
-    return sp.csc_array((np.ones(len(codes)), codes, starts), shape=(count, len(codes)))
-
-
 def _sums(codes: Ints, values: Floats, count: int) -> Floats:
-    return np.asarray(_summing(codes, count) @ values)
+    return np.asarray(summing(codes, count) @ values)

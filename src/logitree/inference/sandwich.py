@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse as sp
+import pandas as pd
 
 from logitree.arrays import Floats, Ints
-from logitree.data.matrix import as_slice
+from logitree.data.matrix import as_slice, summing
 from logitree.data.sample_design import SampleDesign
 from logitree.inference.estimand import CovarianceFactor
 from logitree.inference.fitted import FittedModel
@@ -76,8 +76,8 @@ def _whitened(structure: Structure, rows: Rows, by_predictor: Floats, factor: Fl
 
 def _add_by_code(totals: Floats, codes: Ints, weights: Floats, values: Floats) -> None:
     """Add each row of `values`, times its weight, to the row of `totals` that its code gives."""
-    found, places = np.unique(codes, return_inverse=True)
-    totals[found] += sp.csr_array((weights, (places, np.arange(len(codes))))) @ values
+    places, found = pd.factorize(codes)
+    totals[found] += summing(places, len(found), weights) @ values
 
 
 def _clusters_scores(
@@ -106,9 +106,10 @@ def _observations_scores(
 ) -> tuple[Floats, Floats]:
     """The same where each observation is its own unit, even if a row counts several."""
     model = observed.model
-    squares = np.zeros((factor.shape[1],) * 2)
-    by_stratum = np.zeros((len(design.units), factor.shape[1]))
-    for positions in observed.new.blocks(factor.shape[1]):
+
+    def block(positions: Ints) -> tuple[Floats, Floats]:
+        squares = np.zeros((factor.shape[1],) * 2)
+        by_stratum = np.zeros((len(design.units), factor.shape[1]))
         rows = observed.new.encode(positions)
         eta = model.linear_predictors(rows)
         context = Context(rows.available)
@@ -121,4 +122,7 @@ def _observations_scores(
             _add_by_code(by_stratum, strata, counts * share, whitened)
             whitened *= np.sqrt(counts * share * design.factors[strata])[:, None]
             squares += whitened.T @ whitened
+        return squares, by_stratum
+
+    squares, by_stratum = observed.new.total(block, factor.shape[1])
     return squares, by_stratum
