@@ -26,6 +26,7 @@ nav:
   - tables.md
   - meaning.md
   - imputation.md
+  - surveys.md
   - ensembles.md
   - sklearn.md
   - command-line.md
