@@ -20,13 +20,13 @@ WITH_DISPERSION = {"gaussian", "multilevel gaussian", "restricted", "imputed gau
 NUMBERS = WITH_DISPERSION | {"poisson", "multilevel poisson"}
 GLMS = NUMBERS | {"binomial", "binomial counts"}
 SOFTMAX = {"multilevel multinom", "multinom", "multinom offers"}
-ORDERED = {"nested ordered", "polr", "bayespolr", "ordered beliefs", "imputed polr"}
+ORDERED = {"stratified", "nested ordered", "polr", "bayespolr", "ordered beliefs", "imputed polr"}
 ORDERED |= {"multilevel shared", "multilevel polr", "multilevel nominal", "nominal"}
 INCLUSIVE = {kind for kind in EVERY if "inclusive" in kind}
 NOT_YES_NO_TREES = GLMS | REDUCTIONS | SOFTMAX | ORDERED
 WITH_GROUPS = {kind for kind in EVERY if "multilevel" in kind} | {"group belief", "restricted"}
 WITH_BELIEFS = {"pseudo-data", "beliefs", "ordered beliefs", "group belief"}
-SURVEYS = {"survey"}
+SURVEYS = {"survey", "stratified", "replicates"}
 
 UNCHECKABLE = {
     "variance is not set by its mean": WITH_DISPERSION,

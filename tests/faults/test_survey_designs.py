@@ -22,6 +22,8 @@ MODELS = {
     "ordered stage": (lt.nested, "o ~ x + g", {"prior": FLAT, "tree": lt.Ordered("low", "mid", "high")}),
     "shared slopes": (lt.nested, "o ~ x + offset(z / 3)", {"prior": FLAT, "pooling": "complete"}),
     "choice sets": (lt.nested, "o ~ x", {"prior": FLAT, "available": {"high": "offered"}}),
+    "inclusive": (lt.nested, "o ~ x", {"prior": FLAT, "inclusive": 1, "available": {"high": "offered"},
+                                       "tree": ["low", "mid", "high"], "stage_formulas": {"mid vs high": "~ . + z"}}),
     "counts": (lt.nested, "cbind(a, b, y) ~ x", {"prior": FLAT, "tree": ["a", "b", "y"]}),
     "binomial": (lt.bayesglm, "y ~ x + g", {"prior": FLAT, "family": "binomial", "link": "cloglog"}),
     "trials": (lt.bayesglm, "cbind(a, b) ~ x", {"prior": FLAT, "family": "binomial"}),
@@ -29,6 +31,7 @@ MODELS = {
     "gaussian": (lt.bayesglm, "z ~ 0 + x + g", {"prior": FLAT, "weights": "b"}),
     "far from zero": (lt.bayesglm, "y ~ I(x + 1e7)", {"prior": FLAT, "family": "binomial"}),
     "polr": (lt.polr, "o ~ x + g", {"weights": "b"}),
+    "nominal": (lt.polr, "o ~ x", {"nominal": "~ y"}),
     "cutpoints alone": (lt.polr, "o ~ 1", {}),
     "multinom": (lt.multinom, "o ~ x + g", {"available": {"high": "offered"}}),
     "repeated rows": (lt.multinom, "o ~ g", {}),
@@ -90,10 +93,11 @@ def test_so_does_the_paired_jackknife():
         {},
         {"prior": lt.Prior(scale=0.1, df=np.inf)},
         {"pooling": "partial"},
+        {"inclusive": "estimate", "tree": ["low", "mid", "high"]},
         {"beliefs": [lt.Belief({"x": 0, "g": "p"}, {"low": 0.4}, n=200)]},
         {"beliefs": [lt.Belief({"x": 0, "g": "p"}, {"mid": 0.3}, sd=0.02)]},
     ],
-    ids=["default", "tight", "pooled", "pseudo-data", "belief"],
+    ids=["default", "tight", "pooled", "inclusive", "pseudo-data", "belief"],
 )
 def test_under_priors_the_jackknife_is_near_the_sandwich(options):
     rows = surveys.stratified(strata=40, each=15).assign(unit=lambda d: 2 * d.stratum + d.psu)
@@ -113,7 +117,8 @@ def test_a_separated_replicate_is_fitted_under_the_true_prior():
     rows["y"] = (rows.x > 0) != (rows.index < 8)
     options = {"prior": lt.Prior(), "engine": "numpy"}
     refits = [
-        lt.multinom("y ~ x", rows, sampling_weights=f"rep{k}", **options).coef for k in range(1, 17)
+        lt.multinom("y ~ x", rows, weights=rows[name] / rows.w.mean(), **options).coef
+        for name in rows.filter(like="rep")
     ]
     replicates = lt.Replicates("rep*", "brr")
     fit = lt.multinom("y ~ x", rows, sampling_weights="w", replicates=replicates, **options)

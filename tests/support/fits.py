@@ -67,6 +67,8 @@ KINDS = {
     "beliefs": lambda d: lt.nested("o ~ x + g", d, beliefs=[lt.Belief(d.tail(20), {("low", "high"): 0.7}, sd=0.05)]),
     "baseline": lambda d: lt.nested("o ~ x", d, baseline={"low": "p", "high": "q"}, baseline_slope=True),
     "survey": lambda d: lt.nested("o ~ x + g", d, sampling_weights="amount", cluster="town"),
+    "stratified": lambda d: lt.polr("o ~ x + g + sin(town)", d, sampling_weights="amount", cluster="town", strata=d.town % 4, fpc=0.2),
+    "replicates": lambda d: lt.nested("o ~ x + g", with_jackknife(d), sampling_weights="amount", replicates=JACKKNIFE),
     "ensemble": lambda d: lt.ensemble("rating ~ x + g", d, trees=4, seed=0, weights="m"),
     "ensemble in R": lambda d: lt.ensemble("o ~ x", d, prior=lt.Prior(), weighting="equal", available={"high": "offered"}),
     "one vs rest": lambda d: lt.one_vs_rest("o ~ x + g", d),

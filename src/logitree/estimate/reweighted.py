@@ -16,6 +16,8 @@ from logitree.data.conditioning import condition
 from logitree.data.matrix import Matrix, as_slice
 from logitree.data.response import CategoryResponse
 from logitree.inference.observed import Observed
+from logitree.model.rules.base import Rule
+from logitree.model.rules.inclusive import InclusiveRule
 from logitree.model.stages.base import CategoryStage, Expansion, Stage
 from logitree.parallel import check_cancelled
 
@@ -126,7 +128,7 @@ def reweighted_stages(
     positions, outcomes, weights = _distinct_rows(observed, ratios)
     rows = observed.new.encode(positions)
     eta = model.linear_predictors(rows)
-    for stage, span in zip(model.rule.stages, model.rule.spans, strict=True):
+    for stage, span in _regressions(model.rule):
         predictors = structure.predictors[span]
         columns = np.unique(np.concatenate([predictor.columns for predictor in predictors]))
         kept, y, offered = _decided_by(stage, outcomes, rows.available)
@@ -148,6 +150,13 @@ def reweighted_stages(
             maps=maps,
             weights=weights[:, kept] if isinstance(kept, slice) else weights.take(kept, axis=1),
         )
+
+
+def _regressions(rule: Rule) -> list[tuple[Stage, slice]]:
+    """The parts whose log-likelihoods add up to the model's, each with its linear predictors."""
+    if isinstance(rule, InclusiveRule):
+        return [(rule.whole, slice(None))]
+    return list(zip(rule.stages, rule.spans, strict=True))
 
 
 def _distinct_rows(observed: Observed, ratios: Floats) -> tuple[Ints, Floats | Ints, Floats]:
@@ -190,7 +199,7 @@ def _decided_by(
 ) -> tuple[Ints | slice, Floats, Bools | None]:
     """The rows that a stage decides, their outcomes there, and the branches that they had."""
     if not isinstance(stage, CategoryStage):
-        return slice(None), np.asarray(outcomes, dtype=np.float64), None
+        return slice(None), np.asarray(outcomes, dtype=np.float64), available
     taken = np.full(len(outcomes), -1)
     for place, branch in enumerate(stage.branches):
         taken[np.isin(outcomes, branch)] = place

@@ -22,4 +22,7 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
     # Stating them keeps them in any refit.
     spec["options"] |= made_with
     spec["stated"] = [*spec["stated"], *made_with]
+    # There were no strata, and only clusters had degrees of freedom of their own.
+    clusters = content["uncertainty"]["clusters"]
+    content["uncertainty"]["design_df"] = clusters and clusters - 1
     return content

@@ -200,14 +200,13 @@ def write(model: FittedModel) -> dict[str, Any]:
 
 def read(content: Mapping[str, Any], training: Snapshot | str) -> FittedModel:
     is_pooled = "imputations" in content["uncertainty"]
-    # A file with no design_df is from before there were strata.
-    clusters = content["uncertainty"]["clusters"]
-    uncertainty = {"design_df": clusters and clusters - 1, **content["uncertainty"]}
     model = FittedModel(
         spec=_SPEC.read(content["spec"]),
         structure=_STRUCTURE.read(content["structure"]),
         params=content["estimates"],
-        uncertainty=(_POOLED_UNCERTAINTY if is_pooled else _UNCERTAINTY).read(uncertainty),
+        uncertainty=(_POOLED_UNCERTAINTY if is_pooled else _UNCERTAINTY).read(
+            content["uncertainty"]
+        ),
         account=_ACCOUNT.read(content["account"]),
         training=training,
     )
