@@ -13,6 +13,7 @@ SUITES = (
     "prediction",
     "resources",
     "multilevel",
+    "multilevel_accuracy",
     "calibration",
     "random_models",
     "pooling",

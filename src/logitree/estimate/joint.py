@@ -15,6 +15,7 @@ from logitree.errors import ConvergenceError, RError
 from logitree.estimate.components import Component, components_of
 from logitree.estimate.glm import fit_glm
 from logitree.estimate.parts import Part, part_for
+from logitree.estimate.penalties import StudentByEM
 from logitree.estimate.pooling import PooledMap, ScalePenalty, widen_for_scales
 from logitree.estimate.result import Estimate
 from logitree.estimate.solver import (
@@ -199,6 +200,7 @@ class _Block:
             for owner, matrix in zip(owners, self.maps, strict=True)
             for penalty in owner.penalties(matrix)
         ]
+        self.penalties = StudentByEM.merged(self.penalties)
         self.learned: dict[str, ScalePenalty] = {}
         if self.pooled:
             fixed, self.learned = self.pooled.penalties()

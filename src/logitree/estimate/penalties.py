@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse as sp
 
@@ -57,6 +59,18 @@ class StudentByEM(_Student):
         self.watched = _rows_of(watched, self.proper)
         if first_scale is not None:
             self.variance = first_scale[self.proper] ** 2
+        self._stated = prior, target, watched
+
+    @classmethod
+    def merged(cls, penalties: Sequence[Penalty]) -> list[Penalty]:
+        """The same, with all those of this type as one, which costs no more than each of them."""
+        stated = [each._stated for each in penalties if isinstance(each, cls)]
+        if len(stated) < 2:
+            return list(penalties)
+        priors, targets, watched = zip(*stated, strict=True)
+        mean, scale, df = np.hstack([(prior.mean, prior.scale, prior.df) for prior in priors])
+        whole = cls(CoefPrior(mean, scale, df), np.vstack(targets), np.vstack(watched))
+        return [whole, *(each for each in penalties if not isinstance(each, cls))]
 
     def value(self, coef: Floats) -> float:
         return float((self._gaps(coef) ** 2 / self.variance).sum())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,11 +64,13 @@ class Shape:
 
     R has `width` columns. Its `entries` are the parameters `owners`, times their `signs`.
     Those that are `scales` lie on a diagonal, and those that are `loadings` on a common factor.
+    `directions` are the signs with which the effects would enter, were they shared.
     """
 
     predictors: Ints
     columns: Ints
     blocks: Ints
+    directions: Floats
     width: int
     entries: tuple[Ints, Ints]
     owners: Ints
@@ -96,10 +98,11 @@ class Shape:
         is_large = (sizes > MOST_FREE_EFFECTS) & (sizes > np.bincount(within)[within])
         together = np.where(is_large, -1 - within, blocks)
         free = np.tril(together[:, None] == together)
+        directions = np.array([member.sign * members[0].sign for member, _, _ in effects])
         signs = np.ones(len(effects))
         if across == "shared":
             free = _shared(members, within, name)
-            signs = np.array([member.sign * members[0].sign for member, _, _ in effects])
+            signs = directions
         elif is_large.any():
             # Each column gets one common factor, which comes first, in place of free correlations.
             common = np.unique(columns[is_large])
@@ -115,7 +118,7 @@ class Shape:
             scales = down == along - first
         own = slice(int(owners.max()) + 1)
         return cls(
-            *(predictors, columns, blocks, free.shape[1], (down, along), owners, signs[down]),
+            *(predictors, columns, blocks, directions, free.shape[1], (down, along), owners, signs[down]),
             scales=scales[own],
             loadings=along[own] < first,
         )
@@ -130,6 +133,19 @@ class Shape:
         root = np.zeros((len(self.predictors), self.width, *values.shape[1:]))
         root[self.entries] = (values[self.owners].T * self.signs).T
         return root
+
+    def departures(self) -> Iterator[tuple[Floats, int]]:
+        """For each column that varies in several predictors, how far its effects are from shared.
+
+        That is their variance about their own mean, as a quadratic form in the free parameters;
+        with its degrees of freedom.
+        """
+        units = self.root(np.eye(self.size)) * self.directions[:, None, None]
+        for column in np.unique(self.columns):
+            own = units[self.columns == column]
+            if (df := len(own) - 1) > 0:
+                gaps = (own - own.mean(axis=0)).reshape(-1, self.size)
+                yield gaps.T @ gaps / df, df
 
     def gradient(self, by_root: Floats) -> Floats:
         """Derivatives by the free parameters, from those by R."""

@@ -96,12 +96,11 @@ def _scale(value: Any) -> float:
 
 def require_one_direction(rule: TreeRule, *, tree_was_given: bool) -> None:
     """Slopes are comparable only if every stage asks "earlier or later?" along one order."""
-    leaves = list(rule.leaves)
     if not all(stage.is_yes_no for stage in rule.stages):
         reason = "an lt.Ordered stage has one slope for all its categories. Write it as a chain"
     elif len(rule.stages) < 2:
         reason = "there is only one stage"
-    elif rule.ordered and leaves not in (sorted(leaves), sorted(leaves, reverse=True)):
+    elif rule.ordered and not rule.stages_follow_order:
         reason = f"the tree does not follow the outcome's order, {listing(rule.categories)}"
     elif not rule.ordered and not tree_was_given:
         reason = (

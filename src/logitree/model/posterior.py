@@ -75,6 +75,7 @@ class Posterior:
             spec.quadrature,
             as_glmer=is_glm and (across == "independent" or len(self.plans) == 1),
             keeps_prior=has_correlations and spec.prior is None,
+            leans_to_shared=across == "correlated" and self.structure.rule.stages_follow_order,
         )
 
     @property

@@ -41,12 +41,14 @@ class Integration:
         nodes: For each effect; None is as many as each group needs.
         as_glmer: Whether None means quadrature only where `glmer` has it: for one effect a group.
         keeps_prior: Whether their covariance has its weak prior even if the coefficients have none.
+        leans_to_shared: Whether that prior also draws correlated effects towards a shared one.
     """
 
     across: str = "independent"
     nodes: int | None = 1
     as_glmer: bool = False
     keeps_prior: bool = False
+    leans_to_shared: bool = False
 
 
 @dataclass(frozen=True)

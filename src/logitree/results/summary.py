@@ -79,7 +79,7 @@ def _inclusive_line(model: FittedModel, level: float) -> str:
     else:
         verdict = f"The data lean to {nearer}, but the interval includes neither."
     return (
-        f"Its coefficient is {row.estimate:.3g} (error {row.std_error:.2g}, interval "
+        f"{row.term} is {row.estimate:.3g} (error {row.std_error:.2g}, interval "
         f"{row.conf_low:.3g} to {row.conf_high:.3g}; prior "
         f"{_distribution(PRIOR_MEAN, PRIOR_SD, math.inf)}).\n{scale} {verdict}"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,9 @@ from logitree.model.problem import Problem, Varying
 # freedom than it has rows (Chung, Gelman, Rabe-Hesketh, Liu and Dorie, 2015), whose
 # mode has this standard deviation.
 PRIOR_SD = 2.5
+# Where stages follow one order, their effects' departures from a shared one have this typical sd,
+# in a prior whose tails are so heavy that a few groups can overrule it.
+DEPARTURE_SD = 0.4
 _STARTING_SD = 0.7
 _STARTING_LOADING = 0.4
 
@@ -97,6 +101,11 @@ class GroupDesign:
         stops = accumulate(shape.size for shape in self.shapes)
         self.spans = [slice(*span) for span in pairwise([0, *stops])]
         self.scales = np.concatenate([shape.scales for shape in self.shapes])
+        self.departures = [
+            (span, *found)
+            for shape, span in zip(self.shapes, self.spans, strict=True)
+            for found in (shape.departures() if problems[0].integration.leans_to_shared else ())
+        ]
         self.in_formula_order = np.argsort([factor.place for factor in self.factors]).tolist()
 
     def starting_values(self) -> Floats:
@@ -146,10 +155,20 @@ class GroupDesign:
             return None
         gradient = -values / PRIOR_SD**2
         gradient[self.scales] += 1 / scales
-        return float(np.log(scales).sum() - values @ values / PRIOR_SD**2 / 2), gradient
+        total = float(np.log(scales).sum() - values @ values / PRIOR_SD**2 / 2)
+        for span, form, df in self.departures:
+            pull = form @ values[span]
+            spread = DEPARTURE_SD**2 + float(values[span] @ pull)
+            total -= df * math.log(spread)
+            gradient[span] -= 2 * df * pull / spread
+        return total, gradient
 
     def prior_precision(self, values: Floats) -> Floats:
-        return np.diag(1 / PRIOR_SD**2 + self.scales / np.where(self.scales, values, 1.0) ** 2)
+        """One that is safe to step by."""
+        precision = np.diag(1 / PRIOR_SD**2 + self.scales / np.where(self.scales, values, 1.0) ** 2)
+        for span, form, df in self.departures:
+            precision[span, span] += 2 * df * form / (DEPARTURE_SD**2 + values[span] @ form @ values[span])
+        return precision
 
 
 def left_times(matrix: Floats, array: Floats) -> Floats:

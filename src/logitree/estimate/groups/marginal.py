@@ -22,16 +22,17 @@ from logitree.estimate.groups.mode import Given, Mode, find_mode, right_times, s
 from logitree.estimate.groups.nested import GroupSystem, NestedSystem
 from logitree.estimate.groups.nodes import Average, Patches
 from logitree.estimate.groups.point import MarginalPoint, Steps
-from logitree.estimate.groups.quadrature import LAPLACE, MOST_AXES, Chooser
+from logitree.estimate.groups.quadrature import LAPLACE, MOST_AXES, Chooser, Quadrature
 from logitree.estimate.groups.rows import Blocks, Cells, GroupedRows
 from logitree.estimate.solver import Likelihood, Point
 from logitree.model.problem import Problem
 
 # Under heavy tails a group's effects can have two modes, and change from one to the other.
 _HEAVY_TAILS = ("cauchit", "robit", "robust")
-# Nodes are chosen once the steps are this short, in squared standard errors; and again if the
-# estimates have since moved this far.
+# Nodes are chosen once the steps are this short, in squared standard errors.
 _NEAR = 10.0
+# They are chosen again if some parameter has since moved the predictors this far.
+_REACH = 0.15
 _MOST_CHOICES = 4
 _LATEST_CHOICE = 4
 # With more coefficients than this in several predictors, their curvature is the normal model's.
@@ -108,7 +109,7 @@ class MarginalLikelihood(Likelihood):
     def residual_variance(self, params: Floats) -> float:
         return self.unit**2 * math.exp(2 * np.clip(params[-1], -40, 40)) if self.gaussian else 1.0
 
-    def at(self, coef: Floats, near: MarginalPoint | None = None) -> MarginalPoint | None:
+    def at(self, coef: Floats, near: MarginalPoint | None = None, quadrature: Quadrature | None = None) -> MarginalPoint | None:
         values = coef[self.entries]
         prior = self.design.log_prior(values) if self.has_prior else (0.0, 0 * values)
         if prior is None:
@@ -127,14 +128,14 @@ class MarginalLikelihood(Likelihood):
         with np.errstate(all="ignore"):
             try:
                 mode = find_mode(given, u, last.mode.newton.system if last and is_near else None)
-                point = None if mode is None else self._point(coef, mode, prior)
+                point = None if mode is None else self._point(coef, mode, prior, quadrature or self.quadrature)
             except np.linalg.LinAlgError:
                 return None
         is_usable = point and math.isfinite(point.deviance + point.gradient.sum())
         return point if is_usable else None
 
-    def _point(self, coef: Floats, mode: Mode, prior: tuple[float, Floats]) -> MarginalPoint | None:
-        average = self.quadrature.average(mode)
+    def _point(self, coef: Floats, mode: Mode, prior: tuple[float, Floats], quadrature: Quadrature) -> MarginalPoint | None:
+        average = quadrature.average(mode)
         by_coef, by_roots, leverage = self._gradient(mode, average)
         loglik = average.gain - (mode.loss + mode.laplace.system.log_determinant) / 2
         by_log_sd = []
@@ -151,7 +152,7 @@ class MarginalLikelihood(Likelihood):
             by_roots = [own + more for own, more in zip(by_roots, restriction[1], strict=True)]
             by_log_sd[0] += restriction[2]
         gradient = np.concatenate([by_coef, self.design.gradient(by_roots) + prior[1], by_log_sd])
-        return MarginalPoint(self, coef, mode, -2 * (loglik + prior[0]), gradient, by_roots, loglik)
+        return MarginalPoint(self, coef, mode, -2 * (loglik + prior[0]), gradient, by_roots, loglik, quadrature)
 
     def _gradient(self, mode: Mode, average: Average) -> tuple[Floats, list[Floats], float]:
         """By the coefficients and by the roots; and the rows' total leverage.

@@ -13,7 +13,7 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.estimate.groups.curvature import NormalModel
 from logitree.estimate.groups.mode import Mode
-from logitree.estimate.groups.quadrature import LAPLACE
+from logitree.estimate.groups.quadrature import LAPLACE, Quadrature
 from logitree.estimate.solver import Point
 
 # Curvature comes from differences of the analytic gradient, over about this distance in eta.
@@ -25,13 +25,19 @@ _ACROSS_A_JUMP = 0.1
 _FEW_SCALES = 2
 _MANY_STEPS = 30
 _REMEMBERED = 10
+# In squared standard errors.
+_SHORT_STEP = 2.0
 
 
 @dataclass
 class Steps:
-    """The solver's latest steps, each with the fall in the gradient along it."""
+    """The solver's latest steps, each with the fall in the gradient along it.
+
+    `rough` is the last rough information, which is kept for as long as the steps are short.
+    """
 
     count: int = 0
+    rough: Floats | None = None
     latest: list[tuple[Floats, Floats]] = field(default_factory=list)
 
     def record(self, before: MarginalPoint, after: MarginalPoint) -> float:
@@ -40,6 +46,8 @@ class Steps:
         fall = before.gradient - after.gradient
         length = float(step @ fall)
         self.count += 1
+        if abs(length) > _SHORT_STEP:
+            self.rough = None
         # Priors revise themselves by the curvature, so it must come to rest before the steps do.
         if length > 1e-7 and self.count > 1:
             self.latest = [*self.latest[1 - _REMEMBERED :], (step, fall)]
@@ -66,12 +74,22 @@ class MarginalPoint(Point):
     gradient: Floats
     by_roots: list[Floats]
     loglik: float
+    quadrature: Quadrature
+
+    @cached_property
+    def _curving(self) -> Quadrature:
+        """The nodes that its curvature is found with."""
+        return LAPLACE if self.quadrature.is_slight else self.quadrature
+
+    @cached_property
+    def _origin(self) -> MarginalPoint:
+        return self._moved(0, 0.0) if self.quadrature.is_slight and self.quadrature.bins else self
 
     @cached_property
     def normal_model(self) -> NormalModel:
         with np.errstate(all="ignore"):
             with suppress(np.linalg.LinAlgError):
-                model = NormalModel.of(self.mode, self.likelihood.quadrature)
+                model = NormalModel.of(self.mode, self._curving)
                 # Under heavy tails, the average curvature can have the wrong sign.
                 if self.likelihood.is_smooth and np.isfinite(model.information).all():
                     return model
@@ -81,14 +99,22 @@ class MarginalPoint(Point):
         """Positive definite, and near enough to the truth for steps to converge quickly."""
         likelihood = self.likelihood
         width = likelihood.width
-        fixed = self.normal_model.information
-        is_rough = len(self.params) - width > _FEW_SCALES and not likelihood.gaussian
-        if is_rough := is_rough and likelihood.steps.count < _MANY_STEPS:
+        steps = likelihood.steps
+        is_few = len(self.params) - width <= _FEW_SCALES
+        if is_few or likelihood.gaussian or steps.count >= _MANY_STEPS:
+            return self._with_scales(self._differences(range(width, len(self.params)))[0])
+        if steps.rough is None or steps.count % _REMEMBERED == 0:
             curvature = self.normal_model.scale_columns(self.by_roots)
             if likelihood.has_prior:
                 curvature[width:] += likelihood.design.prior_precision(self.params[width:])
-        else:
-            curvature, _ = self._differences(range(width, len(self.params)))
+            steps.rough = self._with_scales(curvature)
+        return np.asarray(steps.corrected(steps.rough))
+
+    def _with_scales(self, curvature: Floats) -> Floats:
+        """The information, given its columns for the scales."""
+        likelihood = self.likelihood
+        width = likelihood.width
+        fixed = self.normal_model.information
         shared = curvature[:width]
         rest = curvature[width:]
         # Columns in very different units would otherwise look collinear.
@@ -98,8 +124,7 @@ class MarginalPoint(Point):
         values, vectors = np.linalg.eigh((rest + rest.T) / 2 - explained)
         # Far from the optimum the surface can curve the wrong way.
         rest = explained + (vectors * np.maximum(np.abs(values), 1e-6)) @ vectors.T
-        information = np.block([[fixed, shared], [shared.T, rest]])
-        return np.asarray(likelihood.steps.corrected(information) if is_rough else information)
+        return np.block([[fixed, shared], [shared.T, rest]])
 
     def exact_information(self) -> Floats:
         information = self.exact[0].copy()
@@ -139,14 +164,14 @@ class MarginalPoint(Point):
     def _moved(self, position: int, distance: float) -> MarginalPoint:
         step = np.zeros(len(self.params))
         step[position] = distance * self.likelihood.units[position]
-        moved: MarginalPoint | None = self.likelihood.at(self.params + step, near=self)
+        moved: MarginalPoint | None = self.likelihood.at(self.params + step, self, self._curving)
         if moved is None:
             raise np.linalg.LinAlgError
         return moved
 
     def _changes(self, position: int, start: float, stop: float) -> tuple[Floats, Floats]:
         """How far the gradient falls, and the effects rise, between two moves of one parameter."""
-        low = self._moved(position, start) if start else self
+        low = self._moved(position, start) if start else self._origin
         high = self._moved(position, stop)
         return low.gradient - high.gradient, high.mode.settled - low.mode.settled
 

@@ -33,6 +33,8 @@ _TOLERANCE = 2e-4
 _SHARE_OF_ERROR = 0.04
 # More nodes than R's usual best, 25, are for groups that are still this far out.
 _GROSS_ERROR = 5e-3
+# Nodes change the curvature by under 1% if Laplace's error is this small in a typical group.
+_SLIGHT_ERROR = 2e-3
 _MOST_NODES = 320
 # With more axes than this, too many nodes give way to a cloud of quasi-random points.
 _MOST_GRID_AXES = 4
@@ -52,10 +54,14 @@ class Bin(NamedTuple):
 
 @dataclass(frozen=True)
 class Quadrature:
-    """The groups in `bins` have nodes, and any others have Laplace's method."""
+    """The groups in `bins` have nodes, and any others have Laplace's method.
+
+    If what the nodes change `is_slight`, Laplace's curvature will do.
+    """
 
     bins: list[Bin]
     offsets: Floats
+    is_slight: bool = False
 
     def at_nodes(self, mode: Mode) -> Iterator[tuple[AtNodes, Nodes, Nodes]]:
         for _, _, inner, outer, patches in self.bins:
@@ -96,9 +102,14 @@ class Chooser:
             )
 
     def choose(self, mode: Mode) -> Quadrature:
-        wanted = [(self.groups, (self.nodes,) * self.axes)] if self.nodes else self._needs(mode)
+        wanted: list[tuple[Ints, tuple[int, ...] | None]] = [(self.groups, (self.nodes or 1,) * self.axes)]
+        is_slight = False
+        if not self.nodes:
+            errors, typical = self._errors(mode)
+            wanted = self._needs(errors)
+            is_slight = typical < _SLIGHT_ERROR
         bins = [self._bin(groups, counts) for groups, counts in wanted]
-        quadrature = Quadrature(bins, self.no_offsets)
+        quadrature = Quadrature(bins, self.no_offsets, is_slight)
         if bins and len(self.no_offsets):
             # With many inner groups, the joint mode can lie well away from the outer group's own.
             centre = gauss_hermite((1,) * len(self.no_offsets))
@@ -120,8 +131,7 @@ class Chooser:
         patches = list(self.patches.of(groups, len(inner.logs) * len(outer.logs)))
         return Bin(groups, counts, inner, outer, patches)
 
-    def _needs(self, mode: Mode) -> list[tuple[Ints, tuple[int, ...] | None]]:
-        errors = self._errors(mode)
+    def _needs(self, errors: Floats) -> list[tuple[Ints, tuple[int, ...] | None]]:
         levels = (errors <= 1).argmax(axis=0).max(axis=0)
         by_counts: dict[tuple[int, ...] | None, list[Ints]] = {}
         for level in np.unique(levels[levels > 0]):
@@ -145,8 +155,11 @@ class Chooser:
                 wanted[axis] = rungs[axis]
         return tuple(ladder[rungs].tolist())
 
-    def _errors(self, mode: Mode) -> Floats:
-        """Rungs by axes by outer groups: the error with so many nodes, over what is allowed."""
+    def _errors(self, mode: Mode) -> tuple[Floats, float]:
+        """Rungs by axes by outer groups: the error with so many nodes, over what is allowed.
+
+        Also Laplace's own error, for each inner group on average.
+        """
         system = mode.laplace.system
         assert isinstance(system, NestedSystem)
         counts = self.patches.rows.design.counts
@@ -175,7 +188,8 @@ class Chooser:
             if not len(active := active[(errors[top - 1][:, active] > 1).any(axis=0)]):
                 break
         # One rung can be right by luck, where the next is not.
-        return np.asarray(np.maximum.accumulate(errors[::-1], axis=0)[::-1])
+        errors = np.maximum.accumulate(errors[::-1], axis=0)[::-1]
+        return errors, float((errors[0] * allowed).sum() / counts[0])
 
     def _gains(self, mode: Mode, groups: Ints, ladder: Sequence[int]) -> Floats:
         """Rungs by axes by `groups`: what so many nodes along one axis add to Laplace's value."""

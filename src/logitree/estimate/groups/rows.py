@@ -62,7 +62,8 @@ class Link:
     moved: int
 
     @cached_property
-    def _gather(self) -> Floats:
+    def gather(self) -> Floats:
+        """Predictors by effects: one where the effect is in the predictor."""
         return (np.arange(self.moved)[:, None] == self.predictors).astype(np.float64)
 
     def to_predictors(self, values: Floats) -> Floats:
@@ -70,7 +71,7 @@ class Link:
         if self.z is None:
             return values
         values = values * self.z.reshape(*self.z.shape, *[1] * (values.ndim - 2))
-        return left_times(self._gather, values)
+        return left_times(self.gather, values)
 
     def to_effects(self, values: Floats) -> Floats:
         """The transpose of that."""
@@ -112,15 +113,33 @@ class Piece:
         problem = self.problem
         return problem.stage.row_terms(eta, problem.y, problem.offered, self.shift(effects))
 
+    @cached_property
+    def _products(self) -> dict[tuple[int, int], Floats | None]:
+        """For each pair of factors, effects by effects by rows: their multipliers' products."""
+        z = {f: np.ones((link.moved, 1)) if link.z is None else link.z for f, link in self.links.items()}
+        return {
+            (f, g): None if self.links[f].z is None and self.links[g].z is None else z[f][:, None] * z[g]
+            for f, g in self.cells
+        }
+
+    def between_effects(self, curvature: Floats, pair: tuple[int, int]) -> Floats:
+        """Each row's information about two factors' effects, from that about its predictors."""
+        if (products := self._products[pair]) is None:
+            return curvature
+        if len(curvature) > 1:
+            curvature = curvature[np.ix_(*(self.links[f].predictors for f in pair))]
+        return np.asarray(curvature * products)
+
     def covariance(self, blocks: Blocks) -> Floats:
         """Of each row's shift, given that of the effects."""
         parts = []
         for (f, g), cells in self.cells.items():
-            first, second = self.links[f], self.links[g]
-            by_row = blocks[f, g][first.span, second.span].take(cells.codes, axis=2)
-            half = second.to_predictors(by_row.transpose(1, 2, 0)).transpose(2, 1, 0)
-            whole = first.to_predictors(half).transpose(0, 2, 1)
-            parts.append(whole if f == g else whole + whole.swapaxes(0, 1))
+            first = self.links[f]
+            second = self.links[g]
+            own = blocks[f, g][first.span, second.span].take(cells.codes, axis=2)
+            if (products := self._products[f, g]) is not None:
+                own = second.gather @ left_times(first.gather, own * products)
+            parts.append(own if f == g else own + own.swapaxes(0, 1))
         return sum(parts[1:], parts[0])
 
 
@@ -197,10 +216,8 @@ class GroupedRows:
         }
         for piece, curvature in zip(self.pieces, curvatures, strict=True):
             for (f, g), cells in piece.cells.items():
-                first, second = piece.links[f], piece.links[g]
-                half = second.to_effects(curvature.transpose(1, 2, 0)).transpose(2, 1, 0)
-                whole = first.to_effects(half).transpose(0, 2, 1)
-                cells.add(blocks[f, g][first.span, second.span], whole)
+                own = blocks[f, g][piece.links[f].span, piece.links[g].span]
+                cells.add(own, piece.between_effects(curvature, (f, g)))
         return blocks
 
 

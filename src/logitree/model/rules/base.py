@@ -164,6 +164,11 @@ class Rule(ABC):
         return self
 
     @property
+    def stages_follow_order(self) -> bool:
+        """Whether there are several, and each asks "earlier or later?" of an ordered outcome."""
+        return False
+
+    @property
     def single_tree(self) -> Any:
         """The rule itself, if it is one tree of categories; otherwise None."""
         return None

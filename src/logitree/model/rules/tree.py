@@ -50,6 +50,12 @@ class TreeRule(CategoryRule):
         return self.stages[0].categories
 
     @property
+    def stages_follow_order(self) -> bool:
+        leaves = list(self.leaves)
+        is_sorted = leaves in (sorted(leaves), sorted(leaves, reverse=True))
+        return self.ordered and is_sorted and len(self.stages) > 1
+
+    @property
     def single_tree(self) -> TreeRule:
         return self
 
