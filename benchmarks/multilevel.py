@@ -23,7 +23,12 @@ AS_FACTORS = "for (v in c('g', 'person', 'item')) d[[v]] <- factor(d[[v]])"
 RATINGS = {
     "soup, Laplace": ("soup", "ordinal", "SURENESS ~ PROD + DAY + SOUPFREQ + (1 | RESP)", 1),
     "soup, ten nodes": ("soup", "ordinal", "SURENESS ~ PROD + DAY + SOUPFREQ + (1 | RESP)", 10),
-    "VerbAgg, crossed": ("VerbAgg", "lme4", "resp ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)", 1),
+    "VerbAgg, crossed": (
+        "VerbAgg",
+        "lme4",
+        "resp ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)",
+        1,
+    ),
 }
 
 
@@ -41,7 +46,9 @@ def grouped(rows, groups, bars="(1 | g)", seed=0, stages=1):
     eta += ("person" in bars) * effects(0.6, groups, 10)[g, person]
     eta += ("item" in bars) * effects(0.6, 100)[item]
     stops = rng.random(eta.shape) < expit(eta - np.log(np.arange(stages, 0, -1)))
-    return frame.assign(g=g, person=person, item=item, y=np.where(stops.any(axis=1), stops.argmax(axis=1), stages))
+    return frame.assign(
+        g=g, person=person, item=item, y=np.where(stops.any(axis=1), stops.argmax(axis=1), stages)
+    )
 
 
 def fit(frame, bars="(1 | g)", **options):
@@ -57,26 +64,44 @@ def loop(r, peer, frame, bars):
 
 def run(wanted):
     with StockR(ALL_CORES) as r:
-        header("Yes or no: 20,000 rows, 10 predictors, 200 groups", "Structure", "Time", "glmer", "glmmTMB")
+        header(
+            "Yes or no: 20,000 rows, 10 predictors, 200 groups",
+            "Structure",
+            "Time",
+            "glmer",
+            "glmmTMB",
+        )
         for name, bars in STRUCTURES.items():
             if wanted(f"yes or no, {name}"):
                 frame = grouped(20_000, 200, bars)
                 own = seconds(partial(fit, frame, bars))
                 peers = (loop(r, peer, frame, bars) for peer in ("lme4::glmer", "glmmTMB::glmmTMB"))
                 row(name, duration(own), *(ratio(peer, own) for peer in peers))
-        header("The same with four categories", "Structure", "Correlated", "glmmTMB loop", "Independent", "glmmTMB loop")
+        header(
+            "The same with four categories",
+            "Structure",
+            "Correlated",
+            "glmmTMB loop",
+            "Independent",
+            "glmmTMB loop",
+        )
         for name, bars in STRUCTURES.items():
             if wanted(f"four categories, {name}"):
                 frame = grouped(20_000, 200, bars, stages=3)
                 peer = loop(r, "glmmTMB::glmmTMB", frame, bars)
-                times = (seconds(partial(fit, frame, bars, across_stages=a)) for a in ("correlated", "independent"))
+                times = (
+                    seconds(partial(fit, frame, bars, across_stages=a))
+                    for a in ("correlated", "independent")
+                )
                 row(name, *(cell for own in times for cell in (duration(own), ratio(peer, own))))
         header("Ratings", "Data", "lt.polr", "clmm")
         for name, (data, package, formula, nodes) in RATINGS.items():
             if wanted(f"clmm, {name}"):
                 frame = lt.r_dataset(data, package)
                 own = seconds(lambda: lt.polr(formula, frame, quadrature=nodes).se)  # noqa: B023
-                peer = r_seconds(r, f"vcov(ordinal::clmm({formula}, data = d, nAGQ = {nodes}))", d=frame)
+                peer = r_seconds(
+                    r, f"vcov(ordinal::clmm({formula}, data = d, nAGQ = {nodes}))", d=frame
+                )
                 row(name, duration(own), ratio(peer, own))
     if wanted("growth"):
         header("One varying intercept, growing", "Rows", "Groups", "Categories", "Time")

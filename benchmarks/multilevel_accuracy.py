@@ -77,10 +77,20 @@ def excess_losses(truth, rng):
     """Over the true model's, for five categories and 2,000 training rows."""
     x = rng.normal(size=(22_000, 5))
     scores = x @ rng.normal(0, 0.8, (5, 5))
-    p = softmax(scores, axis=1) if truth == "multinomial" else Chain().mean(expit(scores[:, :4] - np.log([4, 3, 2, 1])), {})
+    p = (
+        softmax(scores, axis=1)
+        if truth == "multinomial"
+        else Chain().mean(expit(scores[:, :4] - np.log([4, 3, 2, 1])), {})
+    )
     frame = pd.DataFrame(x).add_prefix("x").assign(y=drawn(rng, p))
-    fits = (lt.nested("y ~ .", frame[:2_000], inclusive=value, engine="numpy") for value in (0, 1, "estimate"))
-    return [(p[2_000:] * np.log(p[2_000:] / fit.predict(frame[2_000:]).to_numpy())).sum(axis=1).mean() for fit in fits]
+    fits = (
+        lt.nested("y ~ .", frame[:2_000], inclusive=value, engine="numpy")
+        for value in (0, 1, "estimate")
+    )
+    return [
+        (p[2_000:] * np.log(p[2_000:] / fit.predict(frame[2_000:]).to_numpy())).sum(axis=1).mean()
+        for fit in fits
+    ]
 
 
 def run(wanted):
@@ -109,5 +119,7 @@ def run(wanted):
     if wanted("inclusive"):
         header("Excess log loss at 2,000 rows", "Truth", "Plain chain", "Multinomial", "Estimated")
         for truth in ("multinomial", "chain"):
-            losses = [excess_losses(truth, np.random.default_rng(seed)) for seed in range(REPLICATES)]
+            losses = [
+                excess_losses(truth, np.random.default_rng(seed)) for seed in range(REPLICATES)
+            ]
             row(truth, *(f"{loss:.4f}" for loss in np.mean(losses, axis=0)))

@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 
 import logitree as lt
+from benchmarks.calibration.outcomes import Softmax
 from benchmarks.calibration.worlds import INTERCEPT, Sample
+from logitree.inference.cells import Cells
+from logitree.inference.effects import Averager
 from logitree.inference.residuals import binned_residuals
 
 LEVEL = 0.05
@@ -173,11 +176,37 @@ def proportions(trial):
     return _covered(trial.fit.proportions("t"), trial.world.shares_by_t).mean()
 
 
+def top_share(trial):
+    """The last category's average, over the sampled rows and the population of groups."""
+    observed = trial.fit.observed(groups="average")
+    cells = Cells.of(observed.new.table, None, observed.new.complete)
+    shares = Averager(trial.fit, observed.new, observed.weights, cells)({})
+    table = trial.fit.uncertainty.summarise(shares).table({}, 1 - LEVEL)
+    return _covered(table, trial.world.average(trial.sample.rows).mean(axis=0))[-1]
+
+
+def believed_group(trial):
+    row = pd.DataFrame([trial.fit.spec.beliefs[0].at])
+    return _covered(
+        trial.fit.predict_interval(row), trial.world.mean(row, trial.sample.effects)
+    ).mean()
+
+
 def scales(trial):
-    """The groups' standard deviations, and their correlations, which are zero."""
+    """The groups' standard deviations, and their correlations within a stage, which are zero."""
     table = trial.fit.scales
-    table = table[table["group"] == "g"]
+    table = table[(table["group"] == "g") & ~table["stage"].str.contains(" & ")]
     return _covered(table, [trial.world.group_sd.get(term, 0.0) for term in table["term"]]).mean()
+
+
+def correlations(trial):
+    table = trial.fit.scales
+    table = table[table["stage"].str.contains(" & ")]
+    return _covered(table, np.full(len(table), trial.world.across)).mean()
+
+
+def inclusive_value(trial):
+    return _covered(trial.tidy.tail(1), float(isinstance(trial.world.outcome, Softmax))).item()
 
 
 def group_effects(trial):
@@ -256,9 +285,13 @@ OUTPUTS = {
     "predict": Output("predict_interval", predictions),
     "new group": Output("predict_interval", predictions_for_new_groups, label="new"),
     "average group": Output("predict_interval", predictions_for_the_average, label="average"),
+    "believed group": Output("predict_interval", believed_group, label="believed"),
     "effects": Output("effects", effects),
     "proportions": Output("proportions", proportions),
     "scales": Output("other intervals", scales, label="scales"),
+    "correlations": Output("other intervals", correlations, label="correlations"),
+    "top share": Output("other intervals", top_share, label="top share"),
+    "inclusive": Output("other intervals", inclusive_value, label="inclusive"),
     "group_effects": Output("other intervals", group_effects, label="groups"),
     "compare": Output("other intervals", compared_loss, label="compare"),
     "binned": Output("other intervals", residual_bands, label="binned"),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from scipy.special import logit, ndtr
 
 import logitree as lt
-from benchmarks.calibration import designs, outcomes, surveys
+from benchmarks.calibration import designs, groups, outcomes, surveys
 from benchmarks.calibration.designs import believing, fitting, fitting_each
 from benchmarks.calibration.outputs import BASELINE
 from benchmarks.calibration.simulation import Setting
@@ -187,6 +187,7 @@ SETTINGS = (
             formula="y ~ x + z + t + (1 + x | g)", sizes=(300,)),
     Setting("poisson, groups of 10", grouped(POISSON, 10, 0.5), poisson, (*GROUPS, "check"),
             formula=BY_GROUP, sizes=(300,)),
+    *groups.settings(CHAIN, ORDERED, SOFTMAX, BINOMIAL),
 
     # Surveys
     Setting("nested, sampling weights", replace(CHAIN, gather=designs.by_outcome),

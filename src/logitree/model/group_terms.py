@@ -118,7 +118,16 @@ class Shape:
             scales = down == along - first
         own = slice(int(owners.max()) + 1)
         return cls(
-            *(predictors, columns, blocks, directions, free.shape[1], (down, along), owners, signs[down]),
+            *(
+                predictors,
+                columns,
+                blocks,
+                directions,
+                free.shape[1],
+                (down, along),
+                owners,
+                signs[down],
+            ),
             scales=scales[own],
             loadings=along[own] < first,
         )

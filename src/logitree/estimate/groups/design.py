@@ -167,7 +167,9 @@ class GroupDesign:
         """One that is safe to step by."""
         precision = np.diag(1 / PRIOR_SD**2 + self.scales / np.where(self.scales, values, 1.0) ** 2)
         for span, form, df in self.departures:
-            precision[span, span] += 2 * df * form / (DEPARTURE_SD**2 + values[span] @ form @ values[span])
+            precision[span, span] += (
+                2 * df * form / (DEPARTURE_SD**2 + values[span] @ form @ values[span])
+            )
         return precision
 
 

@@ -109,7 +109,9 @@ class MarginalLikelihood(Likelihood):
     def residual_variance(self, params: Floats) -> float:
         return self.unit**2 * math.exp(2 * np.clip(params[-1], -40, 40)) if self.gaussian else 1.0
 
-    def at(self, coef: Floats, near: MarginalPoint | None = None, quadrature: Quadrature | None = None) -> MarginalPoint | None:
+    def at(
+        self, coef: Floats, near: MarginalPoint | None = None, quadrature: Quadrature | None = None
+    ) -> MarginalPoint | None:
         values = coef[self.entries]
         prior = self.design.log_prior(values) if self.has_prior else (0.0, 0 * values)
         if prior is None:
@@ -128,13 +130,19 @@ class MarginalLikelihood(Likelihood):
         with np.errstate(all="ignore"):
             try:
                 mode = find_mode(given, u, last.mode.newton.system if last and is_near else None)
-                point = None if mode is None else self._point(coef, mode, prior, quadrature or self.quadrature)
+                point = (
+                    None
+                    if mode is None
+                    else self._point(coef, mode, prior, quadrature or self.quadrature)
+                )
             except np.linalg.LinAlgError:
                 return None
         is_usable = point and math.isfinite(point.deviance + point.gradient.sum())
         return point if is_usable else None
 
-    def _point(self, coef: Floats, mode: Mode, prior: tuple[float, Floats], quadrature: Quadrature) -> MarginalPoint | None:
+    def _point(
+        self, coef: Floats, mode: Mode, prior: tuple[float, Floats], quadrature: Quadrature
+    ) -> MarginalPoint | None:
         average = quadrature.average(mode)
         by_coef, by_roots, leverage = self._gradient(mode, average)
         loglik = average.gain - (mode.loss + mode.laplace.system.log_determinant) / 2
@@ -152,7 +160,9 @@ class MarginalLikelihood(Likelihood):
             by_roots = [own + more for own, more in zip(by_roots, restriction[1], strict=True)]
             by_log_sd[0] += restriction[2]
         gradient = np.concatenate([by_coef, self.design.gradient(by_roots) + prior[1], by_log_sd])
-        return MarginalPoint(self, coef, mode, -2 * (loglik + prior[0]), gradient, by_roots, loglik, quadrature)
+        return MarginalPoint(
+            self, coef, mode, -2 * (loglik + prior[0]), gradient, by_roots, loglik, quadrature
+        )
 
     def _gradient(self, mode: Mode, average: Average) -> tuple[Floats, list[Floats], float]:
         """By the coefficients and by the roots; and the rows' total leverage.
@@ -216,8 +226,10 @@ class MarginalLikelihood(Likelihood):
         if self._chosen_at:
             drift = after.params - self._chosen_at[-1]
             is_fixed = self.chooser.nodes and self.rows.parents is None
+            # Outer groups' nodes that are far from the joint mode must follow it closely.
+            reach = _REACH / (1 + 3 * np.abs(self.quadrature.offsets).max(initial=0))
             is_due = (
-                not is_fixed and length < _NEAR / 10 and np.abs(drift / self.units).max() > 0.03
+                not is_fixed and length < _NEAR / 10 and np.abs(drift / self.units).max() > reach
             )
         else:
             is_due = length < _NEAR or self.steps.count >= _LATEST_CHOICE

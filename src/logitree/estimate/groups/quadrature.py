@@ -102,7 +102,9 @@ class Chooser:
             )
 
     def choose(self, mode: Mode) -> Quadrature:
-        wanted: list[tuple[Ints, tuple[int, ...] | None]] = [(self.groups, (self.nodes or 1,) * self.axes)]
+        wanted: list[tuple[Ints, tuple[int, ...] | None]] = [
+            (self.groups, (self.nodes or 1,) * self.axes)
+        ]
         is_slight = False
         if not self.nodes:
             errors, typical = self._errors(mode)

@@ -116,9 +116,14 @@ class Piece:
     @cached_property
     def _products(self) -> dict[tuple[int, int], Floats | None]:
         """For each pair of factors, effects by effects by rows: their multipliers' products."""
-        z = {f: np.ones((link.moved, 1)) if link.z is None else link.z for f, link in self.links.items()}
+        z = {
+            f: np.ones((link.moved, 1)) if link.z is None else link.z
+            for f, link in self.links.items()
+        }
         return {
-            (f, g): None if self.links[f].z is None and self.links[g].z is None else z[f][:, None] * z[g]
+            (f, g): None
+            if self.links[f].z is None and self.links[g].z is None
+            else z[f][:, None] * z[g]
             for f, g in self.cells
         }
 
