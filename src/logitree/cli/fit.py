@@ -18,6 +18,7 @@ from logitree.cli.options import (
     parse_tree,
     reader_options,
     split_pair,
+    with_reading,
 )
 from logitree.cli.output import protect_inputs, show
 from logitree.formula.terms import columns_named
@@ -117,7 +118,7 @@ def fit_command(
         formula, read_for_fit(data, formula, arguments, reading), **arguments
     )
     if out is not None:
-        fit.save(out, data=keep_data)
+        with_reading(fit, reading).save(out, data=keep_data)
     table = fit.tidy()
     document = {
         "coefficients": table,

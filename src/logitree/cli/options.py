@@ -7,7 +7,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import pandas as pd
 
 from logitree.errors import SpecError
 from logitree.io.readers.files import read_data
-from logitree.io.readers.request import EVERY_COLUMN, Layout, Request
+from logitree.io.readers.request import EVERY_COLUMN, Layout, Request, fold
 from logitree.results.fit import Fit
 from logitree.spec.labels import spell
 from logitree.spec.tree import Ordered
@@ -108,10 +108,47 @@ def _split_levels(text: str) -> tuple[str, list[str]]:
     return name, levels
 
 
+def with_reading(fit: Fit, reading: dict[str, Any]) -> Fit:
+    """The fit, remembering how its file was read."""
+    remembered = reading | {"layout": asdict(reading["layout"])}
+    return replace(fit, account=replace(fit.account, reading=remembered))
+
+
+def _recalled(fit: Fit, names: Sequence[str], reading: dict[str, Any]) -> dict[str, Any]:
+    """The options given now, and for the columns `names` those that the fit remembers."""
+    before = fit.account.reading
+    if not before:
+        return reading
+    spellings = {fold(name): name for name in names} | {name: name for name in names}
+
+    def wanted(name: str) -> str | None:
+        return spellings.get(name, spellings.get(fold(name)))
+
+    retyped = set(map(wanted, (*reading["text"], *reading["numbers"], *reading["levels"])))
+    kept = set(names) - retyped
+    # An empty code says that nothing else is missing, and so sets the remembered ones aside.
+    cleared = {name and wanted(name) for name, code in reading["missing"] if not code}
+    missing = [(name and wanted(name), code) for name, code in before["missing"]]
+    missing = [
+        (column, code)
+        for name, code in missing
+        for column in (names if name == EVERY_COLUMN else [name])
+        if column is not None and not cleared & {column, EVERY_COLUMN}
+    ]
+    return reading | {
+        "missing": [*missing, *reading["missing"]],
+        "text": [*kept & set(map(wanted, before["text"])), *reading["text"]],
+        "numbers": [*kept & set(map(wanted, before["numbers"])), *reading["numbers"]],
+        "listed": {wanted(n): given for n, given in before["levels"].items() if wanted(n) in kept},
+        "usual": Layout(**before["layout"]),
+    }
+
+
 def read_for_model(
     fit: Fit, path: Path, names: Sequence[str], reading: dict[str, Any], keep: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Read the columns `names`, typed as they were when `fit` was trained."""
+    reading = _recalled(fit, names, reading)
     encoding = fit.structure.encoding
     rule = fit.rule
     bare = [variable for variable in encoding.variables if variable.expression.code is None]
@@ -128,17 +165,25 @@ def read_for_model(
         for name, keys in zip(grouping.columns, grouping.keys, strict=True)
         if name in names and name not in numbers and any(map(_PADDED_NUMBER.fullmatch, keys))
     ]
+    # A new file may well have new groups.
+    listed = {
+        name: given
+        for name, given in reading.get("listed", {}).items()
+        if name not in encoding.group_columns
+    }
+    text += reading.get("listed", {}).keys() - listed.keys()
     return read_data(
         Request(
             path=path,
             wanted=names,
             predicting=True,
-            levels=levels | reading["levels"],
+            levels=listed | levels | reading["levels"],
             numbers=[*numbers, *reading["numbers"]],
             text=[*text, *reading["text"]],
             verbatim=[name for name in keep if name not in names],
             missing=reading["missing"],
             layout=reading["layout"],
+            usual=reading.get("usual", Layout()),
         )
     )
 

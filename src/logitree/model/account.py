@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from logitree.arrays import Floats, Ints
 from logitree.model.priors import CoefPrior
@@ -99,6 +100,7 @@ class Account:
         columns: Those of the data that the fit used.
         stage_formulas: The right sides that differ from the formula's.
         joint: Whether the stages were fitted together.
+        reading: The options with which the command line read the data file, if it did.
     """
 
     call: str
@@ -115,6 +117,7 @@ class Account:
     stage_formulas: dict[str, str] = field(default_factory=dict)
     beliefs: tuple[BeliefAccount, ...] = ()
     joint: bool = False
+    reading: dict[str, Any] = field(default_factory=dict)
 
     @property
     def notes(self) -> tuple[str, ...]:

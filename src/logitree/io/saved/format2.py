@@ -25,4 +25,5 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
     # There were no strata, and only clusters had degrees of freedom of their own.
     clusters = content["uncertainty"]["clusters"]
     content["uncertainty"]["design_df"] = clusters and clusters - 1
+    content["account"]["reading"] = {}
     return content

@@ -168,7 +168,7 @@ _STAGE_ACCOUNT = _object(
 )
 _ACCOUNT = _object(
     Account,
-    "call outcome parameters missing_rows weightless_rows versions stage_formulas joint",
+    "call outcome parameters missing_rows weightless_rows versions stage_formulas joint reading",
     observations="nobs",
     log_likelihood="loglik",
     columns=_LIST,
