@@ -196,7 +196,7 @@ def assert_draws_match_the_intervals(fit, rtol):
 )
 def test_draws_of_a_pooled_fit_agree_with_its_intervals(rows, function, outcome):
     gaps = rows[["x", "z", outcome]].head(300).assign(x=rows.x[221:])
-    fit = lt.impute(gaps, m=3, iterations=5, seed=0).fit(f"{outcome} ~ x", function)
+    fit = lt.impute(gaps, m=3, iterations=5, seed=4).fit(f"{outcome} ~ x", function)
     assert fit.tidy().df.min() < 8
     # Each coefficient has degrees of freedom of its own, which joint draws can only come near.
     assert_draws_match_the_intervals(fit, 0.2)

@@ -371,3 +371,52 @@ def test_impute_says_what_csv_cannot_hold():
     assert result.stdout.splitlines()[1:3] == ["0,1,NA,'=1+1,1", "0,2,ZA,b,"]
     assert "after an apostrophe" in result.stderr
     assert 'na.strings = ""' in result.stderr
+
+
+def test_impute_takes_the_analysis():
+    rows = survey().drop(columns="day")
+    rows.to_csv("t.csv", index=False)
+    found = table(
+        "impute t.csv -m 1 --iterations 2 --seed 0 --formula 'n ~ x * g' --model bayesglm"
+    )
+    expected = lt.impute(rows, formula="n ~ x * g", model=lt.bayesglm, m=1, iterations=2, seed=0)
+    pd.testing.assert_frame_equal(found, expected.to_long(), check_dtype=False)
+    assert "need --formula" in refusal("impute t.csv --model polr")
+
+
+# What a saved fit remembers
+
+
+def test_predict_reads_a_file_as_fit_did():
+    CODED.to_csv("t.csv", index=False)
+    run(f"fit t.csv 'y ~ x' {FLAT} --na 99 --out t.fit")
+    write("new.csv", "x\n0\n99.0\n98\n")
+    for options, gaps in (("", [0, 1, 0]), ("--na 98", [0, 1, 1]), ("--na ''", [0, 0, 0])):
+        assert table(f"predict t.fit new.csv {options}").a.isna().tolist() == gaps
+    # This checks that the rows are those that were fitted.
+    run("report t.fit page.html --data t.csv")
+
+
+def test_a_column_that_only_the_fit_needed_may_be_absent():
+    rows = pd.concat([T, pd.DataFrame({"x": [1], "y": "refused"})]).assign(id="01")
+    rows.to_csv("t.csv", index=False)
+    run(f"fit t.csv 'y ~ x' {FLAT} --na Y=refused --levels y=a,b,c --text id --out t.fit")
+    write("new.csv", "x\n0\n")
+    assert table("predict t.fit new.csv").a[0] == pytest.approx(0.5)
+
+
+def test_the_remembered_layout_settles_only_what_a_file_leaves_open():
+    rows = T.assign(x=np.where(T.x, "2.000", "1.000"), café=1)
+    rows.to_csv("t.csv", index=False, encoding="cp1252")
+    run(f"fit t.csv 'y ~ x' {FLAT} --decimal , --encoding cp1252 --out t.fit")
+    assert table("predict t.fit t.csv").a.iloc[[0, -1]].tolist() == pytest.approx([0.5, 0.25])
+    write("new.csv", "x,Įž\n1000.0,1\n2000.0,1\n")
+    assert table("predict t.fit new.csv").a.tolist() == pytest.approx([0.5, 0.25])
+
+
+def test_the_sheet_is_remembered():
+    with pd.ExcelWriter("t.xlsx") as book:
+        T[:3].to_excel(book, sheet_name="Pilot", index=False)
+        T.to_excel(book, sheet_name="Main", index=False)
+    run(f"fit t.xlsx 'y ~ x' {FLAT} --sheet Main --out t.fit")
+    assert len(table("predict t.fit t.xlsx")) == len(T)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from scipy.stats import norm, rankdata
 
 import logitree as lt
 from tests.support import data, fits
@@ -143,23 +144,45 @@ def test_bad_arguments_are_named(options, message):
         lt.impute(mixed(), **options)
 
 
+def rank_normalised_r_hat(chains):
+    """Equations 4, 14 and 15 of Vehtari et al. (2021)."""
+    halves = chains.reshape(2 * len(chains), -1)
+
+    def r_hat(draws):
+        z = norm.ppf((rankdata(draws).reshape(draws.shape) - 3 / 8) / (draws.size + 1 / 4))
+        return np.sqrt(
+            1 - 1 / z.shape[1] + z.mean(axis=1).var(ddof=1) / z.var(axis=1, ddof=1).mean()
+        )
+
+    return max(r_hat(halves), r_hat(np.abs(halves - np.median(halves))))
+
+
 def test_diagnostics():
-    result = lt.impute(mixed(), m=3, iterations=6, seed=0, trees={"g": ["r", "q", "p"]})
-    last = result.traces.query("column == 'x' and statistic == 'mean' and iteration == 6")
+    result = lt.impute(mixed(), m=3, iterations=7, seed=0, trees={"g": ["r", "q", "p"]})
+    last = result.traces.query("column == 'x' and statistic == 'mean' and iteration == 7")
     assert_close(last.value, [own.x[mixed().x.isna().to_numpy()].mean() for own in result])
-    later = result.traces.query("column == 'x' and statistic == 'mean' and iteration > 3")
-    chains = later.groupby("chain").value
-    expected = np.sqrt(2 / 3 + chains.mean().var() / chains.var().mean())
+    trace = result.traces.query("column == 'x' and statistic == 'mean' and iteration > 1")
+    expected = rank_normalised_r_hat(
+        trace.pivot(index="chain", columns="iteration").value.to_numpy()
+    )
     assert_close(result.rhat.set_index(["column", "statistic"]).rhat["x", "mean"], expected)
     for name in "xg":
         for axes in (result.plot_traces(name), result.plot_values(name)):
             assert axes.has_data()
 
 
-def test_mice_reads_the_long_format(r):
-    result = lt.impute(with_gaps(data.toy(), ["x", "g"]), m=2, iterations=2, seed=0)
-    second = r("mice::complete(mice::as.mids(long), 2)$x", long=result.to_long())
-    assert_close(second, result[1].x)
+def test_mice_reads_the_long_format_as_the_docs_write_it(r, tmp_path):
+    gaps = with_gaps(data.toy(), ["x", "g"])
+    result = lt.impute(gaps, m=2, iterations=2, seed=0)
+    result.to_long().to_csv(tmp_path / "long.csv", index=False, na_rep="NA")
+    found = r(
+        """imputed <- mice::as.mids(read.csv(path, stringsAsFactors = TRUE))
+        c(list(gaps = sum(imputed$where)), lapply(mice::complete(imputed, 2), as.vector))""",
+        path=str(tmp_path / "long.csv"),
+    )
+    assert found["gaps"] == gaps.isna().sum().sum()
+    assert_close(found["x"], result[1].x)
+    assert found["g"] == result[1].g.tolist()
 
 
 def test_pooling_matches_mice(r):
@@ -207,7 +230,7 @@ def test_one_call_keeps_one_tree_where_frequencies_differ():
 def test_it_needs_no_r(tmp_path):
     code = """
         frame = data.toy().assign(o=lambda d: d.o.mask(d.z > 1))
-        print(lt.impute(frame, seed=0)[0].o.count())
+        print(lt.impute(frame, formula="o ~ x * z", m=2, seed=0)[0].o.count())
     """
     assert run_python(code, LOGITREE_HOME=str(tmp_path)).strip() == "60"
     assert not any(tmp_path.iterdir())

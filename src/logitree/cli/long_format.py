@@ -18,7 +18,7 @@ from logitree.io.readers.request import Contents
 def write_long(
     result: Imputations, contents: Contents, output_format: str, out: Path | None
 ) -> None:
-    """Every imputed value is another row's, so it too is written as the file had it."""
+    """An imputed value that is another row's is written as the file had that one."""
     cells = _json_cells(contents) if output_format == "json" else contents.written
     long = replace(result, data=cells).to_long()
     for place, names in enumerate(_row_names(contents)):

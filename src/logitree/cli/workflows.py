@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from logitree.api import FITTING_FUNCTIONS
+from logitree.cli.fit import model_arguments
 from logitree.cli.long_format import write_long
 from logitree.cli.options import (
     EXISTING_FILE,
@@ -18,12 +21,15 @@ from logitree.cli.options import (
 )
 from logitree.cli.output import chosen_format, protect_inputs, show
 from logitree.cli.use import data_option, training_rows
+from logitree.formula.terms import columns_named
 from logitree.imputation.imputations import impute
 from logitree.io.readers.files import read_contents
 from logitree.io.readers.request import Request
 from logitree.refitting.comparison import compare
 from logitree.results.fit import load
+from logitree.spec.models import MODELS
 
+_ONE_MODEL = [name for name, kind in MODELS.items() if not kind.is_reduction]
 seed_option = click.option("--seed", type=click.IntRange(0), help="Makes the result repeatable.")
 jobs_option = click.option("--jobs", type=int, help="How many processes to use; -1 for all cores.")
 
@@ -31,6 +37,9 @@ jobs_option = click.option("--jobs", type=int, help="How many processes to use; 
 @click.command("impute")
 @click.argument("data", type=EXISTING_FILE)
 @click.option("-m", "m", type=int, default=5, show_default=True, help="The number of imputations.")
+@click.option("--formula", help="The analysis that the imputations must suit.")
+@click.option("--model", type=click.Choice(_ONE_MODEL), help="Its model.  [default: nested]")
+@click.option("--family", help="Its family, for bayesglm.")
 @click.option("--iterations", type=int, default=10, show_default=True, help="Sweeps in each chain.")
 @click.option(
     "--groups", multiple=True, metavar="COLUMN", help="Let intercepts vary by this column."
@@ -45,6 +54,9 @@ jobs_option = click.option("--jobs", type=int, help="How many processes to use; 
 def impute_command(
     data: Path,
     m: int,
+    formula: str | None,
+    model: str | None,
+    family: str | None,
     iterations: int,
     groups: tuple[str, ...],
     predictor: tuple[str, ...],
@@ -64,12 +76,18 @@ def impute_command(
     trees = {
         name: parse_tree(text) for name, text in (split_pair(given, "size=s,m,l") for given in tree)
     }
-    wanted = [*groups, *predictor, *trees]
+    if formula is None and (model or family):
+        raise click.UsageError("--model and --family need --formula.")
+    model = model or "nested"
+    arguments = model_arguments(model, {"family": family})
+    wanted = [*groups, *predictor, *trees, *(columns_named(formula)[0] if formula else ())]
     contents = read_contents(
         Request(path=data, wanted=wanted, everything=True, copying=True, **reading)
     )
     result = impute(
         contents.values,
+        formula=formula,
+        model=partial(FITTING_FUNCTIONS[model], **arguments) if formula else None,
         m=m,
         iterations=iterations,
         groups=groups,

@@ -1,248 +1,230 @@
-"""The model for one column given the others: fit it, draw its parameters, then draw values.
-
-Every imputed value is a `donor`: the position of a row in which that value was seen.
-So no value is invented, and no dtype changes.
-"""
+"""The model for one column given the others: fit it, draw its parameters, then draw values."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from logitree.arrays import Floats, Ints
-from logitree.data.matrix import Matrix
-from logitree.estimate.glm import fit_glm
-from logitree.estimate.joint import fit_jointly
-from logitree.estimate.result import Estimate
-from logitree.imputation.inclusive import INCLUSIVE, InclusiveValues
-from logitree.imputation.plan import Feature, Plan
-from logitree.linear import inverse_factor
-from logitree.model.pooling import ALL_SLOPES, Pooling
-from logitree.model.priors import CoefPrior
-from logitree.model.problem import Problem, Varying
-from logitree.model.stages import stage_for_family
-from logitree.spec.prior import DEFAULT_SCALE
+from logitree.imputation.discriminant import Discriminant
+from logitree.imputation.donors import (
+    AtRandom,
+    Categories,
+    Matches,
+    Recipients,
+    Residuals,
+    Source,
+    Support,
+    TwoParts,
+)
+from logitree.imputation.features import DISCRIMINANT, MATCHING, MOST_LEAVES, TWO_PARTS, Feature
+from logitree.imputation.filled import Filled, Units
+from logitree.imputation.likelihoods import Leaves, Likelihood, Normal, TreeOfLogits
+from logitree.imputation.plan import Plan
+from logitree.imputation.regression import Draw, Groups, Mode, draw_equation
+from logitree.imputation.tails import STEP, normal_scores
 
-_DONORS = 5
-_JITTER = 0.005
-# A refit stops once a step promises less deviance than this: far less than a draw will move.
-_CLOSE_ENOUGH = 1.0
+_ONE_SPLIT = (((0,), (1,)),)
+# Values in the largest array that a draw holds.
+_BLOCK_VALUES = 4_000_000
 
 
-@dataclass(frozen=True)
-class Equation:
-    """One draw of a linear predictor: coefficients, and an effect for every group."""
+@dataclass
+class Memory:
+    """What some chains carry from one sweep's fits to the next: modes, and failures by column."""
 
-    coef: Floats
-    effects: dict[str, Floats]
+    rng: np.random.Generator
+    modes: dict[tuple[str, str], Mode] = field(default_factory=dict)
+    failures: Counter[str] = field(default_factory=Counter)
 
-    def at(self, x: Floats, groups: dict[str, Ints]) -> Floats:
-        return sum((effects[groups[name]] for name, effects in self.effects.items()), self.coef @ x)
+
+class ColumnModel:
+    """A column's regression on the design rows `predictors`.
+
+    Its `role` tells it from the same column's other models. With `local_residuals`, which needs
+    one chain, a number is drawn from a wide range of donors rather than from five.
+    """
+
+    def __init__(
+        self,
+        feature: Feature,
+        units: Units,
+        predictors: Ints,
+        role: str,
+        *,
+        local_residuals: bool = False,
+    ) -> None:
+        self.feature = feature
+        self.units = units
+        self.predictors = predictors
+        self.role = role
+        self.local_residuals = local_residuals
+
+    def fit(self, filled: Filled, units: Ints, donors: Ints, memory: Memory) -> Source:
+        """Draw its parameters, from some units that have the values of these donors."""
+        x = self.units.predictors(filled.design, self.predictors, units)
+        try:
+            with np.errstate(all="ignore"):
+                return self._fit(x, donors, self.units.groups_of(units), memory)
+        except (np.linalg.LinAlgError, FloatingPointError):
+            memory.failures[self.feature.name] += 1
+            for key in [key for key in memory.modes if key[0] == self.feature.name]:
+                del memory.modes[key]
+            return AtRandom(self.feature)
+
+    def draw(
+        self, source: Source, filled: Filled, units: Ints, rng: np.random.Generator, times: int = 1
+    ) -> Ints:
+        """Donors for some units: chains by `times` by units."""
+        x = self.units.predictors(filled.design, self.predictors, units)
+        allowed = self.units.allowed(filled, self.feature, units)
+        places = np.tile(np.arange(len(units)), times)
+        size = len(x) * len(places) * (self.feature.state_count + len(self.predictors))
+        parts = []
+        for block in np.array_split(places, 1 + size // _BLOCK_VALUES):
+            recipients = Recipients(
+                x.take(block, axis=2),
+                self.units.groups_of(units[block]),
+                None if allowed is None else allowed[..., block],
+            )
+            parts.append(source.donors(recipients, rng))
+        return np.concatenate(parts, axis=1).reshape(len(x), times, -1)
+
+    def tail_chances(self, source: Source, filled: Filled, units: Ints) -> Floats:
+        """For one chain, the column's tail values by units: the log of each one's chance."""
+        x = self.units.predictors(filled.design, self.predictors, units)
+        recipients = Recipients(x, self.units.groups_of(units))
+        return source.log_densities(self.feature.tails.scores, recipients) + math.log(STEP)
+
+    def _fit(self, x: Floats, donors: Ints, groups: dict[str, Groups], memory: Memory) -> Source:
+        feature = self.feature
+        if feature.method == MATCHING:
+            return self._number(x, donors, groups, memory)
+        states = feature.states(feature.values[donors])
+        if feature.method == DISCRIMINANT:
+            return Discriminant.draw(x, states, groups, feature.examples, memory.rng)
+        splits = feature.splits or _ONE_SPLIT
+        model = TreeOfLogits.of(splits, self._inclusive(x, states, groups, memory))
+        leaves = Leaves(model, states, pools_slopes=x.shape[1] > 1 and feature.has_score)
+        drawn = self._regress("states", leaves, x, groups, memory)
+        categories = Categories(model, drawn.equation, feature.examples)
+        if feature.method != TWO_PARTS:
+            return categories
+        amounts = np.flatnonzero(states)
+        groups = {name: Groups(each.codes[amounts], each.count) for name, each in groups.items()}
+        return TwoParts(categories, self._number(x[..., amounts], donors[amounts], groups, memory))
+
+    def _inclusive(
+        self, x: Floats, states: Ints, groups: dict[str, Groups], memory: Memory
+    ) -> float | None:
+        """The coefficient of the branches' inclusive values, or None to draw it with the others.
+
+        With it a tree includes the multinomial logit, and the order of its stages matters little.
+        """
+        splits = self.feature.splits
+        if x.shape[1] == 1 or self.feature.has_score or not 1 < len(splits) < MOST_LEAVES:
+            return 0.0
+        if not groups:
+            return None
+        # Beside the modes of group effects it would grow, to shrink them. So it is found first.
+        key = self.feature.name, f"{self.role} inclusive"
+        if key not in memory.modes:
+            self._regress(
+                "inclusive", Leaves(TreeOfLogits.of(splits, None), states), x[:1], {}, memory
+            )
+        return float(np.clip(memory.modes[key].equation.coef[0, -1, 0], 0, 1))
+
+    def _number(self, x: Floats, donors: Ints, groups: dict[str, Groups], memory: Memory) -> Source:
+        feature = self.feature
+        y = (
+            self._scores[donors]
+            if self.local_residuals
+            else feature.encode(feature.values[donors])[0]
+        )
+        drawn = self._regress("number", Normal(y), x, groups, memory)
+        means = drawn.centre.at(x, groups)[:, 0]
+        if self.local_residuals:
+            return Residuals(drawn.equation, means[0], y, self._support)
+        order = np.argsort(means, axis=1)
+        return Matches(drawn.equation, np.take_along_axis(means, order, axis=1), donors[order])
+
+    @cached_property
+    def _support(self) -> Support:
+        """The observed amounts, as normal scores."""
+        rows = self.units.leaders[self.units.known]
+        if self.feature.method == TWO_PARTS:
+            rows = rows[self.feature.values[rows] != 0]
+        seen = Support.of(self.feature.values[rows], rows)
+        return Support(normal_scores(seen.values), seen.rows)
+
+    @cached_property
+    def _scores(self) -> Floats:
+        """Every donor's normal score."""
+        feature = self.feature
+        support = self._support
+        scores = np.interp(feature.values, feature.values[support.rows], support.values)
+        scores[feature.tail_donors] = feature.tails.scores
+        return np.asarray(scores)
+
+    def _regress(
+        self,
+        part: str,
+        likelihood: Likelihood,
+        x: Floats,
+        groups: Mapping[str, Groups],
+        memory: Memory,
+    ) -> Draw:
+        key = self.feature.name, f"{self.role} {part}"
+        mode, drawn = draw_equation(likelihood, x, groups, memory.modes.get(key), memory.rng)
+        parts = (drawn.equation.coef, *drawn.equation.effects.values())
+        if not all(np.isfinite(part).all() for part in parts):
+            raise FloatingPointError
+        memory.modes[key] = mode
+        return drawn
 
 
 class Target:
-    """A column's observed `rows`, in the order of its tree's leaves, and its last estimates."""
+    """One column's turn in a sweep, which reaches the columns `later` after it.
 
-    def __init__(self, plan: Plan, feature: Feature) -> None:
-        assert feature.column is not None
-        self.plan = plan
+    If a rule locks it to later columns, then a row that lacks them all could never change its
+    answer to the first question. Such a row is drawn from a model without them, and they follow.
+    """
+
+    def __init__(self, plan: Plan, feature: Feature, later: Collection[str]) -> None:
         self.feature = feature
-        self.columns = plan.predictors[feature.name]
-        self.rows = np.flatnonzero(~feature.missing)
-        self.warm = list[Estimate]()
-        self.values = feature.column.values[self.rows]
-        if feature.tree is not None:
-            leaves = [feature.column.labels.index(label) for label in feature.tree.categories]
-            places = np.argsort(leaves)[self.values]
-            self.rows = self.rows[np.argsort(places, kind="stable")]
-            self.starts = np.append(0, np.cumsum(np.bincount(places)))
-            place = {label: i for i, label in enumerate(feature.tree.categories)}
-            self.splits = [
-                (place[a[0]], place[b[0]], place[b[-1]] + 1)
-                for a, b in (s.branches for s in feature.tree.stages)
-            ]
+        self.units = Units(plan, feature)
+        rules = plan.rules.get(feature.name, ())
+        self.followers = [rule.other for rule in rules if rule.locks and rule.other in later]
+        predictors = plan.predictors[feature.name].columns
+        self.models = [ColumnModel(feature, self.units, predictors, "given all")]
+        if self.followers:
+            ahead = plan.without(predictors, self.followers)
+            self.models.append(ColumnModel(feature, self.units, ahead, "ahead of others"))
 
-    def draw(self, design: Floats, rng: np.random.Generator) -> Categories | Matches:
-        x = design[self.columns].take(self.rows, axis=1)
-        return (
-            self._draw_matches(x, rng)
-            if self.feature.tree is None
-            else self._draw_categories(x, rng)
-        )
+    def fit(self, model: ColumnModel, filled: Filled, memory: Memory) -> Source:
+        known = self.units.known
+        return model.fit(filled, known, self.units.leaders[known], memory)
 
-    def _problem(self, x: Floats, span: slice, y: Floats, family: str) -> Problem:
-        ones = np.ones(len(y))
-        codes = {name: codes[self.rows[span]] for name, codes in self.plan.groups.items()}
-        return Problem(
-            stage=stage_for_family(family, None, None),
-            where=f"the model for {self.feature.name!r}",
-            x=Matrix.of(x[:, span].T),
-            names=[*(self.plan.names[column] for column in self.columns), INCLUSIVE][: len(x)],
-            intercept=True,
-            y=y,
-            weights=ones,
-            prior=CoefPrior.default(len(x)),
-            # The columns are standardised already.
-            scaled="outcome" if family == "gaussian" else True,
-            varying=tuple(
-                Varying(name, each, ones[:, None], ((0,),)) for name, each in codes.items()
-            ),
-        )
+    def shares(self, filled: Filled, units: Ints) -> list[Ints]:
+        """For each of its models, the places among these units of those that it draws for."""
+        if not self.followers:
+            return [np.arange(len(units))]
+        rows, places = self.units.rows_of(units)
+        seen = ~np.logical_and.reduce([filled.missing[name][rows] for name in self.followers])
+        is_held = np.bincount(places, seen) > 0
+        return [np.flatnonzero(is_held), np.flatnonzero(~is_held)]
 
-    def _stage(self, position: int, x: Floats) -> tuple[Problem, slice]:
-        first, second, end = (self.starts[leaf] for leaf in self.splits[position])
-        y = (np.arange(first, end) < second).astype(np.float64)
-        span = slice(first, end)
-        return self._problem(x, span, y, "binomial"), span
-
-    def _draw_categories(self, x: Floats, rng: np.random.Generator) -> Categories:
-        pooled = len(x) > 1 and self.feature.method.endswith("pooled slopes")
-        equations = self._draw_pooled(x, rng) if pooled else self._draw_stages(x, rng)
-        return Categories(self.columns, equations, self.splits, self.rows[self.starts[:-1]])
-
-    def _draw_pooled(self, x: Floats, rng: np.random.Generator) -> list[Equation]:
-        problems, spans = zip(*(self._stage(i, x) for i in range(len(self.splits))), strict=True)
-        slopes = np.arange(1, len(x))
-        ones = np.ones(len(x) - 1)
-        pooling = Pooling(
-            columns=slopes,
-            places=np.repeat(slopes[:, None], len(problems), axis=1),
-            spread=ones,
-            scale=np.nan * ones,
-            learned={ALL_SLOPES: slopes - 1},
-            shared=CoefPrior.default(len(x)).take(slopes),
-            learn_shared=ones > 0,
-        )
-        tolerance = _CLOSE_ENOUGH / len(self.rows) / 100
-        self.warm = fit_jointly(
-            problems, pooling=pooling, warm=self.warm, tolerance=tolerance
-        ).stages
-        joint = rng.standard_normal(self.warm[0].factor.shape[1:])
-        return [
-            self._equation(estimate, span, joint, rng)
-            for estimate, span in zip(self.warm, spans, strict=True)
-        ]
-
-    def _draw_stages(self, x: Floats, rng: np.random.Generator) -> list[Equation]:
-        """From the last stage to the first, since each one's inclusive value needs those below."""
-        last: list[Any] = self.warm or [None] * len(self.splits)
-        groups = {name: codes[self.rows] for name, codes in self.plan.groups.items()}
-        values = InclusiveValues()
-        self.warm = []
-        equations = list[Equation]()
-        for position, split in reversed(list(enumerate(self.splits))):
-            columns = values.appended(x, split)
-            problem, span = self._stage(position, columns)
-            self.warm.insert(
-                0, self._refit(problem, last[position], _CLOSE_ENOUGH / len(self.rows))
-            )
-            equations.insert(0, self._equation(self.warm[0], span, None, rng))
-            if position:
-                values.add(split, equations[0].at(columns, groups))
-        return equations
-
-    @staticmethod
-    def _refit(problem: Problem, warm: Estimate | None, tolerance: float) -> Estimate:
-        if problem.varying:
-            last = None if warm is None else [warm]
-            return fit_jointly([problem], warm=last, tolerance=tolerance / 100).stages[0]
-        return fit_glm(problem, "numpy", warm, tolerance)
-
-    def _equation(
-        self, estimate: Estimate, span: slice, joint: Floats | None, rng: np.random.Generator
-    ) -> Equation:
-        noise = rng.standard_normal(estimate.factor.shape[1:]) if joint is None else joint
-        effects = {}
-        if groups := estimate.groups:
-            drawn = groups.params + groups.factor @ noise
-            start = len(self.plan.groups)
-            for places, factor in groups.conditional:
-                drawn[places] += factor @ rng.standard_normal(factor.shape[1])
-            for position, (name, codes) in enumerate(self.plan.groups.items()):
-                # A group that this model has not seen gets a fresh effect.
-                seen = np.unique(codes[self.rows[span]])
-                effects[name] = drawn[position] * rng.standard_normal(codes.max() + 1)
-                effects[name][seen] = drawn[start : start + len(seen)]
-                start = start + len(seen)
-        return Equation(estimate.params + estimate.factor @ noise, effects)
-
-    def _draw_matches(self, x: Floats, rng: np.random.Generator) -> Matches:
-        y = self.feature.encode(self.values)[0]
-        everything = slice(None)
-        if self.plan.groups:
-            # A trace of noise keeps a residual variance where other columns determine this one.
-            y = y + _JITTER * rng.standard_normal(len(y))
-            problem = self._problem(x, everything, y, "gaussian")
-            self.warm = [
-                estimate := self._refit(
-                    problem, self.warm[0] if self.warm else None, _CLOSE_ENOUGH / len(y)
-                )
-            ]
-            assert estimate.groups is not None
-            exact = replace(
-                estimate,
-                factor=0 * estimate.factor,
-                groups=replace(estimate.groups, factor=0 * estimate.groups.factor, conditional=[]),
-            )
-            fitted, drawn = (
-                self._equation(which, everything, None, rng) for which in (exact, estimate)
-            )
-        else:
-            # The conjugate regression, with a weak ridge that makes any design usable.
-            factor = inverse_factor(x @ x.T + np.eye(len(x)) / (2 * DEFAULT_SCALE) ** 2)
-            assert factor is not None
-            coef = factor @ (x @ y @ factor)
-            sd = np.sqrt(
-                max(y @ y - coef @ (x @ y), 1e-12) / rng.chisquare(max(len(y) - len(x), 2))
-            )
-            fitted = Equation(coef, {})
-            drawn = Equation(coef + sd * factor @ rng.standard_normal(len(x)), {})
-        means = fitted.at(x, {name: codes[self.rows] for name, codes in self.plan.groups.items()})
-        order = np.argsort(means)
-        return Matches(self.columns, drawn, means[order], self.rows[order])
-
-
-@dataclass(frozen=True)
-class Categories:
-    """`splits` give each stage's first leaf, its second branch's first, and its end."""
-
-    columns: Ints
-    equations: list[Equation]
-    splits: list[tuple[int, int, int]]
-    examples: Ints
-
-    def donors(self, design: Floats, groups: dict[str, Ints], rng: np.random.Generator) -> Ints:
-        x = design[self.columns]
-        leaf = np.zeros(design.shape[1], dtype=np.intp)
-        values = InclusiveValues()
-        etas = {}
-        for equation, split in zip(self.equations[::-1], self.splits[::-1], strict=True):
-            etas[split] = equation.at(values.appended(x, split)[: len(equation.coef)], groups)
-            values.add(split, etas[split])
-        # Depth first, the rows that are at a stage's first leaf are those that have reached it.
-        for split in self.splits:
-            leaf[(leaf == split[0]) & (rng.random(len(leaf)) >= expit(etas[split]))] = split[1]
-        return self.examples[leaf]
-
-
-@dataclass(frozen=True)
-class Matches:
-    """A row takes the value of one of the five whose fitted `means` are nearest to its draw."""
-
-    columns: Ints
-    equation: Equation
-    means: Floats
-    rows: Ints
-
-    def donors(self, design: Floats, groups: dict[str, Ints], rng: np.random.Generator) -> Ints:
-        wanted = self.equation.at(design[self.columns], groups)
-        count = min(_DONORS, len(self.means))
-        # The nearest are a window of the sorted means, which moves on at the midpoint of its ends.
-        start = np.searchsorted((self.means[:-count] + self.means[count:]) / 2, wanted)
-        chosen = self.means[start + rng.integers(count, size=len(wanted))]
-        # Rows with equal means are equally near, so all must be equally likely.
-        low, high = (np.searchsorted(self.means, chosen + step) for step in (-1e-12, 1e-12))
-        return np.asarray(self.rows[rng.integers(low, np.maximum(high, low + 1))])
+    def visit(self, filled: Filled, memory: Memory) -> Ints:
+        """Donors for the units that lack a value: chains by units."""
+        unknown = self.units.unknown
+        donors = np.empty((len(filled.design), len(unknown)), dtype=np.intp)
+        for model, places in zip(self.models, self.shares(filled, unknown), strict=True):
+            if len(places):
+                source = self.fit(model, filled, memory)
+                donors[:, places] = model.draw(source, filled, unknown[places], memory.rng)[:, 0]
+        return donors

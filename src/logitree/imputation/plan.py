@@ -1,119 +1,130 @@
-"""What each column is, and so how it is imputed and whether it predicts the others."""
+"""All that is decided about a table before any value is drawn."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logitree.arrays import Bools, Floats, Ints
-from logitree.data.columns import Column
-from logitree.data.design import looks_like_identifier
+from logitree.arrays import Ints
 from logitree.data.grouping import group_labels
 from logitree.data.table import Table
-from logitree.data.variables import complete_rows
-from logitree.errors import DataError, LimitError, SpecError, listing, suggestion
-from logitree.limits import MAX_CATEGORIES, MAX_DESIGN_COLUMNS
-from logitree.spec.labels import spell
-from logitree.spec.tree import Tree
+from logitree.errors import DataError, LimitError, SpecError, suggestion
+from logitree.imputation.features import MATCHING, NOT_USED, TWO_PARTS, Feature, read_feature
+from logitree.imputation.impossible import Rule, find_rules
+from logitree.imputation.selection import Predictors, Selector
+from logitree.limits import MAX_DESIGN_COLUMNS
 
-NOT_USED = "not used"
-MATCHING = "predictive mean matching"
-
-
-@dataclass(frozen=True)
-class Feature:
-    """One column. A modelled one has design `columns`: with a `tree`, its levels' dummies."""
-
-    name: str
-    method: str
-    missing: Bools
-    column: Column | None = None
-    tree: Tree | None = None
-    note: str = ""
-    columns: slice | None = None
-    centre: float = 0.0
-    unit: float = 1.0
-
-    @property
-    def width(self) -> int:
-        if self.column is None or self.method == "constant":
-            return 0
-        return 1 if self.column.is_number else len(self.column.labels) - 1
-
-    def encode(self, values: Any) -> Floats:
-        """Design columns by rows."""
-        assert self.column is not None
-        if self.column.is_number:
-            return np.asarray((values[None] - self.centre) / self.unit)
-        return np.asarray(
-            values == np.arange(1, len(self.column.labels))[:, None], dtype=np.float64
-        )
+# A column belongs to its groups if chance would have had this many rows differ from their group.
+_EXPECTED_TO_DIFFER = 5
 
 
 @dataclass(frozen=True)
-class Plan:
-    """`predictors` are design columns by feature, the intercept first; `groups`, codes by row."""
+class Choices:
+    """The user's arguments, by column. A column that `predictors` leaves out has the default."""
 
-    features: list[Feature]
-    predictors: dict[str, Ints]
-    names: list[str]
-    groups: dict[str, Ints]
+    groups: tuple[str, ...]
+    predictors: Mapping[str, list[str]]
+    trees: Mapping[str, Any]
 
     @classmethod
-    def of(cls, table: Table, groups: Any, predictors: Any, trees: Any) -> Plan:
-        grouping = _names(groups, "groups", table)
+    def of(cls, table: Table, groups: Any, predictors: Any, trees: Any) -> Choices:
         if trees is not None and not isinstance(trees, Mapping):
             raise SpecError("trees must be a dict by column.")
-        given = dict(
-            zip(_names(list(trees or ()), "trees", table), (trees or {}).values(), strict=True)
-        )
-        features = []
-        names = ["(Intercept)"]
-        for name in table.names:
-            feature = (
-                _group_feature(table, name)
-                if name in grouping
-                else _feature(table, name, given.get(name))
-            )
-            if name in given and feature.tree is None:
-                raise SpecError(f"trees names {name!r}, which cannot have one: {feature.note}.")
-            if feature.width:
-                feature = replace(feature, columns=slice(len(names), len(names) + feature.width))
-                assert feature.column is not None
-                names += (
-                    [name]
-                    if feature.column.is_number
-                    else [name + level for level in feature.column.levels[1:]]
-                )
-            features.append(feature)
-        if len(names) > MAX_DESIGN_COLUMNS:
-            raise LimitError(
-                f"The columns make {len(names):,} predictors; the limit is {MAX_DESIGN_COLUMNS:,}."
-            )
-        codes = {name: _group_codes(table, name) for name in grouping}
-        return cls(features, _predictors(features, predictors, table), names, codes)
+        if not isinstance(predictors, Mapping):
+            predictors = dict.fromkeys(table.names, predictors)
+        lists = {
+            target: _names(given, "predictors", table)
+            for target, given in _by_name(predictors, "predictors", table).items()
+            if given is not None
+        }
+        grouping = tuple(dict.fromkeys(_names(groups, "groups", table)))
+        return cls(grouping, lists, _by_name(trees or {}, "trees", table))
 
-    def design(self, values: Mapping[str, Any], rows: int) -> Floats:
-        """Design columns by rows, from each modelled feature's complete `values`."""
-        x = np.ones((len(self.names), rows))
-        for feature in self.features:
-            if feature.columns:
-                x[feature.columns] = feature.encode(values[feature.name])
-        return x
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """How each column is imputed.
+
+    Attributes:
+        features: By name, in the table's order.
+        modelled: Those that have models and predict, in the order in which a sweep visits them.
+        width: The number of rows of the design, whose first is the intercept.
+        groups: Each grouping's code in every row.
+        rules: By column, the combinations that it must avoid.
+        predictors: By column, for those that will get a model.
+    """
+
+    choices: Choices
+    rows: int
+    features: dict[str, Feature]
+    modelled: list[Feature]
+    width: int
+    groups: dict[str, Ints]
+    rules: dict[str, list[Rule]]
+    predictors: dict[str, Predictors]
+
+    @classmethod
+    def of(cls, table: Table, choices: Choices, *, for_new_rows: bool = False) -> Plan:
+        """`for_new_rows`, columns without gaps get predictors too."""
+        groups = {name: _group_codes(table, name) for name in sorted(choices.groups)}
+        features = {name: _feature(table, name, choices, groups) for name in table.names}
+        # Neither the columns' order in the table nor their names' case changes the result.
+        modelled = sorted(
+            (feature for feature in features.values() if feature.is_modelled),
+            key=lambda feature: (not feature.grouping, len(feature.gaps), feature.name.casefold()),
+        )
+        size = 1 + sum(feature.state_count - 1 for feature in modelled)
+        if size > MAX_DESIGN_COLUMNS:
+            raise LimitError(
+                f"The columns make {size:,} predictors; the limit is {MAX_DESIGN_COLUMNS:,}."
+            )
+        rules = find_rules(modelled, groups)
+        modelled = _in_design(modelled, rules)
+        features |= {feature.name: feature for feature in modelled}
+        width = 1 + sum(feature.width for feature in modelled)
+        for name in sorted({name for names in choices.predictors.values() for name in names}):
+            if not (features[name].is_modelled or name in groups):
+                raise DataError(f"{name!r} cannot be a predictor: {features[name].note}.")
+        selector = Selector(modelled, width)
+        predictors = {}
+        for target in modelled:
+            if (names := choices.predictors.get(target.name)) is not None:
+                spans = [f.columns for f in modelled if f.name in names and f is not target]
+                predictors[target.name] = Predictors.of(spans)
+            elif for_new_rows or len(target.gaps):
+                seen = target.observed
+                units = np.unique(groups[target.grouping][seen]) if target.grouping else seen
+                predictors[target.name] = selector.choose(target, len(units))
+        return cls(choices, len(table), features, modelled, width, groups, rules, predictors)
+
+    @cached_property
+    def incomplete(self) -> list[Feature]:
+        return [feature for feature in self.modelled if len(feature.gaps)]
+
+    @cached_property
+    def _owners(self) -> list[str]:
+        return ["", *(feature.name for feature in self.modelled for _ in range(feature.width))]
+
+    def names_of(self, columns: Ints) -> list[str]:
+        """The table's columns that some rows of the design are made from."""
+        used = {self._owners[column] for column in columns}
+        return [name for name in self.features if name in used]
+
+    def without(self, columns: Ints, names: Sequence[str]) -> Ints:
+        """Some rows of the design, less those made from these columns of the table."""
+        kept = [column for column in columns if not column or self._owners[column] not in names]
+        return np.array(kept, dtype=np.intp)
 
 
 def _names(given: Any, argument: str, table: Table) -> list[str]:
-    names = (
-        []
-        if given is None
-        else [str(name) for name in given]
-        if isinstance(given, list | tuple | pd.Index)
-        else [str(given)]
-    )
+    if given is None:
+        return []
+    names = list(map(str, given if isinstance(given, list | tuple | pd.Index) else [given]))
     for name in names:
         if name not in table:
             raise SpecError(
@@ -122,122 +133,54 @@ def _names(given: Any, argument: str, table: Table) -> list[str]:
     return names
 
 
-def read_values(table: Table, name: str) -> Column:
-    """As any column is read, except that dates count as seconds."""
-    series = table.series(name)
-    if series.isna().all():
-        return Column("number", np.full(len(series), np.nan))
-    content = pd.api.types.infer_dtype(series.dropna())
-    if content not in ("date", "datetime", "datetime64", "period"):
-        return table.column(name)
-    codes, moments = pd.factorize(series)
-    seconds = [pd.Timestamp(getattr(each, "start_time", each)).timestamp() for each in moments]
-    return Column("number", np.array([*seconds, np.nan])[codes])
-
-
-def _group_feature(table: Table, name: str) -> Feature:
-    missing = group_labels(table, name).missing()
-    note = (
-        "gives the groups"
-        + "; a row with no label is a group of its own, and stays unlabelled" * bool(missing.any())
-    )
-    return Feature(name, NOT_USED, missing, note=note)
+def _by_name(given: Mapping[Any, Any], argument: str, table: Table) -> dict[str, Any]:
+    return dict(zip(_names(list(given), argument, table), given.values(), strict=True))
 
 
 def _group_codes(table: Table, name: str) -> Ints:
+    """Groups in the order in which they appear, with a new one for each row that has no label."""
     codes = group_labels(table, name).values.copy()
     codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
-    return np.unique(codes, return_inverse=True)[1]
+    return pd.factorize(codes)[0]
 
 
-def _feature(table: Table, name: str, tree: Any) -> Feature:
-    column = read_values(table, name)
-    complete_rows([(name, column)], table)  # Refuses infinite values.
-    missing = column.missing()
-    is_date = table.series(name).dtype.kind not in "fiuO" and column.is_number
-    seen = column.values[~missing]
-    distinct = len(pd.unique(seen))
-    if distinct < 2:
-        return (
-            Feature(name, "constant", missing, column, note="it has one value")
-            if distinct
-            else Feature(name, NOT_USED, missing, note="it is missing in every row")
-        )
-    if column.is_number and tree is None and distinct > 2:
-        if not missing.any() and len(seen) >= 20 and (np.diff(seen) == 1).all():
-            return Feature(name, NOT_USED, missing, note="it numbers the rows")
-        note = "times are matched as numbers" * is_date
-        return Feature(
-            name, MATCHING, missing, column, note=note, centre=seen.mean(), unit=2 * seen.std()
-        )
-    if looks_like_identifier(distinct, len(seen)) or distinct > MAX_CATEGORIES:
-        return Feature(
-            name,
-            NOT_USED,
-            missing,
-            note=f"with {distinct:,} different values, it is an identifier or free text",
-        )
-    column = column.as_categories()
-    column = column.recode(
-        [label for label, used in zip(column.labels, column.used(), strict=True) if used]
-    )
-    totals = np.bincount(column.values[~missing])
-    chosen = _tree(name, tree, column, totals)
-    leaves = [column.labels.index(label) for label in chosen.categories]
-    pooled = column.ordered and leaves in (sorted(leaves), sorted(leaves, reverse=True))
-    method = (
-        "one logit"
-        if distinct == 2
-        else "tree of logits, pooled slopes"
-        if pooled
-        else "tree of logits"
-    )
-    once = [label for label, total in zip(column.labels, totals, strict=True) if total == 1]
-    return Feature(
-        name, method, missing, column, chosen, f"{listing(once)} seen once" if once else ""
-    )
-
-
-def _tree(name: str, given: Any, column: Column, totals: Ints) -> Tree:
-    labels = column.labels
-    if given is None or (isinstance(given, str) and given == "frequency"):
-        return (
-            Tree.parse(labels, labels)
-            if column.ordered and given is None
-            else Tree.by_frequency(labels, totals)
-        )
-    try:
-        tree = Tree.parse(given, labels)
-    except SpecError as error:
-        raise SpecError(f"In the tree for {name!r}: {error}") from None
-    if left_out := [label for label in labels if spell(label) not in map(spell, tree.categories)]:
-        raise SpecError(f"The tree for {name!r} leaves out {listing(left_out)}.")
-    if any(stage.ordered for stage in tree.stages):
-        raise SpecError(
-            f"The tree for {name!r} has an lt.Ordered stage, which needs R. Write it as a chain."
-        )
-    return tree
-
-
-def _predictors(features: Sequence[Feature], given: Any, table: Table) -> dict[str, Ints]:
-    """`given` is None for all the others, a list for every column, or a dict of lists by column."""
-    usable = {feature.name: feature.columns for feature in features if feature.columns}
-    if isinstance(given, Mapping):
-        by_target = dict(zip(_names(list(given), "predictors", table), given.values(), strict=True))
+def _feature(table: Table, name: str, choices: Choices, groups: Mapping[str, Ints]) -> Feature:
+    if name in groups:
+        missing = group_labels(table, name).missing()
+        unlabelled = "; a row with no label is a group of its own, and stays unlabelled"
+        note = "gives the groups" + unlabelled * bool(missing.any())
+        feature = Feature(name, NOT_USED, missing, note=note)
     else:
-        by_target = dict.fromkeys(usable, given)
-    notes = {feature.name: feature.note for feature in features}
-    chosen = {}
-    for target in usable:
-        names = (
-            list(usable)
-            if by_target.get(target) is None
-            else _names(by_target[target], "predictors", table)
-        )
-        for name in set(names) - usable.keys():
-            raise DataError(f"{name!r} cannot be a predictor: {notes[name]}.")
-        spans = (usable[name] for name in dict.fromkeys(names) if name != target)
-        chosen[target] = np.concatenate(
-            [[0], *(np.arange(span.start, span.stop) for span in spans)]
-        ).astype(np.intp)
-    return chosen
+        feature = read_feature(table, name, choices.trees.get(name))
+    if choices.trees.get(name) is not None and not feature.splits:
+        raise SpecError(f"trees names {name!r}, which cannot have one: {feature.note}.")
+    if not feature.is_modelled:
+        return feature
+    owners = [owner for owner, codes in groups.items() if _is_constant_within(feature, codes)]
+    return replace(feature, grouping=min(owners, key=lambda g: groups[g].max(), default=None))
+
+
+def _is_constant_within(feature: Feature, groups: Ints) -> bool:
+    codes = pd.factorize(feature.values[feature.observed])[0]
+    seen = groups[feature.observed]
+    of_group = np.full(groups.max() + 1, -1)
+    of_group[seen] = codes
+    repeats = len(seen) - np.count_nonzero(of_group >= 0)
+    chance_to_differ = 1 - ((np.bincount(codes) / len(codes)) ** 2).sum()
+    return (
+        bool((of_group[seen] == codes).all()) and repeats * chance_to_differ >= _EXPECTED_TO_DIFFER
+    )
+
+
+def _in_design(features: Sequence[Feature], rules: Mapping[str, list[Rule]]) -> list[Feature]:
+    """The features with their rows of the design. A number under a rule gets a model for zero."""
+    placed = []
+    start = 1
+    for feature in features:
+        if feature.method == MATCHING and feature.name in rules:
+            feature = replace(feature, method=TWO_PARTS)
+        rows = start + np.arange(feature.width)
+        columns, compact = (rows[:-1], rows[-1:]) if feature.has_score else (rows, rows)
+        placed.append(replace(feature, columns=columns, compact=compact))
+        start += len(rows)
+    return placed

@@ -10,7 +10,7 @@ import pandas as pd
 
 from logitree.arrays import Ints
 from logitree.errors import SpecError, suggestion
-from logitree.imputation.plan import Feature
+from logitree.imputation.features import Feature
 from logitree.results.plots import style
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def values(feature: Feature, donors: Sequence[Ints], ax: Axes | None) -> Axes:
     labels = ["imputed", *[None] * len(donors)]
     if column.is_number:
         for chosen, label in zip(donors, labels, strict=False):
-            ax.ecdf(column.values[chosen], linewidth=1, label=label, **style.line(1))
+            ax.ecdf(feature.values[chosen], linewidth=1, label=label, **style.line(1))
         ax.ecdf(seen, linewidth=2.5, label="observed", **style.line(0))
     else:
         places = np.arange(len(column.labels))

@@ -1,0 +1,142 @@
+"""The analysis that imputations must suit, and whether some chains already do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitree.arrays import Floats, Ints
+from logitree.data.table import Table
+from logitree.errors import LogitreeError
+from logitree.formula.deparse import quoted
+from logitree.imputation.features import Feature
+from logitree.imputation.plan import Plan
+from logitree.inference.fitted import FittedModel
+from logitree.inference.observed import Observed
+from logitree.refitting.refit import refit
+
+# A term is linear in some columns if they leave less than this share of its variance.
+_LINEAR = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """A `model` that was fitted to one completed data set, and the `columns` that it used.
+
+    Those have a value for every donor, so any other completed set can be taken from them.
+    """
+
+    model: FittedModel
+    columns: dict[str, Any]
+
+    @classmethod
+    def of(cls, model: FittedModel, completed: pd.DataFrame, plan: Plan) -> Analysis:
+        """If the imputation has groups that the model lacks, its intercept varies by them too."""
+        table = Table(completed)
+        table.adopt_attached(model.training_table(), model.spec.columns)
+        encoding = model.structure.encoding
+        used = (*encoding.source_columns, *encoding.group_columns)
+        added = [n for n in plan.groups if n not in used and not len(plan.features[n].gaps)]
+        if added:
+            terms = "".join(f" + (1 | {quoted(name)})" for name in added)
+            formula = model.spec.explicit_formula + terms
+            spec = replace(model.spec, explicit_formula=formula, parsed=None)
+            with suppress(LogitreeError):  # Not every kind of model takes group terms.
+                model = refit(model, spec, table)
+        columns = {name: table.series(name).array for name in model.account.columns}
+        for feature in imputed_columns(model, plan):
+            every_donor = np.arange(len(feature.values))
+            columns[feature.name] = feature.take(table.series(feature.name), every_donor).array
+        return cls(model, columns)
+
+    @cached_property
+    def outcome(self) -> list[str]:
+        return _outcome_columns(self.model)
+
+    @cached_property
+    def covariates(self) -> list[str]:
+        encoding = self.model.structure.encoding
+        return list(dict.fromkeys([*encoding.source_columns, *encoding.group_columns]))
+
+    def draws(self, feature: Feature) -> bool:
+        """Whether a column is drawn under the model. An outcome of several columns is not."""
+        if feature.name in self.outcome:
+            return len(self.outcome) == 1 and not feature.grouping
+        return feature.name in self.covariates
+
+    def table(self, sources: Mapping[str, Ints], rows: Ints) -> Table:
+        """Some rows, in which each column of `sources` has the values of those rows instead."""
+        columns = {name: each.take(sources.get(name, rows)) for name, each in self.columns.items()}
+        return Table(pd.DataFrame(columns, copy=False))
+
+    def lacks(self, other: FittedModel) -> list[str]:
+        """The parts of another model that this one does not have."""
+        ours = _parts(self.model)
+        return [part for part in _parts(other) if part not in ours]
+
+
+def _outcome_columns(model: FittedModel) -> list[str]:
+    return list({name: None for part in model.spec.terms.response for name in part.inputs})
+
+
+def _parts(model: FittedModel) -> list[str]:
+    spec = model.spec
+    formulas = [spec.terms, *map(spec.stage_terms, (spec.stage_formulas or {}).values())]
+    summands = (summand for formula in formulas for summand in formula.summands())
+    return [f"the outcome {spec.terms.response_label}", *dict.fromkeys(summands)]
+
+
+def imputed_columns(model: FittedModel, plan: Plan) -> list[Feature]:
+    """The columns of a model's formula whose gaps were filled by a model."""
+    encoding = model.structure.encoding
+    used = {*_outcome_columns(model), *encoding.source_columns, *encoding.group_columns}
+    return [feature for feature in plan.incomplete if feature.name in used]
+
+
+def unreflected(model: FittedModel, plan: Plan, design: Floats) -> list[str]:
+    """The parts of a model that are not linear in what each of its imputed columns was drawn from.
+
+    `design` is the chains' own, for the data set that the model was fitted to.
+    """
+    observed = Observed.of(model)
+    rows = observed.new.complete
+    encoding = model.structure.encoding
+    # A term lies among some columns if a random mixture of its own does.
+    mixtures = np.random.default_rng(0).uniform(1, 2, (encoding.starts[-1], 1))
+    weights = mixtures * (encoding.term_of_column[:, None] == np.arange(1, len(encoding.terms)))
+    outcomes = observed.response.outcomes(rows)
+    labels = [term.label for term in encoding.terms[1:]] + [model.account.outcome] * len(outcomes)
+    parts = np.vstack([observed.new.encode(rows).x.times(weights).T, outcomes])
+    parts = parts - parts.mean(axis=1, keepdims=True)
+    parts = parts / np.maximum(np.linalg.norm(parts, axis=1, keepdims=True), 1e-300)
+    is_left = np.zeros(len(parts), dtype=bool)
+    spans = {
+        tuple(sorted([*plan.predictors[feature.name].columns, *feature.columns]))
+        for feature in imputed_columns(model, plan)
+    }
+    for span in spans:
+        x = design[np.ix_(span, rows)]
+        coef = np.linalg.lstsq(x @ x.T, x @ parts.T)[0]
+        is_left |= ((parts - coef.T @ x) ** 2).sum(axis=1) > _LINEAR
+    found = [label for label, left in zip(labels, is_left, strict=True) if left]
+    for term in model.spec.terms.groups:
+        if term.effects.terms or ":".join(term.columns) not in plan.groups:
+            found.append(f"({term.effects.right_side()} | {':'.join(term.columns)})")
+    return list(dict.fromkeys(found))
+
+
+def beyond_columns(model: FittedModel, plan: Plan) -> list[str]:
+    """The terms of a model that are not simply one of the data's columns."""
+    return [
+        term.label
+        for term in model.spec.terms.terms
+        if term.variables[1:]
+        or term.variables[0].code
+        or term.variables[0].inputs[0] not in plan.features
+    ]
