@@ -23,6 +23,7 @@ nav:
   - pooling.md
   - beliefs.md
   - reading.md
+  - poststratification.md
   - tables.md
   - meaning.md
   - imputation.md

@@ -19,6 +19,7 @@ SUITES = (
     "pooling",
     "beliefs",
     "effects",
+    "averages",
     "surveys",
     "imputation",
     "imputation_bias",

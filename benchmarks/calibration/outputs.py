@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import logitree as lt
+from benchmarks.calibration import census
 from benchmarks.calibration.outcomes import Softmax
 from benchmarks.calibration.worlds import INTERCEPT, Sample
 from logitree.inference.cells import Cells
@@ -287,6 +288,7 @@ OUTPUTS = {
     "average group": Output("predict_interval", predictions_for_the_average, label="average"),
     "believed group": Output("predict_interval", believed_group, label="believed"),
     "effects": Output("effects", effects),
+    **{name: Output("average", score, label=name) for name, score in census.SCORES.items()},
     "proportions": Output("proportions", proportions),
     "scales": Output("other intervals", scales, label="scales"),
     "correlations": Output("other intervals", correlations, label="correlations"),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from scipy.special import logit, ndtr
 
 import logitree as lt
-from benchmarks.calibration import designs, groups, outcomes, surveys
+from benchmarks.calibration import designs, groups, outcomes, poststratification, surveys
 from benchmarks.calibration.designs import believing, fitting, fitting_each
 from benchmarks.calibration.outputs import BASELINE
 from benchmarks.calibration.simulation import Setting
@@ -188,6 +188,7 @@ SETTINGS = (
     Setting("poisson, groups of 10", grouped(POISSON, 10, 0.5), poisson, (*GROUPS, "check"),
             formula=BY_GROUP, sizes=(300,)),
     *groups.settings(CHAIN, ORDERED, SOFTMAX, BINOMIAL),
+    *poststratification.SETTINGS,
 
     # Surveys
     Setting("nested, sampling weights", replace(CHAIN, gather=designs.by_outcome),

@@ -33,6 +33,8 @@ READINGS = {
     "wald": lambda fit: fit.wald(fit.structure.labels[1][1]).p_value,
     "equal slopes": lambda fit: fit.equal_slopes().statistic,
     "effects": lambda fit: fit.effects("x")[["estimate", "std_error"]],
+    "average": lambda fit: fit.average(by="g", versus="pairs")[["estimate", "conf_low"]],
+    "predict draws": lambda fit: fit.predict_draws(n=5, by="g", seed=0),
     "proportions": lambda fit: fit.proportions("g")[["model", "std_error"]],
     "grid": lambda fit: pd.DataFrame(fit.predict(fit.grid("x"))),
     "link": lambda fit: pd.DataFrame(fit.predict_link(one_row())),
@@ -58,6 +60,7 @@ READINGS = {
     "plot stacked": drawn("stacked", "x"),
     "plot coefficients": drawn("coefficients"),
     "plot effects": drawn("effects", "x"),
+    "plot average": drawn("average", by="g"),
     "plot groups": drawn("group_effects"),
     "plot calibration": drawn("calibration"),
     "plot decomposition": lambda fit: drawn(

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from logitree.cli.averages import effects_command
+from logitree.cli.averages import average_command, effects_command
 from logitree.cli.fit import fit_command
 from logitree.cli.runtime import demo, doctor, setup
 from logitree.cli.streams import dependable_output
@@ -56,6 +56,7 @@ class _Commands(click.Group):
     commands=[
         fit_command,
         predict_command,
+        average_command,
         effects_command,
         table_command,
         verify_command,

@@ -1,4 +1,4 @@
-"""`logitree effects`: averages of a saved fit's predictions."""
+"""`logitree average` and `logitree effects`: averages of a saved fit's predictions."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import pandas as pd
 from logitree.cli.options import (
     EXISTING_FILE,
     NEW_FILE,
+    Command,
     format_option,
     read_for_model,
     reader_options,
@@ -19,9 +20,11 @@ from logitree.cli.options import (
 )
 from logitree.cli.output import protect_inputs, show
 from logitree.cli.use import data_option, training_rows
+from logitree.inference.effects import usual_groups
 from logitree.results.fit import Fit, load
 from logitree.results.printing import folded, screen_width
 from logitree.spec.aliases import Groups
+from logitree.spec.labels import spell
 
 by_option = click.option(
     "--by", multiple=True, metavar="COLUMN", help="Average within these columns' groups."
@@ -39,6 +42,77 @@ out_option = click.option(
 )
 
 
+def quantity_options(command: Command) -> Command:
+    """Adds the options that say what to average, and with what weights."""
+    for option in (
+        click.option(
+            "--score", multiple=True, metavar="CATEGORY=NUMBER", help="For an expected score."
+        ),
+        click.option(
+            "--category",
+            multiple=True,
+            metavar="[NAME=]A,B",
+            help="Show this category, or a sum of some.",
+        ),
+        click.option("--weights", metavar="COLUMN", help="How much each row counts."),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command("average")
+@click.argument("model", type=EXISTING_FILE)
+@click.argument("rows", type=EXISTING_FILE, required=False)
+@by_option
+@quantity_options
+@click.option(
+    "--versus",
+    multiple=True,
+    metavar="[COLUMN=]VALUE",
+    help="Subtract this cell from the others; or 'pairs'.",
+)
+@level_option
+@groups_option
+@out_option
+@format_option
+@reader_options
+def average_command(
+    model: Path,
+    rows: Path | None,
+    by: tuple[str, ...],
+    weights: str | None,
+    category: tuple[str, ...],
+    score: tuple[str, ...],
+    versus: tuple[str, ...],
+    level: float,
+    groups: Groups | None,
+    out: Path | None,
+    output_format: str | None,
+    reading: dict[str, Any],
+) -> None:
+    """Average the predictions of the saved fit MODEL over the file ROWS, or over its own rows.
+
+    \b
+    logitree average poll.fit census.csv --by state --weights people
+    """
+    protect_inputs(out, model, *filter(None, [rows]))
+    fit = load(model)
+    groups = groups or "fitted"
+    if rows is None and not fit.has_rows:
+        raise click.UsageError(f"{model} holds no training rows. Give a file of ROWS.")
+    result = fit.average(
+        None if rows is None else _population(fit, rows, groups, by, weights, reading),
+        by=list(by) or None,
+        weights=weights,
+        categories=_categories(fit, category),
+        scores=_scores(score),
+        versus=_versus(versus, by),
+        groups=groups,
+        level=level,
+    )
+    _show(result, output_format, out)
+
+
 @click.command("effects")
 @click.argument("model", type=EXISTING_FILE)
 @data_option
@@ -54,6 +128,7 @@ out_option = click.option(
 )
 @click.option("--over", type=EXISTING_FILE, help="Average over this file's rows instead.")
 @by_option
+@quantity_options
 @level_option
 @groups_option
 @out_option
@@ -66,6 +141,9 @@ def effects_command(
     at: tuple[str, ...],
     over: Path | None,
     by: tuple[str, ...],
+    weights: str | None,
+    category: tuple[str, ...],
+    score: tuple[str, ...],
     level: float,
     groups: Groups | None,
     out: Path | None,
@@ -88,16 +166,70 @@ def effects_command(
     )
     settings: Any = dict(_values(fit, text, "age=20,40") for text in at) or None
     if over is not None:
-        settings = read_for_model(fit, over, [*fit.structure.source_columns, *by], reading)
+        mode = groups or usual_groups(fit, asked, None, by)
+        settings = _population(fit, over, mode, by, weights, reading)
+    if data is None or over is not None:
+        training = training_rows(fit, model, data, reading)
+    else:
+        training = read_for_model(
+            fit, data, [*fit.account.columns, *filter(None, [weights])], reading, by
+        )
     result = fit.effects(
         asked or None,
         at=settings,
         by=list(by) or None,
+        weights=weights,
+        categories=_categories(fit, category),
+        scores=_scores(score),
         level=level,
         groups=groups,
-        data=training_rows(fit, model, data, reading, () if over else by),
+        data=training,
     )
     _show(result, output_format, out)
+
+
+def _population(
+    fit: Fit,
+    path: Path,
+    groups: str,
+    by: tuple[str, ...],
+    weights: str | None,
+    reading: dict[str, Any],
+) -> pd.DataFrame:
+    """Rows to average over. A fit with weights or counts of its own needs to be told of theirs."""
+    structure = fit.structure
+    spec = fit.spec
+    if weights is None and (spec.weights or spec.sampling_weights or spec.terms.count_names):
+        click.echo(f"Note: each row of {path} counts once, as there is no --weights.", err=True)
+    names = [*structure.source_columns, *filter(None, [weights])]
+    names += structure.encoding.group_columns if groups == "fitted" else []
+    return read_for_model(fit, path, names, reading, by)
+
+
+def _categories(fit: Fit, given: tuple[str, ...]) -> dict[str, list[str]] | None:
+    known = [spell(label) for label in fit.rule.categories]
+    sums = {}
+    for text in given:
+        if text in known:
+            sums[text] = [text]
+        else:
+            name, listed = split_pair(text, "agree=4,5") if "=" in text else (text, text)
+            sums[name] = _words(listed)
+    return sums or None
+
+
+def _scores(given: tuple[str, ...]) -> dict[Any, float] | None:
+    pairs = [text.rpartition("=") for text in given]
+    try:
+        return {category: float(number) for category, _, number in pairs} or None
+    except ValueError:
+        raise click.BadParameter("each should look like agree=1.", param_hint="--score") from None
+
+
+def _versus(given: tuple[str, ...], by: tuple[str, ...]) -> Any:
+    if given and all(text.partition("=")[0] in by and "=" in text for text in given):
+        return dict(split_pair(text, "state=Ohio") for text in given)
+    return given[0] if len(given) == 1 else given or None
 
 
 def _values(fit: Fit, text: str, example: str) -> tuple[str, list[Any]]:

@@ -4,118 +4,77 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse as sp
 
-from logitree.arrays import Floats, Ints
-from logitree.data.matrix import as_slice
-from logitree.data.response import frequency_weights
 from logitree.data.table import Table
-from logitree.errors import DataError, RWarning, SpecError, suggestion
+from logitree.errors import LimitError, RWarning, SpecError, suggestion
+from logitree.inference.average_intervals import interval_table
+from logitree.inference.averager import Averager, Averages
 from logitree.inference.cells import Cells, with_values
-from logitree.inference.estimand import Linear
 from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
+from logitree.inference.population import Population
 from logitree.inference.predictors import PredictorColumn, combinations
-from logitree.model.rows import NewRows
+from logitree.inference.quantities import Quantities
 from logitree.spec.labels import spell
 
+__all__ = ["Averager", "effects", "usual_groups"]
+
+# The rows times the levels of a grouping factor whose every contrast is asked for.
+MAX_CONTRASTED_ROWS = 50_000_000
 _STEP = 1e-4
 
 
-@dataclass(frozen=True)
-class Averager:
-    """Weighted averages of a model's predictions within cells, as estimands."""
-
-    model: FittedModel
-    new: NewRows
-    weights: Floats
-    cells: Cells
-
-    def __call__(
-        self, values: Mapping[str, Any], factors: Floats | float = 1.0, shift: Any = 0.0
-    ) -> Linear:
-        """Cells by outputs, flattened.
-
-        Some columns are set to `values`, the linear predictors are moved by `shift`, and each
-        row's prediction is multiplied by `factors`.
-        """
-        new = self._with(values) if values else self.new
-        structure = self.model.structure
-        params = self.model.params
-        rule = self.model.rule
-        totals = self.cells.membership(new.complete, self.weights[new.complete]).sum(axis=1)
-        shares = self.weights * factors / totals[self.cells.codes]
-
-        def block(positions: Ints) -> tuple[Floats, Floats]:
-            rows = new.encode(positions)
-            members = self.cells.membership(positions, shares[positions])
-            eta = structure.eta(rows, params) + shift
-            context = structure.context(rows, params)
-            predicted = rule.predict(eta, context)
-            slopes = rule.slopes(eta, context)
-            gradient = np.zeros((len(self.cells), len(predicted), structure.size))
-            for cell in np.flatnonzero(np.diff(members.indptr)):
-                span = slice(members.indptr[cell], members.indptr[cell + 1])
-                inside = as_slice(members.indices[span])
-                weighted = [slope[:, inside] * members.data[span] for slope in slopes]
-                gradient[cell] = structure.gradient(rows.take(inside), params, weighted)
-            return members @ predicted.T, gradient
-
-        estimate, gradient = new.total(block, len(structure.predictors) * len(rule.outputs))
-        return Linear(estimate.ravel(), gradient.reshape(estimate.size, structure.size))
-
-    def _with(self, values: Mapping[str, Any]) -> NewRows:
-        new = self.new
-        among = np.zeros(len(self.new.table), dtype=bool)
-        among[new.complete] = True
-        changed = NewRows.read(
-            new.structure, with_values(new.table, values), new.groups_mode, among
-        )
-        if len(changed.complete) < len(new.complete):
-            raise DataError(
-                f"The formula gives no value in some rows when {', '.join(values)} is changed. "
-                "Compare two values that it accepts, as in variables={name: (low, high)}."
-            )
-        return changed
-
-
-def usual_groups(model: FittedModel, at: Any, by: Any) -> str:
+def usual_groups(model: FittedModel, variables: Any, at: Any, by: Any) -> str:
     """The population of groups, unless the question names a grouping column.
 
     The groups' own effects are shrunk, so that averages over them would be too extreme.
     """
+    encoding = model.structure.encoding
     named = [*(at if isinstance(at, Mapping) else ()), getattr(by, "name", None)]
     named += [by] if isinstance(by, str) else by if isinstance(by, list | tuple) else []
-    columns = model.structure.encoding.group_columns
+    named += [name for name in _as_requests(variables, []) if name not in encoding.source_columns]
+    columns = encoding.group_columns
     return "average" if columns and not any(name in columns for name in named) else "fitted"
 
 
-def effects(observed: Observed, variables: Any, at: Any, by: Any, level: float) -> pd.DataFrame:
+def effects(
+    observed: Observed,
+    variables: Any,
+    at: Any,
+    by: Any,
+    level: float,
+    weights: Any = None,
+    quantities: Quantities | None = None,
+) -> pd.DataFrame:
     model = observed.model
-    new = observed.new
-    weights = observed.weights
     structure = model.structure
-    if at is not None and not isinstance(at, Mapping):
+    quantities = quantities or Quantities.of(model.rule)
+    if at is None or isinstance(at, Mapping):
+        population = Population.fitted(observed, by, weights)
+    else:
         table = Table(at, "at")
-        weights = _weights_of(table, observed)
+        table.adopt_attached(observed.new.table, model.spec.columns)
+        population = Population.of(model, table, observed.new.groups_mode, by, weights)
         at = None
-        new = NewRows.read(structure, table, new.groups_mode, weights > 0)
     known = [*structure.source_columns, *structure.encoding.group_columns]
     for name in set(at or ()) - set(known):
         raise SpecError(f"The model does not use {name!r}. {suggestion(name, known)}")
-    cells = Cells.of(new.table, by, new.complete)
-    if not len(cells) or not len(new.complete):
-        raise DataError("No complete rows are left to average over.")
-    new = replace(new, complete=new.complete[cells.codes[new.complete] >= 0])
-    average = Averager(model, new, weights, cells)
-    parts = []
+    cells = population.cells
+    average = Averager(model, population.new, population.weights, cells, quantities)
     asked = _as_requests(variables, structure.estimated_columns)
     columns = {name: PredictorColumn.of(observed, name) for name in asked}
+    for name, pair in asked.items():
+        if name not in structure.encoding.source_columns:
+            _check_grouping(columns[name], pair, population)
     smooth = [name for name, pair in asked.items() if pair is None and not columns[name].levels]
+    categories = quantities.labels * len(cells)
+    parts = []
     for setting in combinations(at or {}):
         linear = _linear_slopes(average, smooth, setting)
         for name, pair in asked.items():
@@ -125,32 +84,29 @@ def effects(observed: Observed, variables: Any, at: Any, by: Any, level: float) 
                 else _differences(average, columns[name], pair, setting)
             )
             for contrast, estimand in found:
-                categories = list(model.rule.outputs) * len(cells)
                 keys = {"term": name, "contrast": contrast, "category": categories}
-                lines = cells.labelled(model.uncertainty.summarise(estimand).table(keys, level))
+                lines = cells.labelled(interval_table(model.uncertainty, estimand, keys, level))
                 parts.append(Cells(pd.DataFrame([setting]), cells.codes).labelled(lines))
     if not parts:
         raise SpecError("The model has no predictors, and so no effects.")
     return pd.concat(parts, ignore_index=True)
 
 
-def _weights_of(table: Table, observed: Observed) -> Floats:
-    """Other rows count as the fitted ones do, by whichever weights and counts they hold."""
-    spec = observed.model.spec
-    fitted = observed.new.table
-    table.adopt_attached(fitted, spec.columns)
-    held: dict[str, Any] = {
-        option: name if (name := getattr(spec, option)) and name in table else None
-        for option in ("weights", "sampling_weights")
-    }
-    spec = replace(spec.without_design(), **held, available=None)
-    counts = [name for part in spec.terms.response for name in part.inputs]
-    if spec.terms.count_names and all(name in table for name in counts):
-        weights = observed.model.rule.read_response(spec, table).frequencies
-    else:
-        weights = frequency_weights(spec, table)
-    name = spec.sampling_weights
-    return weights * table.amounts(name, "Sampling weights") if name else weights
+def _check_grouping(column: PredictorColumn, pair: Any, population: Population) -> None:
+    """Refuse a grouping column's contrasts where they would all be zero, or are too many."""
+    new = population.new
+    name = column.name
+    if not new.groups:
+        raise SpecError(
+            f"groups={new.groups_mode!r} ignores which {name!r} a row is in, so it has no "
+            "effects. Leave out groups=."
+        )
+    if pair is None and len(column.levels) * len(new.complete) > MAX_CONTRASTED_ROWS:
+        raise LimitError(
+            f"Contrasts of {len(column.levels):,} groups of {name!r} in {len(new.complete):,} "
+            f"rows, pass the limit of {MAX_CONTRASTED_ROWS:,} predictions. Compare two, as in "
+            f"variables={{{name!r}: (a, b)}}, or give fewer rows in at=."
+        )
 
 
 def _as_requests(variables: Any, default: list[str]) -> dict[str, Any]:
@@ -167,41 +123,50 @@ def _as_requests(variables: Any, default: list[str]) -> dict[str, Any]:
 
 def _linear_slopes(
     average: Averager, names: list[str], setting: dict[str, Any]
-) -> dict[str, Linear]:
+) -> dict[str, Averages]:
     """The slopes of numbers that enter just once, as they are, if that saves passes over the rows.
 
     Each is its coefficients times the slopes along the linear predictors, which they all share.
     """
     structure = average.model.structure
-    found = {}
-    places = {name: at for name, at in structure.encoding.linear_columns.items() if name in names}
+    varying = {int(column) for term in structure.groups for column in term.columns}
+    places = {
+        name: place
+        for name, place in structure.encoding.linear_columns.items()
+        if name in names and place not in varying
+    }
     moved = [i for i, predictor in enumerate(structure.predictors) if predictor.columns.any()]
-    if len(places) <= len(moved) or structure.groups:
+    if len(places) <= len(moved):
         return {}
     along = [
-        average(setting, 0.5 / _STEP, shift) - average(setting, 0.5 / _STEP, -shift)
+        average(setting, 0.5 / _STEP, shift).plus(average(setting, 0.5 / _STEP, -shift), -1)
         for shift in _STEP * np.eye(len(structure.predictors))[moved, :, None]
     ]
-    weights = structure.weights_on_columns(average.model.params)[:, moved]
+    weights = structure.weights_on_columns(average.model.params)
+    found = {}
     for name, place in places.items():
-        gradient = np.tensordot(weights[place], [slope.gradient for slope in along], 1)
+        total = along[0].times(0)
         for position, slope in zip(moved, along, strict=True):
             predictor = structure.predictors[position]
-            gradient[:, predictor.params[predictor.columns == place]] += slope.value[:, None]
-        found[name] = Linear(weights[place] @ np.array([slope.value for slope in along]), gradient)
+            coefficient = np.zeros((1, structure.size))
+            coefficient[0, predictor.params[predictor.columns == place]] = 1
+            by_coefficient = sp.csr_array(slope.value[:, None]) @ sp.csr_array(coefficient)
+            total = total.plus(slope, weights[place, position])
+            total = replace(total, gradient=total.gradient + by_coefficient)
+        found[name] = total
     return found
 
 
 def _differences(
     average: Averager, column: PredictorColumn, pair: Any, setting: dict[str, Any]
-) -> Iterator[tuple[str, Linear]]:
+) -> Iterator[tuple[str, Averages]]:
     name = column.name
     compared = column.compared() if pair is None else [(spell(value), value) for value in pair]
     if compared:
         (first, reference), *others = compared
         low = average(setting | {name: reference})
         for label, value in others:
-            yield f"{label} - {first}", average(setting | {name: value}) - low
+            yield f"{label} - {first}", average(setting | {name: value}).plus(low, -1)
         return
     table = with_values(average.new.table, setting)
     values = table.column(name).values
@@ -211,4 +176,4 @@ def _differences(
         high, low = (
             average(setting | {name: values + sign * steps}, 0.5 / steps) for sign in (1, -1)
         )
-    yield "slope", high - low
+    yield "slope", high.plus(low, -1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats, Ints
+
+# Values in one block of a product, which bounds the memory that many quantities take.
+_BLOCK_VALUES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -73,26 +77,34 @@ class Parameters(Estimand):
 
 @dataclass(frozen=True)
 class Linear(Estimand):
-    """Quantities with a `gradient`: a row for each, over the first so many parameters."""
+    """Quantities with a `gradient`, dense or sparse: a row for each, over the first parameters."""
 
     value: Floats
-    gradient: Floats
+    gradient: Any
 
-    def _moves(self, factors: Factors) -> Iterator[Floats]:
+    def _operands(self, factors: Factors) -> Iterator[tuple[Any, Any]]:
+        """For each factor, two matrices whose product is how it moves the quantities."""
         width = self.gradient.shape[1]
         for factor in factors:
             if (inside := factor.params < width).all():
-                yield self.gradient[:, factor.params] @ factor.matrix
+                yield self.gradient[:, factor.params], factor.matrix
             elif inside.any():
-                yield self.gradient[:, factor.params[inside]] @ factor.matrix[inside]
+                yield self.gradient[:, factor.params[inside]], factor.matrix[inside]
 
     def moves(self, factors: Factors) -> Floats:
         """A factor of the quantities' own covariance."""
-        return np.hstack([np.empty((len(self.value), 0)), *self._moves(factors)])
+        products = (left @ right for left, right in self._operands(factors))
+        dense = (each if isinstance(each, np.ndarray) else each.toarray() for each in products)
+        return np.hstack([np.empty((len(self.value), 0)), *dense])
 
     def variance(self, factors: Factors) -> Floats:
-        squares = ((move**2).sum(axis=1) for move in self._moves(factors))
-        return sum(squares, np.zeros(len(self.value)))
+        variances = np.zeros(len(self.value))
+        for left, right in self._operands(factors):
+            step = max(_BLOCK_VALUES // max(_product_width(left, right), 1), 1)
+            for start in range(0, len(variances), step):
+                move = (left if step >= len(variances) else left[start : start + step]) @ right
+                variances[start : start + step] += (move * move).sum(axis=1)
+        return variances
 
     def combined(self, weights: Floats) -> Linear:
         """The sums with each row of `weights`."""
@@ -100,3 +112,11 @@ class Linear(Estimand):
 
     def __sub__(self, other: Linear) -> Linear:
         return Linear(self.value - other.value, self.gradient - other.gradient)
+
+
+def _product_width(left: Any, right: Any) -> int:
+    """At most how many entries a row of their product holds."""
+    if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+        return int(right.shape[1])
+    fullest = (int(np.diff(each.tocsr().indptr).max(initial=0)) for each in (left, right))
+    return int(min(math.prod(fullest), right.shape[1]))

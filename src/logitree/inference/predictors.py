@@ -13,7 +13,7 @@ import pandas as pd
 from logitree.arrays import Floats, Ints
 from logitree.data.columns import Column
 from logitree.data.encoding import Variable
-from logitree.data.grouping import NEW_GROUP
+from logitree.data.grouping import NEW_GROUP, group_labels
 from logitree.data.table import Table
 from logitree.data.variables import evaluate
 from logitree.errors import DataError, SpecError, suggestion
@@ -47,10 +47,13 @@ class PredictorColumn:
         encoding = observed.new.structure.encoding
         table = observed.new.table
         rows = observed.new.complete
+        known = list(dict.fromkeys([*encoding.source_columns, *encoding.group_columns]))
+        if name not in known:
+            raise SpecError(f"{name!r} is not a predictor. {suggestion(name, known)}")
         if name not in encoding.source_columns:
-            raise SpecError(
-                f"{name!r} is not a predictor. {suggestion(name, encoding.source_columns)}"
-            )
+            groups = group_labels(table, name).take(rows)
+            labels = tuple(compress(groups.labels, groups.used()))
+            return cls(name, groups, observed.weights[rows], labels, [], observed)
         users = [variable for variable in encoding.variables if name in variable.expression.inputs]
         column = table.column(name).take(rows)
         levels = tuple[Label, ...]()

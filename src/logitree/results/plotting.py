@@ -9,10 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from logitree.errors import SpecError, suggestion
+from logitree.inference.quantities import CategoriesLike
 from logitree.inference.residuals import binned_residuals
 from logitree.results.plots import curves, diagnostics, diagram, forest, style
 from logitree.results.questions import Questions
-from logitree.spec.aliases import DataLike, ScoresLike, Seed, Variables
+from logitree.spec.aliases import (
+    ColumnLike,
+    ColumnsLike,
+    DataLike,
+    Groups,
+    ScoresLike,
+    Seed,
+    Variables,
+)
 from logitree.spec.arguments import flag, positive_count
 from logitree.spec.labels import Label, spell
 
@@ -86,6 +95,8 @@ class Plots:
         self,
         variables: Variables | None = None,
         *,
+        categories: CategoriesLike | None = None,
+        scores: ScoresLike | None = None,
         level: float = 0.95,
         standardise: bool = True,
         ax: Axes | None = None,
@@ -94,9 +105,37 @@ class Plots:
 
         `standardise` gives slopes per two standard deviations, which compare with contrasts.
         """
-        table = self.fit.effects(variables, level=level)
-        what = "probability" if self.fit.rule.gives_probabilities else "the mean"
+        table = self.fit.effects(variables, categories=categories, scores=scores, level=level)
+        what = self._averaged(categories, scores)
         return forest.effects(self.fit, table, what, level, flag("standardise", standardise), ax)
+
+    def average(
+        self,
+        new: DataLike | None = None,
+        *,
+        by: ColumnsLike,
+        weights: ColumnLike | None = None,
+        categories: CategoriesLike | None = None,
+        scores: ScoresLike | None = None,
+        versus: Any = None,
+        groups: Groups = "fitted",
+        level: float = 0.95,
+        sort: bool = True,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """`Fit.average` in each cell of `by`: labelled, and sorted by the first category's."""
+        what = self._averaged(categories, scores)
+        table = self.fit.average(
+            new,
+            by=by,
+            weights=weights,
+            categories=categories,
+            scores=scores,
+            versus=versus,
+            groups=groups,
+            level=level,
+        )
+        return forest.averages(table, what, versus is not None, level, flag("sort", sort), ax)
 
     def group_effects(
         self, group: str | None = None, term: str | None = None, *, ax: Axes | None = None
@@ -204,6 +243,14 @@ class Plots:
         return style.intervals(
             table, rows, "source", f"Prediction, with {level:.0%} interval", ax, reference=None
         )
+
+    def _averaged(self, categories: Any, scores: Any) -> str:
+        """What an axis of averages measures."""
+        if scores is None:
+            return "probability" if self.fit.rule.gives_probabilities else self.fit.account.outcome
+        if categories is not None:
+            raise SpecError("Probabilities and scores cannot share an axis. Plot each by itself.")
+        return "score"
 
     def _variable(self, given: str | None) -> str:
         columns = self.fit.structure.estimated_columns

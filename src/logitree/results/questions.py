@@ -11,13 +11,15 @@ from numpy.typing import ArrayLike
 
 from logitree.data.table import Table
 from logitree.errors import SpecError
-from logitree.inference import residuals
+from logitree.inference import averages, residuals
 from logitree.inference.check import Check, check
 from logitree.inference.decompose import decompose
 from logitree.inference.effects import effects, usual_groups
 from logitree.inference.fitted import FittedModel
 from logitree.inference.hypotheses import wald
+from logitree.inference.population import Population
 from logitree.inference.proportions import proportions
+from logitree.inference.quantities import CategoriesLike, Quantities
 from logitree.refitting import anova
 from logitree.refitting.equal_slopes import equal_slopes
 from logitree.refitting.influence import prior_influence
@@ -25,6 +27,7 @@ from logitree.refitting.sensitivity import sensitivity
 from logitree.results.estimates import Estimates
 from logitree.results.printing import ResultFrame
 from logitree.spec.aliases import (
+    ColumnLike,
     ColumnsLike,
     DataLike,
     Groups,
@@ -33,13 +36,73 @@ from logitree.spec.aliases import (
     Seed,
     Variables,
 )
+from logitree.spec.arguments import generator, positive_count
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Questions(Estimates):
     """What can be asked of a fit together with its rows."""
 
-    # Effects and tests
+    # Averages, effects and tests
+
+    def average(
+        self,
+        new: DataLike | None = None,
+        *,
+        by: ColumnsLike | None = None,
+        weights: ColumnLike | None = None,
+        categories: CategoriesLike | None = None,
+        scores: ScoresLike | None = None,
+        versus: Any = None,
+        groups: Groups = "fitted",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Predictions averaged over some rows, with intervals: a line for each cell and category.
+
+        The intervals include the group effects. All the rows of a group that the fit has not
+        seen share one unknown effect. The rows and their weights are taken as fixed.
+
+        Args:
+            new: The rows, such as a census's cells; by default those of the fit.
+            by: Columns within whose cells to average.
+            weights: How much each row counts, such as its number of people. By default,
+                whichever of the fit's own weights the rows hold.
+            categories: Those to show; or a dict of sums, such as {"agree": [4, 5]}.
+            scores: A number for each category, to show the expected score.
+            versus: For differences: the cell of `by` to subtract from the others, or "pairs".
+                A dict that sets only some of the columns compares within the rest.
+            groups: As in `predict`.
+            level: Of the intervals.
+        """
+        quantities = Quantities.of(self.rule, categories, scores)
+        population = self._population(new, groups, by, weights)
+        return ResultFrame(averages.average(self, population, quantities, versus, level))
+
+    def predict_draws(
+        self,
+        new: DataLike | None = None,
+        n: int = 1000,
+        *,
+        by: ColumnsLike | None = None,
+        weights: ColumnLike | None = None,
+        groups: Groups = "fitted",
+        seed: Seed = None,
+    ) -> pd.DataFrame:
+        """Draws of the predictions, one to a row, with a column for each (row, category).
+
+        With `by` or `weights` they are draws of `average`, with a column for each cell and
+        category. Group effects are drawn too, once for each group, whether fitted or new.
+        """
+        count = positive_count("n", n)
+        rng = generator(seed)
+        if by is None and weights is None:
+            return averages.row_draws(self, self._rows(new, groups), count, rng)
+        return averages.cell_draws(self, self._population(new, groups, by, weights), count, rng)
+
+    def _population(self, new: DataLike | None, groups: str, by: Any, weights: Any) -> Population:
+        if new is None:
+            return Population.fitted(self.observed(None, groups), by, weights)
+        return Population.of(self, Table(new, "the new data"), groups, by, weights)
 
     def effects(
         self,
@@ -47,6 +110,9 @@ class Questions(Estimates):
         *,
         at: DataLike | None = None,
         by: ColumnsLike | None = None,
+        weights: ColumnLike | None = None,
+        categories: CategoriesLike | None = None,
+        scores: ScoresLike | None = None,
         level: float = 0.95,
         groups: Groups | None = None,
         data: DataLike | None = None,
@@ -55,18 +121,24 @@ class Questions(Estimates):
 
         Args:
             variables: Columns of the data, by default all the predictors; or a dict
-                that gives some of them two values to compare, as (from, to).
+                that gives some of them two values to compare, as (from, to). A grouping
+                column may be named too.
             at: A dict that sets some columns, in every row, to a value or to each of a
                 list; or a DataFrame to average over in place of the fitted rows, with
                 whichever of the fit's weights it holds.
             by: Columns within whose groups to average.
+            weights: As in `average`.
+            categories: As in `average`.
+            scores: As in `average`.
             level: Of the delta-method intervals.
-            groups: As in `predict`. By default "average" or, if `at` or `by` names a grouping
-                column, "fitted".
+            groups: As in `predict`. By default "average" or, if `variables`, `at` or `by` names
+                a grouping column, "fitted".
             data: The training rows, for a fit that was saved without them.
         """
-        observed = self.observed(data, usual_groups(self, at, by) if groups is None else groups)
-        return ResultFrame(effects(observed, variables, at, by, level))
+        quantities = Quantities.of(self.rule, categories, scores)
+        mode = usual_groups(self, variables, at, by) if groups is None else groups
+        observed = self.observed(data, mode)
+        return ResultFrame(effects(observed, variables, at, by, level, weights, quantities))
 
     def decompose(
         self,

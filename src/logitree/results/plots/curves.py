@@ -67,7 +67,8 @@ def _along(
     rows = grid(observed, {variable: None, **at})
     structure = observed.model.structure
     group_columns = structure.encoding.group_columns
-    mode = "average" if group_columns and not set(group_columns) & set(at) else "fitted"
+    named = {*at, *({variable} - set(structure.encoding.source_columns))}
+    mode = "average" if group_columns and not set(group_columns) & named else "fitted"
     new = NewRows.read(structure, Table(rows), mode)
     return rows[variable].tolist(), predict_interval(observed.model, new, level)
 

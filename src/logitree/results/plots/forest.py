@@ -8,16 +8,20 @@ import numpy as np
 import pandas as pd
 
 from logitree.arrays import Floats
+from logitree.errors import SpecError
 from logitree.inference import coefficients as coefs
+from logitree.inference.averages import cell_names
 from logitree.inference.observed import Observed
 from logitree.inference.predictors import PredictorColumn
 from logitree.results.plots import style
 from logitree.results.questions import Questions
+from logitree.spec.labels import spell
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LIMITS = ["estimate", "conf_low", "conf_high"]
+_MOST_LABELS = 150
 _RESCALED = "\nSlopes are per two standard deviations"
 
 
@@ -68,10 +72,47 @@ def effects(
             changes[table["term"] == name] = _change(column.column.values, column.weights)
     table = table.assign(**{name: table[name] * changes for name in _LIMITS})
     rows = list(map(_per, table["term"] + ": " + table["contrast"], changes))
-    label = f"Average difference in {what}, with {100 * level:g}% interval"
+    label = f"Average difference in {style.text(what)}, with {100 * level:g}% interval"
     return style.intervals(
         table, rows, "category", label + _RESCALED * bool((changes != 1).any()), ax
     )
+
+
+def averages(
+    table: pd.DataFrame, what: str, is_difference: bool, level: float, sort: bool, ax: Axes | None
+) -> Axes:
+    """`table` is from `Fit.average`, and `what` is the thing that was averaged."""
+    keys = table.iloc[:, : list(table).index("versus" if is_difference else "category")]
+    if not keys.shape[1]:
+        raise SpecError("plot.average() needs by=: the columns whose cells it sets side by side.")
+    labels = cell_names(keys).astype(object).map(spell)
+    title = f"Average {style.text(what)}"
+    if is_difference:
+        references = table["versus"].astype(object).map(spell)
+        title = f"Difference in average {style.text(what)}"
+        if references.nunique() > 1:
+            labels = labels + " - " + references
+        else:
+            title += f" from {style.text(references.iloc[0])}"
+    if labels.nunique() > _MOST_LABELS:
+        raise SpecError(
+            f"There are {labels.nunique():,} cells, but a plot can label only {_MOST_LABELS}. "
+            "Give fewer rows, or plot the table that average() returns."
+        )
+    if sort:
+        first = table["estimate"].groupby(labels).transform("first")
+        order = np.argsort(-first.to_numpy(), kind="stable")
+        table = table.iloc[order]
+        labels = labels.iloc[order]
+    xlabel = f"{title}, with {100 * level:g}% interval"
+    reference = 0.0 if is_difference else None
+    ax = style.intervals(table, labels.tolist(), "category", xlabel, ax, reference=reference)
+    ax.set_ylabel(style.text(", ".join(map(str, keys)), 60))
+    ax.grid(axis="x", color="#dddddd", linewidth=0.6)
+    if table["category"].nunique() == 1 and what == "probability":
+        name = style.text(table["category"].iloc[0], 60)
+        ax.set_title(name, loc="left", fontsize="small", color=style.GREY)
+    return ax
 
 
 def _per(label: str, change: float) -> str:

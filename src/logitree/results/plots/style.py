@@ -111,7 +111,7 @@ def intervals(
     is_shared = np.zeros(len(table), dtype=bool) if shared is None else shared
     members = table[series] if series else pd.Series(0, table.index)
     groups, names = pd.factorize(members.astype(object).mask(is_shared))
-    ax = axes(ax, intervals_height(len(labels), len(names)))
+    ax = axes(ax, _height(len(labels), len(names)))
     if reference is not None:
         ax.axvline(reference, color=GREY, linewidth=0.8)
 
@@ -135,5 +135,7 @@ def intervals(
     return ax
 
 
-def intervals_height(rows: int, series: int) -> float:
-    return min(1.5 + rows * (0.12 + 0.12 * max(series, 1)), 24)
+def _height(rows: int, series: int) -> float:
+    """In inches. Many rows are set closer, down to what their labels need."""
+    roomy = rows * (0.12 + 0.12 * max(series, 1))
+    return 1.5 + min(roomy, max(9.0, 0.17 * rows), 26.0)

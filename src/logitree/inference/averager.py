@@ -1,0 +1,232 @@
+"""Weighted averages of predictions within cells, as estimands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+
+from logitree.arrays import Floats, Ints
+from logitree.errors import DataError
+from logitree.inference.cells import Cells, with_values
+from logitree.inference.estimand import Linear
+from logitree.inference.fitted import FittedModel
+from logitree.inference.new_groups import POINTS, NewGroups
+from logitree.inference.quantities import Quantities
+from logitree.model.rows import NewRows
+from logitree.model.rules.base import Context, Rule
+from logitree.model.structure import Rows, Structure
+
+# Some entries of a sparse matrix: their rows, columns and values.
+Entries = tuple[Ints, Ints, Floats]
+
+
+@dataclass(frozen=True)
+class Averages(Linear):
+    """Cells by quantities, flattened. The gradient is sparse, as a cell has few of the groups.
+
+    `departures` has a column for each of some equally likely sets of effects of new groups: how
+    far the averages would then be from their `value`. It is sparse too.
+    """
+
+    departures: Any
+
+    def combined(self, weights: Any) -> Averages:
+        return Averages(weights @ self.value, weights @ self.gradient, weights @ self.departures)
+
+    def plus(self, other: Averages, times: float = 1.0) -> Averages:
+        return Averages(
+            self.value + times * other.value,
+            self.gradient + times * other.gradient,
+            self.departures + times * other.departures,
+        )
+
+    def times(self, factor: float) -> Averages:
+        return Averages(factor * self.value, factor * self.gradient, factor * self.departures)
+
+
+@dataclass(frozen=True)
+class Averager:
+    """Averages a model's predictions for `new`, or some `quantities` of them, within `cells`."""
+
+    model: FittedModel
+    new: NewRows
+    weights: Floats
+    cells: Cells
+    quantities: Quantities | None = None
+
+    @cached_property
+    def rows(self) -> NewRows:
+        """Those that are in a cell, cell by cell, so that a block of them meets few cells."""
+        inside = self.new.complete[self.cells.codes[self.new.complete] >= 0]
+        return replace(self.new, complete=inside[self.cells.codes[inside].argsort(kind="stable")])
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Each row's part in its cell's average."""
+        inside = self.rows.complete
+        codes = self.cells.codes[inside]
+        # Scaling first keeps the sum of huge weights finite.
+        weights = self.weights[inside] / self.weights[inside].max()
+        shares = np.zeros(len(self.weights))
+        shares[inside] = weights / np.bincount(codes, weights)[codes]
+        return shares
+
+    def __call__(
+        self, values: Mapping[str, Any], factors: Floats | float = 1.0, shift: Any = 0.0
+    ) -> Averages:
+        """The averages, after some changes.
+
+        Some columns are set to `values`, the linear predictors are moved by `shift`, and each
+        row's prediction is multiplied by `factors`.
+        """
+        new = self._with(values) if values else self.rows
+        structure = self.model.structure
+        params = self.model.params
+        quantities = self.quantities or Quantities.of(structure.rule)
+        count = len(quantities)
+        shares = self.shares * factors
+        new_groups = NewGroups.of(new, params)
+        expected = np.empty((count, len(new.table) if new_groups else 0))
+
+        def block(positions: Ints) -> tuple[Entries, Entries]:
+            rows = new.encode(positions)
+            predicted, slopes = _expand(
+                structure, rows, params, structure.eta(rows, params) + shift
+            )
+            predicted = quantities.values(predicted)
+            if new_groups:
+                expected[:, positions] = predicted
+            weighted = [quantities.changes(slope) * shares[positions] for slope in slopes]
+            sums = _Sums(self.cells.codes[positions], count)
+            totals = sums.of((predicted * shares[positions])[:, None])
+            return sums.entries(totals), sums.gradient(structure, rows, params, weighted)
+
+        def departures(positions: Ints) -> Entries:
+            assert new_groups is not None
+            rows = new.encode(positions)
+            eta = (structure.eta(rows, params) + shift)[:, None] + new_groups.shifts(rows)
+            predicted = structure.rule.predict(eta, Context(rows.available).for_draws())
+            gaps = quantities.values(predicted) - expected[:, None, positions]
+            sums = _Sums(self.cells.codes[positions], count)
+            return sums.entries(sums.of(gaps * shares[positions]))
+
+        size = len(self.cells) * count
+        totals, gradients = zip(*new.map(block, len(structure.predictors) * count), strict=True)
+        drawn = []
+        if new_groups:
+            among = replace(new, complete=new_groups.positions)
+            drawn = among.map(departures, POINTS * len(structure.rule.outputs))
+        return Averages(
+            _summed(totals, (size, 1)).toarray()[:, 0],
+            _summed(gradients, (size, structure.size)),
+            _summed(drawn, (size, POINTS)),
+        )
+
+    def _with(self, values: Mapping[str, Any]) -> NewRows:
+        new = self.rows
+        among = np.zeros(len(new.table), dtype=bool)
+        among[new.complete] = True
+        changed = NewRows.read(
+            new.structure, with_values(new.table, values), new.groups_mode, among
+        )
+        if len(changed.complete) < len(new.complete):
+            raise DataError(
+                f"The formula gives no value in some rows when {', '.join(values)} is changed. "
+                "Compare two values that it accepts, as in variables={name: (low, high)}."
+            )
+        return replace(changed, complete=new.complete)
+
+
+def _expand(
+    structure: Structure, rows: Rows, params: Floats, eta: Floats
+) -> tuple[Floats, list[Floats]]:
+    """The predictions and their slopes. Averaging over groups is slow, so like rows share it."""
+    context = structure.context(rows, params)
+    if not context.unknown:
+        return _with_slopes(structure.rule, eta, context)
+    parts = [eta, *(z for effects in context.unknown for _, z in effects.parts)]
+    keys = np.vstack(parts if rows.available is None else [*parts, rows.available]).T.copy()
+    as_bytes = keys.view(f"V{keys.strides[0]}")[:, 0]
+    _, examples, places = np.unique(as_bytes, return_index=True, return_inverse=True)
+    context = structure.context(rows.take(examples), params)
+    predicted, slopes = _with_slopes(structure.rule, eta[:, examples], context)
+    return predicted[:, places], [slope[:, places] for slope in slopes]
+
+
+def _with_slopes(rule: Rule, eta: Floats, context: Context) -> tuple[Floats, list[Floats]]:
+    """A rule for categories gives both in one pass."""
+    if (together := getattr(rule, "logs_and_slopes", None)) is None:
+        return rule.predict(eta, context), rule.slopes(eta, context)
+    logs, slopes = together(eta, context)
+    predicted = np.exp(logs)
+    return predicted, [predicted * slope for slope in slopes]
+
+
+class _Sums:
+    """Sums within the cells of one block of rows, whose `codes` are in order.
+
+    Their lines are those cells by `count` quantities.
+    """
+
+    def __init__(self, codes: Ints, count: int) -> None:
+        is_first = np.diff(codes, prepend=-1) > 0
+        self.starts = np.flatnonzero(is_first)
+        self.lines = (codes[self.starts, None] * count + np.arange(count)).ravel()
+        self.is_first = is_first
+        self.count = count
+
+    def of(self, values: Floats) -> Floats:
+        """Lines by columns, from quantities by columns by rows."""
+        sums = np.add.reduceat(values, self.starts, axis=2)
+        return sums.transpose(2, 0, 1).reshape(len(self.lines), -1)
+
+    def entries(self, sums: Any, columns: Ints | None = None) -> Entries:
+        """Those of a dense or sparse matrix of lines by `columns`."""
+        found = sp.coo_array(sums)
+        return (
+            self.lines[found.row],
+            found.col if columns is None else columns[found.col],
+            found.data,
+        )
+
+    def gradient(
+        self, structure: Structure, rows: Rows, params: Floats, slopes: list[Floats]
+    ) -> Entries:
+        """`Structure.gradient`, for each cell."""
+        if len(self.starts) == 1:
+            return self.entries(structure.gradient(rows, params, slopes))
+        lines = (np.cumsum(self.is_first)[:, None] - 1) * self.count + np.arange(self.count)
+        layout = (lines.ravel(), np.arange(0, lines.size + 1, self.count))
+        by_groups = structure.group_gradients(rows) if rows.groups else {}
+        parts = []
+        for position, (predictor, slope) in enumerate(
+            zip(structure.predictors, slopes, strict=False)
+        ):
+            summing = sp.csc_array(
+                (slope.T.ravel(), *layout), (len(self.lines), len(lines))
+            ).tocsr()
+            x = rows.x.columns(predictor.columns)
+            parts.append(self.entries(summing @ x.dense, predictor.params[x.dense_at]))
+            if x.sparse is not None:
+                parts.append(self.entries(summing @ x.sparse, predictor.params[x.sparse_at]))
+            if position in by_groups:
+                parts.append(self.entries(summing @ by_groups[position]))
+        for places, by_root in structure.root_slopes(rows, params, slopes):
+            parts.append(self.entries(self.of(by_root.swapaxes(0, 1)), places))
+        return _joined(parts)
+
+
+def _joined(parts: Sequence[Entries]) -> Entries:
+    nothing = (np.arange(0), np.arange(0), np.empty(0))
+    lines, columns, values = map(np.concatenate, zip(nothing, *parts, strict=True))
+    return lines, columns, values
+
+
+def _summed(parts: Sequence[Entries], shape: tuple[int, int]) -> sp.csr_array:
+    lines, columns, values = _joined(parts)
+    return sp.csr_array((values, (lines, columns)), shape)
