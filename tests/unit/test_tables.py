@@ -62,6 +62,17 @@ def test_only_a_natural_log_outcome_gives_ratios(outcome, is_log):
             fit.tidy(exponentiate=True)
 
 
+def test_the_inclusive_value_is_shown_and_never_exponentiated():
+    fit = nested(inclusive="estimate")
+    ratios = fit.tidy(exponentiate=True)
+    assert_close(
+        ratios.estimate.to_numpy(), [*np.exp(fit.coef.iloc[:-1]), fit.coef.iloc[-1]], 1e-12
+    )
+    assert ratios.std_error.iloc[-1] == fit.se.iloc[-1]
+    line = [ratios.term.iloc[-1], f"{fit.coef.iloc[-1]:.3f}", ""]
+    assert line in html_rows(lt.table(fit, exponentiate=True).to_html())
+
+
 def test_models_line_up_by_term_and_stage():
     small, large = nested("o ~ g"), nested()
     ordered = lt.polr("o ~ x", data.toy(300), engine="numpy")

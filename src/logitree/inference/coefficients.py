@@ -45,9 +45,12 @@ def tidy(model: FittedModel, level: float, exponentiate: bool = False) -> pd.Dat
     table = table.assign(statistic=statistic, p_value=2 * tail)
     if exponentiate:
         ratio_names(model)
+        # The inclusive value's coefficient belongs to no stage, and is no log of a ratio.
+        in_stages = np.concatenate(model.structure.stage_coefficients)
+        limits = ["estimate", "conf_low", "conf_high"]
         with np.errstate(over="ignore"):
-            ratios = {name: np.exp(table[name]) for name in ("estimate", "conf_low", "conf_high")}
-        table = table.assign(**ratios, std_error=ratios["estimate"] * table["std_error"])
+            table.loc[in_stages, limits] = np.exp(table.loc[in_stages, limits])
+        table.loc[in_stages, "std_error"] *= table.loc[in_stages, "estimate"]
     return table.assign(**model.uncertainty.more_columns(model.coefficients, df))
 
 

@@ -91,7 +91,8 @@ def averages(
         references = table["versus"].astype(object).map(spell)
         title = f"Difference in average {style.text(what)}"
         if references.nunique() > 1:
-            labels = labels + " - " + references
+            pair = "({}) - ({})" if keys.shape[1] > 1 else "{} - {}"
+            labels = pd.Series(list(map(pair.format, labels, references)), labels.index)
         else:
             title += f" from {style.text(references.iloc[0])}"
     if labels.nunique() > _MOST_LABELS:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logitree.arrays import Ints
 from logitree.data.encoding import INTERCEPT
 from logitree.document import format_count, visible
 from logitree.errors import SpecError, listing, suggestion
@@ -51,12 +52,11 @@ def estimates(request: Request) -> pd.DataFrame:
     for name, fit in request.fits.items():
         table = tidy(fit, request.level, name in request.exponentiated)
         part = fit.spec.kind.part
-        cutpoints = np.concatenate([np.arange(0), *fit.structure.cutpoints])
         parts.append(
             table.assign(
                 model=name,
                 stage=table[part].map(spell) if part else "",
-                is_cutpoint=np.isin(np.arange(len(table)), cutpoints),
+                is_cutpoint=np.isin(np.arange(len(table)), _cutpoints(fit)),
             )
         )
     table = pd.concat(parts, ignore_index=True)
@@ -89,6 +89,12 @@ def sheet(request: Request, table: pd.DataFrame) -> Sheet:
     )
 
 
+def _cutpoints(fit: FittedModel) -> Ints:
+    """The positions of the cutpoints, and of any terms that move them."""
+    pairs = zip(fit.rule.roles, fit.structure.predictors, strict=True)
+    return np.concatenate([np.arange(0), *(p.params for role, p in pairs if role == "cutpoint")])
+
+
 def _stages(fit: FittedModel) -> list[str]:
     part = fit.spec.kind.part
     if part == "category":
@@ -107,12 +113,19 @@ def _coefficient_lines(
 ) -> Iterator[Line]:
     for _, rows in table.groupby(["line", "repeat"]):
         term = rows["term"].iloc[0]
-        cells = {(r["model"], r["stage"]): _cells(request, r) for r in rows.to_dict("records")}
+        cells = {_column(r, columns): _cells(request, r) for r in rows.to_dict("records")}
         label = term if request.terms is None else request.terms[term]
         yield _line(label, {column: pair[0] for column, pair in cells.items()}, columns)
         if request.below != "none":
             beneath = {column: pair[1] for column, pair in cells.items()}
             yield _line("", beneath, columns, continues=True)
+
+
+def _column(row: Mapping[Any, Any], columns: Sequence[Column]) -> Column:
+    """A coefficient of a whole model goes in its first column."""
+    if (row["model"], row["stage"]) in columns:
+        return row["model"], row["stage"]
+    return next(column for column in columns if column[0] == row["model"])
 
 
 def _cells(request: Request, row: Mapping[Any, Any]) -> tuple[str, str]:
@@ -157,6 +170,8 @@ def _scale_lines(request: Request, columns: Sequence[Column]) -> Iterator[Line]:
             label = f"{term if term.startswith('cor(') else f'SD of {term}'} by {row['group']}"
             if row["stage"] in stages or len(stages) == 1:
                 lines[label][name, row["stage"] if len(stages) > 1 else stages[0]] = row["estimate"]
+            elif row["stage"] == "all":
+                lines[f"{label}, shared"] |= {(name, stage): row["estimate"] for stage in stages}
             else:
                 lines[f"{label} ({row['stage']})"][name, stages[0]] = row["estimate"]
         family = fit.rule.stages[0].family
@@ -227,6 +242,10 @@ def _notes(request: Request, table: pd.DataFrame) -> Iterator[str]:
 def _remarks(request: Request, name: str, fit: FittedModel, shown: set[str]) -> Iterator[str]:
     if name in request.exponentiated:
         yield f"Slopes are {' and '.join(ratio_names(fit))}"
+        if fit.rule.couples_stages:
+            yield "Ratios hold the branches' inclusive values fixed"
+        if fit.structure.coefficient_columns[_cutpoints(fit)].any():
+            yield "A term of one cutpoint is for the earlier categories, and a slope for the later"
     if fit.spec.kind.part == "category":
         yield f"Each category is against {spell(fit.rule.categories[0])}"
     labels = zip(fit.structure.labels, shared_slopes(fit), strict=True)
