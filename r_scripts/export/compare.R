@@ -29,25 +29,51 @@ compare_values <- function(stage, quantity, ours, theirs, size, tolerance, note 
   checked(stage, quantity, difference(ours, theirs, size), tolerance, toString(note))
 }
 
-compare_stage <- function(stage, refitted, recorded, recorded_p) {
-  unchecked <- refitted$unchecked
-  if (!is.null(recorded$other_errors)) unchecked["errors"] <- recorded$other_errors
-  note <- if (no_twin[["coefficients"]] %in% unchecked) "at the estimates from Python"
-  line <- function(quantity, ours, theirs, size) {
-    if (quantity %in% names(unchecked)) {
-      return(not_checked(stage, quantity, unchecked[[quantity]]))
-    }
-    compare_values(stage, quantity, ours, theirs, size, refitted$tolerance, note)
+compare_quantity <- function(stage, refitted, quantity, ours, theirs, size,
+                             tolerance = refitted$tolerance, note = NULL) {
+  if (quantity %in% names(refitted$unchecked)) {
+    return(not_checked(stage, quantity, refitted$unchecked[[quantity]]))
   }
+  if (quantity %in% refitted$at_recorded) note <- c("at the estimates from Python", note)
+  compare_values(stage, quantity, ours, theirs, size, tolerance, note)
+}
+
+# The total over some stages. Their `slack` is the error that quadrature may leave in it.
+compare_loglik <- function(stage, refitted, recorded) {
+  field <- function(name) unlist(lapply(refitted, `[[`, name))
+  slack <- sum(field("slack"))
+  tolerance <- field("loglik_tolerance")
+  if (is.null(tolerance)) tolerance <- max(field("tolerance"))
+  together <- list(unchecked = field("unchecked"), at_recorded = field("at_recorded"))
+  compare_quantity(
+    stage, together, "log-likelihood", sum(field("loglik")), recorded, recorded,
+    tolerance + slack / max(1, abs(recorded)), if (slack > 0) "within the quadrature's error"
+  )
+}
+
+# Each side lists the group terms in its own order, so the variances and covariances are sorted.
+compare_scales <- function(stage, refitted, recorded) {
+  if (is.null(refitted$covariances)) {
+    return(not_checked(stage, "group scales", "except through the log-likelihood and predictions"))
+  }
+  entries <- function(blocks) sort(unlist(lapply(blocks, function(v) v[lower.tri(v, TRUE)])))
+  theirs <- entries(lapply(recorded$groups, `[[`, "covariance"))
+  # A variance's relative error is twice its root's.
+  tolerance <- 2 * refitted$tolerance
+  compare_values(stage, "group scales", entries(refitted$covariances), theirs, theirs, tolerance)
+}
+
+# Stages that are `tied` have no log-likelihood of their own.
+compare_stage <- function(stage, refitted, recorded, recorded_p, tied) {
+  if (!is.null(recorded$other_errors)) refitted$unchecked["errors"] <- recorded$other_errors
+  line <- function(...) compare_quantity(stage, refitted, ...)
   same_terms <- is.null(recorded$terms) || identical(refitted$terms, recorded$terms)
   rbind(
     line("coefficients", if (same_terms) refitted$coef else Inf, recorded$coef, recorded$se),
     line("errors", refitted$se, recorded$se, recorded$se),
-    line("log-likelihood", refitted$loglik, recorded$loglik, recorded$loglik),
+    if (!tied) compare_loglik(stage, list(refitted), recorded$loglik),
     line("predictions", refitted$p, recorded_p, recorded_p),
-    if (length(recorded$groups)) {
-      not_checked(stage, "group scales", "except through the log-likelihood and predictions")
-    }
+    if (length(recorded$groups)) compare_scales(stage, refitted, recorded)
   )
 }
 
@@ -60,8 +86,9 @@ compare <- function(stages, predictions, python, kept = seq_len(nrow(predictions
     columns <- max(columns) + seq_len(ncol(refitted$p))
     refitted$p <- refitted$p[kept, ]
     recorded_p <- python$stage_predictions[, columns]
-    table <- rbind(table, compare_stage(i, refitted, python$stages[[i]], recorded_p))
+    table <- rbind(table, compare_stage(i, refitted, python$stages[[i]], recorded_p, python$tied))
   }
+  if (python$tied) table <- rbind(table, compare_loglik(0, stages, python$loglik))
   if (length(stages) > 1) {
     tolerance <- max(sapply(stages, `[[`, "tolerance"), attr(predictions, "tolerance"))
     overall <- predictions[kept, ]
@@ -91,7 +118,7 @@ verdict <- function(table) {
 }
 
 report <- function(table, python) {
-  packages <- intersect(c("arm", "MASS", "nnet", "lme4"), loadedNamespaces())
+  packages <- intersect(c("arm", "MASS", "nnet", "lme4", "ordinal"), loadedNamespaces())
   versions <- c(R = as.character(getRversion()), vapply(packages, function(package) {
     packageDescription(package, fields = "Version")
   }, ""))

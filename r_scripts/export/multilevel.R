@@ -36,18 +36,18 @@ stacked_results <- function(fit, s, i) {
 
 precise <- function(control) {
   settings <- list(optimizer = "bobyqa", optCtrl = list(rhoend = 1e-8, maxfun = 1e6))
-  lme4_control(control, c(settings, calc.derivs = TRUE), list())
+  lme4_control(control, c(settings, calc.derivs = TRUE))
 }
 
 # Finds the group effects, and leaves all else where it starts.
-held <- function(control) {
+held_lmer <- function() {
   stay <- function(fn, par, lower, control, ...) list(par = par, fval = fn(par), conv = 0)
   settings <- list(optimizer = stay, calc.derivs = FALSE, restart_edge = FALSE, boundary.tol = 0)
-  lme4_control(control, settings, list(nAGQ0initStep = FALSE))
+  lme4_control(lme4::lmerControl, settings)
 }
 
-lme4_control <- function(control, settings, for_glmer) {
-  if ("tolPwrss" %in% names(formals(control))) settings <- c(settings, for_glmer, tolPwrss = 1e-12)
+lme4_control <- function(control, settings) {
+  if ("tolPwrss" %in% names(formals(control))) settings <- c(settings, tolPwrss = 1e-12)
   checks <- c("nobs.vs.nRE", "nobs.vs.nlev", "nlev.gtr.1", "response.not.const")
   checks <- intersect(paste0("check.", checks), names(formals(control)))
   do.call(control, c(settings, setNames(as.list(rep("ignore", length(checks))), checks)))
@@ -73,7 +73,16 @@ recorded_scales <- function(formula, data, recorded) {
 # lme4 predicts only for the rows of its own stage.
 on_rows <- function(values, rows) replace(rep(NA, length(rows)), rows, values)
 
-multilevel_results <- function(fit, rotation, rows) {
+# Adds a twin's group `covariances` to its results. If Python's quadrature was `adaptive`, it gave
+# each group only the nodes that it needed, and so may be further from the twin's.
+with_scales <- function(results, covariances, adaptive) {
+  results$covariances <- covariances
+  results$loglik_tolerance <- if (adaptive) 1e-4 else 1e-6
+  if (adaptive) results$tolerance <- 5e-3
+  results
+}
+
+multilevel_results <- function(fit, rotation, rows, adaptive = FALSE) {
   factor <- rotation %*% t(chol(as.matrix(vcov(fit))))
   # lmer's errors take the variances as known, which logitree's do only under REML.
   is_by_ml <- lme4::isLMM(fit) && !lme4::isREML(fit)
@@ -81,29 +90,37 @@ multilevel_results <- function(fit, rotation, rows) {
   coef <- drop(rotation %*% lme4::fixef(fit))
   # The restricted likelihood depends on the columns' units.
   loglik <- c(logLik(fit)) + lme4::isREML(fit) * sum(log(abs(diag(rotation))))
-  results(coef, factor, loglik, on_rows(fitted(fit), rows), 1e-3, unchecked = unchecked)
-}
-
-no_twin <- c(coefficients = "R has no such model", errors = "R has no such model")
-
-# Beliefs about particular groups have `moved` their effects from where lme4 would put them.
-held_results <- function(fit, recorded, rows, moved = FALSE) {
-  unchecked <- no_twin
-  if (lme4::isLMM(fit)) unchecked["log-likelihood"] <- "lmer cannot hold the residual variance"
-  if (lme4::isGLMM(fit) && any(weights(fit) %% 1 > 0)) {
-    unchecked["log-likelihood"] <- "glmer rounds fractional weights"
+  if (lme4::isGLMM(fit) && lme4::getME(fit, "devcomp")$dims[["nAGQ"]] > 1) {
+    loglik <- loglik + saturated_loglik(fit)
   }
-  coef <- setNames(recorded$coef, recorded$terms)
-  p <- on_rows(if (moved) NA else fitted(fit), rows)
-  results(coef, diag(length(coef)), c(logLik(fit)), p, 1e-5, unchecked = unchecked)
+  found <- results(coef, factor, loglik, on_rows(fitted(fit), rows), 1e-3, unchecked = unchecked)
+  with_scales(found, lapply(lme4::getME(fit, "Tlist"), tcrossprod), adaptive)
 }
 
-recorded_results <- function(recorded, terms, y, d, rows, family, frequencies = FALSE) {
+# With more than one node, glmer measures its log-likelihood from that of a perfect fit.
+saturated_loglik <- function(fit) {
+  y <- lme4::getME(fit, "y")
+  -family(fit)$aic(y, fit@resp$n, y, weights(fit), 0) / 2
+}
+
+# Beliefs about particular groups have `moved` their effects from where lmer would put them.
+held_results <- function(fit, rows, moved = FALSE) {
+  list(
+    p = cbind(on_rows(if (moved) NA else fitted(fit), rows)), tolerance = 1e-5,
+    unchecked = c(no_twin, "log-likelihood" = "lmer cannot hold the residual variance"),
+    at_recorded = "predictions"
+  )
+}
+
+recorded_results <- function(y, d, rows, family, frequencies = FALSE) {
   p <- family$linkinv(d$.shift)
   trials <- if (is.matrix(y)) rowSums(y) else d$.weight
   weights <- d$.weight * if (is.matrix(y)) trials else 1
   if (is.matrix(y)) y <- y[, 1] / trials
   loglik <- sum((weights * (y * log(p) + (1 - y) * log(1 - p)))[rows])
   if (!frequencies) loglik <- loglik + log_ways(y[rows], trials[rows], weights[rows])
-  results(setNames(recorded$coef, terms), diag(length(terms)), loglik, p, 1e-8, unchecked = no_twin)
+  list(
+    loglik = loglik, p = cbind(p), tolerance = 1e-8,
+    unchecked = no_twin, at_recorded = c("log-likelihood", "predictions")
+  )
 }

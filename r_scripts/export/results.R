@@ -41,33 +41,8 @@ glm_results <- function(fit, p, boost = 1, trials = NULL, frequencies = FALSE, t
   results(coef(fit), factor, loglik, p, tolerance, ..., unchecked = unchecked)
 }
 
-# `coef` holds the slopes and then the cutpoints.
-ordered_probabilities <- function(x, coef, link, offset = 0) {
-  cdf <- switch(link,
-    logit = plogis, probit = pnorm, cauchit = pcauchy,
-    cloglog = function(q) -expm1(-exp(q)), loglog = function(q) exp(-exp(-q))
-  )
-  is_slope <- seq_along(coef) < ncol(x)
-  score <- drop(x[, -1, drop = FALSE] %*% coef[is_slope]) + offset
-  below <- cdf(outer(-score, coef[!is_slope], "+"))
-  cbind(below, 1) - cbind(0, below)
-}
-
-softmax_probabilities <- function(x, coef, offered = TRUE) {
-  scores <- cbind(0, x %*% matrix(coef, ncol(x))) + log(offered)
-  odds <- exp(scores - apply(scores, 1, max))
-  odds / rowSums(odds)
-}
-
-# For a stage that R cannot fit, given its probabilities and the branch that each row took.
-recorded_choices <- function(recorded, p, taken, rows, weights = 1) {
-  loglik <- sum((weights * log(p[cbind(seq_along(taken), taken)]))[rows])
-  coef <- setNames(recorded$coef, recorded$terms)
-  results(coef, diag(length(coef)), loglik, p, 1e-8, unchecked = no_twin)
-}
-
 # Probabilities and the log-likelihood are recomputed: R's leave out offsets and include the prior.
-ordered_results <- function(fit, s, x, rows, link, offset = 0) {
+ordered_results <- function(fit, s, x, rows, tail, offset = 0) {
   slopes <- seq_len(ncol(s$data$z))
   cuts <- ncol(s$data$z) + seq_along(fit$zeta)
   back <- diag(max(cuts))
@@ -78,7 +53,8 @@ ordered_results <- function(fit, s, x, rows, link, offset = 0) {
   labels <- if (s$reverse) rev(levels(s$data$y)) else levels(s$data$y)
   coef <- drop(back %*% estimate)
   names(coef) <- c(colnames(x)[-1], paste0(head(labels, -1), "|", labels[-1]))
-  p <- ordered_probabilities(x, coef, link, offset)
+  stage <- ordered_stage(x, coef, 1, FALSE, tail, offset = offset)
+  p <- stage$predict(stage$eta)
   y <- as.integer(s$data$y)[s$observed]
   if (s$reverse) y <- nlevels(s$data$y) + 1 - y
   loglik <- sum(s$data$w[s$observed] * log(p[cbind(which(rows), y)]))
@@ -86,11 +62,33 @@ ordered_results <- function(fit, s, x, rows, link, offset = 0) {
   results(coef, back %*% t(chol(covariance)), loglik, p, 2e-5)
 }
 
-multinom_results <- function(fit, s, x, separated = FALSE) {
+# The map from coefficients of the intercept and the rescaled columns to those of the original ones.
+uncentring <- function(s) {
   back <- s$rotation
-  if (s$intercept) back <- rbind(c(1, -s$centre %*% back), cbind(double(nrow(back)), back))
-  coef <- back %*% t(matrix(coef(fit), ncol = ncol(x)))
-  p <- softmax_probabilities(x, coef)
+  if (s$intercept) rbind(c(1, -s$centre %*% back), cbind(double(nrow(back)), back)) else back
+}
+
+# A factor of the covariance of multinom's coefficients, in the original columns.
+multinom_factor <- function(fit, s) {
+  factor <- backsolve(chol(fit$Hessian * mean(s$data$w)), diag(nrow(fit$Hessian)))
+  kronecker(diag(nlevels(s$data$y) - 1), uncentring(s)) %*% factor
+}
+
+multinom_coef <- function(fit, s, x) uncentring(s) %*% t(matrix(coef(fit), ncol = ncol(x)))
+
+# The difference between a `pair` of categories' coefficients. The `first` stage has the likelihood.
+multinom_contrast <- function(fit, s, x, pair, first = FALSE) {
+  signs <- (levels(s$data$y) == pair[1]) - (levels(s$data$y) == pair[2])
+  contrast <- kronecker(t(signs[-1]), diag(ncol(x)))
+  coef <- setNames(drop(contrast %*% c(multinom_coef(fit, s, x))), colnames(x))
+  loglik <- if (first) -fit$deviance / 2 * mean(s$data$w) else 0
+  results(coef, contrast %*% multinom_factor(fit, s), loglik, NULL, 2e-5)
+}
+
+multinom_results <- function(fit, s, x, separated = FALSE) {
+  coef <- multinom_coef(fit, s, x)
+  stage <- multinomial_stage(x, coef, rep(1, nrow(x)), FALSE)
+  p <- stage$predict(stage$eta)
   loglik <- sum(s$data$w * log(p[cbind(s$observed, s$data$y)]))
   estimate <- setNames(c(coef), rep(colnames(x), ncol(coef)))
   if (separated) {
@@ -98,6 +96,5 @@ multinom_results <- function(fit, s, x, separated = FALSE) {
     unchecked <- c(coefficients = why, errors = why)
     return(results(estimate, diag(length(coef)), loglik, p, 1e-4, unchecked = unchecked))
   }
-  factor <- backsolve(chol(fit$Hessian * mean(s$data$w)), diag(length(coef)))
-  results(estimate, kronecker(diag(ncol(coef)), back) %*% factor, loglik, p, 2e-5)
+  results(estimate, multinom_factor(fit, s), loglik, p, 2e-5)
 }

@@ -30,7 +30,7 @@ def test_verify_passes(kind, fit):
     report = lt.verify(fit)
     assert report.ok, report
     checked = report.table.dropna(subset="difference")
-    assert ("log-likelihood" if kind == "group belief" else "predictions") in set(checked.quantity)
+    assert "predictions" in set(checked.quantity)
     assert report.table.note[report.table.difference.isna()].str.startswith("not checked: ").all()
     if not (
         fit.spec.model == "ensemble"

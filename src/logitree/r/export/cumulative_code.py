@@ -4,33 +4,66 @@ from __future__ import annotations
 
 import numpy as np
 
+from logitree.model.plans.nominal import nominal_terms
 from logitree.r.export import r_text as r
-from logitree.r.export.stage_code import NO_TWIN, StageCode, compact
+from logitree.r.export.exported_fit import ExportedFit
+from logitree.r.export.recorded_code import recorded_stage, tail_code
+from logitree.r.export.stage_code import OPTIMISER, StageCode, compact
 
 _STANDARDISE = "R's optimiser, and its errors, are accurate only on standardised columns."
 _CONTROL = "tight_control(s)"
 
 
 def _standardised(code: StageCode, function: str, *more: str) -> list[str]:
+    """`rows` and `x` are already set."""
     arguments = ["x[rows, , drop = FALSE]", f"factor(d$.y[rows], {code.labels()})"]
     arguments += r.named(
         weights="d$.w[rows]" if code.has_weights else None,
         offset="shift[rows]" if code.has_offset else None,
     )
-    return [
-        code.rows(),
-        *code.design(),
-        r.comment(_STANDARDISE),
-        r.assign("s", function, [*arguments, *more]),
+    return [r.comment(_STANDARDISE), r.assign("s", function, [*arguments, *more])]
+
+
+def _recorded(code: StageCode, function: str, *more: str) -> list[str]:
+    arguments = [f"match(d$.y, {code.labels()})", "rows", *more]
+    arguments += r.named(
+        weights="d$.w" if code.has_weights else None, offset="shift" if code.has_offset else None
+    )
+    return recorded_stage(code, function, *arguments)
+
+
+def _nominal(code: StageCode) -> list[str]:
+    """An argument that says which columns of `x` are in the cutpoints."""
+    if not code.stage.nominal:
+        return []
+    named = [{v.label for v in term.variables} for term in nominal_terms(code.exported.spec).terms]
+    places = [
+        place
+        for place, term in enumerate(code.formula.terms, 1)
+        if {v.label for v in term.variables} in named
     ]
+    return [f'nominal = attr(x, "assign") %in% {r.literal(places)}']
 
 
-def _recorded(code: StageCode, probabilities: str) -> list[str]:
-    """For a stage that R cannot fit. `probabilities` is code for the branches', by row."""
-    weights = ["d$.w"] * code.has_weights
-    arguments = [code.recorded, probabilities, f"match(d$.y, {code.labels()})", "rows", *weights]
-    results = r.assign(code.results, "recorded_choices", arguments)
-    return [code.rows(), *code.design(), r.comment(NO_TWIN), results]
+def _ordinal_fit(code: StageCode) -> list[str]:
+    """By `clm`, for nominal terms, or by `clmm`, for group terms."""
+    lines = _standardised(code, "ordinal_data", *_nominal(code))
+    score = code.exported.structure.predictors[code.exported.rule.spans[code.position].start]
+    summands = ["z"] * bool(len(score.columns)) + ["offset(shift)"] * code.has_offset
+    link = f"link = {r.string(code.stage.link.name)}"
+    if code.stage.nominal:
+        arguments = [f"y ~ {' + '.join(summands) or 1}", "nominal = ~nominal", "data = s$data"]
+        lines.append(r.assign(code.fit, "clm", [*arguments, "weights = w", link, "gradTol = 1e-9"]))
+        twin = r.call("ordinal_results", [code.fit, "s", r.literal(OPTIMISER)])
+    else:
+        summands = [".z" if each == "z" else "offset(.shift)" for each in summands]
+        arguments = [f".outcome ~ {' + '.join(['1', *summands, code.group_terms])}"]
+        arguments += ["data = beside(d[rows, ], s)", "weights = .weight", link]
+        arguments += [f"nAGQ = {code.exported.twin_nodes(code.block)}", "control = precise_clmm()"]
+        lines.append(r.assign(code.fit, "clmm", arguments))
+        on_boundary = ["on_boundary = TRUE"] * bool(code.account.notes)
+        twin = r.call("clmm_results", [code.fit, "s", *on_boundary, *code.adaptive])
+    return [*lines, r.assign(code.results, "with_twin", [code.results, twin])]
 
 
 def _has_twin(code: StageCode) -> bool:
@@ -38,11 +71,16 @@ def _has_twin(code: StageCode) -> bool:
 
 
 def cumulative_code(code: StageCode) -> list[str]:
+    lines = [code.rows(), *code.design()]
+    if _has_twin(code):
+        return lines + _polr_fit(code)
+    lines += _recorded(code, "ordered_stage", tail_code(code.stage.link), *_nominal(code))
+    return lines + (_ordinal_fit(code) if code.has_clm_twin else [])
+
+
+def _polr_fit(code: StageCode) -> list[str]:
     prior = code.account.stated_prior
     link = code.stage.link.name
-    if not _has_twin(code):
-        arguments = ["x", f"{code.recorded}$coef", r.string(link), *["shift"] * code.has_offset]
-        return _recorded(code, r.call("ordered_probabilities", arguments))
     method = "logistic" if link == "logit" else link
     bins = None if code.account.prior is None else code.account.prior.bin_counts
     with_priors = prior is not None and len(prior.scale) > 1
@@ -76,7 +114,7 @@ def cumulative_code(code: StageCode) -> list[str]:
     else:
         arguments.append("start = starting_values(s)")
     arguments += r.named(method=r.string(method), control=_CONTROL)
-    results = [code.fit, "s", "x", "rows", r.string(link)]
+    results = [code.fit, "s", "x", "rows", tail_code(code.stage.link)]
     results += r.named(offset="shift" if code.has_offset else None)
     return [
         *lines,
@@ -86,11 +124,37 @@ def cumulative_code(code: StageCode) -> list[str]:
 
 
 def multinomial_code(code: StageCode) -> list[str]:
+    lines = [code.rows(), *code.design()]
     if code.offers() or not _has_twin(code):
-        offers = [f"cbind({', '.join(code.offers(every=True))})"] * bool(code.offers())
-        return _recorded(
-            code, r.call("softmax_probabilities", ["x", f"{code.recorded}$coef", *offers])
+        offers = [f"offered = cbind({', '.join(code.offers(every=True))})"] * bool(code.offers())
+        return lines + _recorded(code, "multinomial_stage", *offers)
+    separated = r.named(separated="TRUE" if code.account.notes else None)
+    results = r.assign(code.results, "multinom_results", [code.fit, "s", "x", *separated])
+    return [*lines, *_multinom_fit(code), results]
+
+
+def multinom_twin_code(exported: ExportedFit) -> str:
+    """For a tree whose inclusive values have a coefficient of one."""
+    root = StageCode(exported, 0)
+    lines = [
+        r.comment(
+            "The tree is the multinomial logit. A stage's coefficients are the difference "
+            "between those of its branches' last categories."
+        ),
+        root.rows(),
+        *_multinom_fit(root),
+    ]
+    for position, stage in enumerate(exported.rule.stages):
+        code = StageCode(exported, position)
+        last = code.labels(tuple(branch[-1] for branch in stage.branches))
+        twin = r.call(
+            "multinom_contrast", [root.fit, "s", "x", last, *["first = TRUE"] * (not position)]
         )
+        lines.append(r.assign(code.results, "with_twin", [code.results, twin]))
+    return "\n".join(lines)
+
+
+def _multinom_fit(code: StageCode) -> list[str]:
     arguments = [
         "y ~ z" if code.formula.intercept else "y ~ 0 + z",
         "s$data",
@@ -105,9 +169,7 @@ def multinomial_code(code: StageCode) -> list[str]:
         "MaxNWts = Inf",
         "trace = FALSE",
     ]
-    separated = r.named(separated="TRUE" if code.account.notes else None)
     return [
         *_standardised(code, "whitened"),
         r.assign(code.fit, "multinom", [*arguments, "Hess = TRUE"]),
-        r.assign(code.results, "multinom_results", [code.fit, "s", "x", *separated]),
     ]

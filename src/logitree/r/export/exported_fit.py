@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from logitree.arrays import Floats, Ints
+from logitree.arrays import Bools, Floats, Ints
+from logitree.data.availability import offered_branches
 from logitree.data.columns import Column
 from logitree.data.table import Table
 from logitree.data.variables import column_for_r
@@ -17,7 +18,8 @@ from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
 from logitree.model.account import Account
 from logitree.model.rows import NewRows
-from logitree.model.structure import Structure
+from logitree.model.structure import Rows, Structure
+from logitree.r.export.integration import Block, blocks_of
 from logitree.spec.spec import Spec
 
 # Up to this many observations, the script simply repeats each row by its weight.
@@ -119,10 +121,61 @@ class ExportedFit:
             belief.at is None or columns & set(belief.at) for belief in self.spec.beliefs or ()
         ) and bool(columns)
 
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """Each stage's."""
+        return blocks_of(self.observed.model)
+
+    @cached_property
+    def encoded(self) -> Rows:
+        """The rows of the data file."""
+        return self.new.encode(self.new.complete)
+
+    def _reaching(self, position: int) -> Bools:
+        """Which of the data file's rows a stage was fitted to."""
+        if not self.is_for_categories:
+            return np.ones(len(self.new.complete), dtype=bool)
+        stage = self.rule.stages[position]
+        outcomes = self.observed.response.outcomes(self.new.complete)
+        reaches: Bools = outcomes[list(stage.categories)].sum(axis=0) > 0
+        available = self.encoded.available
+        if available is None or stage.takes_partial_offers or self.rule.couples_stages:
+            return reaches
+        return reaches & offered_branches(stage.branches, available).all(axis=0)
+
+    def _is_nested(self, block: Block) -> bool:
+        """Whether it has one grouping, or one within another."""
+        if len(block.terms) != 2:
+            return len(block.terms) == 1
+        if set(block.terms[0].predictors) != set(block.terms[1].predictors):
+            return False
+        rows = np.any([self._reaching(position) for position in block.stages], axis=0)
+        codes = np.stack([self.encoded.groups[term.grouping][rows] for term in block.terms])
+        return len(np.unique(codes.T, axis=0)) == len(np.unique(codes[0]))
+
+    def nodes(self, block: Block) -> int | None:
+        return block.nodes(is_nested=self._is_nested(block))
+
+    def twin_nodes(self, block: Block) -> int | None:
+        return block.twin_nodes(is_nested=self._is_nested(block))
+
     def is_lme4_model(self, position: int) -> bool:
         if self.account.joint or self.has_robust_link or self.account.stages[position].prior:
             return False
+        if self.twin_nodes(self.blocks[position]) is None:
+            return False
         return not (self.rule.gives_probabilities and (self._observations % 1).any())
+
+    @property
+    def has_multinom_twin(self) -> bool:
+        """Whether it is a tree that its inclusive values make the plain multinomial logit."""
+        account = self.account
+        return bool(
+            self.spec.inclusive == 1
+            and all(stage.prior is None and not stage.notes for stage in account.stages)
+            and not (account.pooling or account.beliefs or account.stage_formulas)
+            and not (self.main.groups or self.main.offsets or self.rule.available)
+        )
 
     @cached_property
     def stage_terms(self) -> list[list[str]]:

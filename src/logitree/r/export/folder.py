@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from logitree.arrays import Floats
 from logitree.data.table import Table
 from logitree.errors import FileError, RError, SpecError
 from logitree.inference.fitted import FittedModel
 from logitree.io.atomic import replacing
+from logitree.model.group_terms import GroupTerm
 from logitree.model.structure import Rows
 from logitree.r.bridge.pool import call_r, scripts_folder
 from logitree.r.bridge.versions import r_versions
@@ -53,7 +55,9 @@ def export(model: FittedModel, table: Table, folder: Path, overwrite: bool) -> P
 
 def _helpers() -> str:
     parts = (path.read_text("utf-8") for path in sorted(scripts_folder().glob("export/*.R")))
-    return "\n".join(["# Helpers for refit.R. They use base R alone.\n", *parts])
+    return "\n".join(
+        ["# Helpers for refit.R. They use only the packages that come with R.\n", *parts]
+    )
 
 
 def _recorded_results(exported: ExportedFit) -> dict[str, Any]:
@@ -90,9 +94,33 @@ def _recorded_results(exported: ExportedFit) -> dict[str, Any]:
         )
     return {
         "stages": stages,
+        "loglik": np.array([account.loglik]),
+        "tied": model.rule.couples_stages or any(len(b.stages) > 1 for b in exported.blocks),
+        "inclusive": _inclusive(model),
+        "groups": [_effects(exported, term) for term in structure.groups] or None,
         "predictions": on_fitted_rows(model.predictions),
         "stage_predictions": on_fitted_rows(branches),
         "versions": account.versions,
+    }
+
+
+def _inclusive(model: FittedModel) -> Floats | None:
+    """The coefficient of the inclusive values."""
+    if not model.rule.couples_stages:
+        return None
+    if model.spec.inclusive == "estimate":
+        return model.params[model.structure.predictors[-1].params]
+    return np.array([model.spec.inclusive], dtype=np.float64)
+
+
+def _effects(exported: ExportedFit, term: GroupTerm) -> dict[str, Floats]:
+    """A group term's estimates, and the place of each row's group among them, counting from one."""
+    params = exported.observed.model.params
+    slots = exported.encoded.slots(term)
+    return {
+        "root": params[term.root],
+        "effects": params[term.effects],
+        "slots": np.where(slots < 0, np.nan, slots + 1.0),
     }
 
 

@@ -7,7 +7,7 @@ from logitree.model.priors import CoefPrior
 from logitree.model.problem import PseudoRows
 from logitree.r.export import r_text as r
 from logitree.r.export.exported_fit import ExportedFit
-from logitree.r.export.joint_code import has_pooled_twin, joint_stage_code
+from logitree.r.export.joint_code import has_pooled_twin, is_integrated_here, joint_stage_code
 from logitree.r.export.stage_code import OPTIMISER, StageCode, compact, family_code
 from logitree.spec.family import Family
 from logitree.spec.labels import spell
@@ -28,7 +28,7 @@ def binary_stage_code(code: StageCode) -> list[str]:
         lines += joint_stage_code(
             code, family, f".y %in% {first}", "d$.w" if code.has_weights else None
         )
-        if has_pooled_twin(code.exported):
+        if has_pooled_twin(code.exported) or is_integrated_here(code, family):
             return lines
     elif _needs_matrix(code, family):
         weights = "d$.w[rows]" if code.has_weights else None
@@ -48,9 +48,10 @@ def bayesglm_code(exported: ExportedFit) -> str:
     if code.is_joint or _has_no_refit(code, family):
         if rule.categories:
             response = f"as_label({response}) == {r.string(spell(rule.categories[1]))}"
-        return "\n".join(
-            ["rows <- rep(TRUE, nrow(d))", *joint_stage_code(code, family, response, weights)]
-        )
+        lines = ["rows <- rep(TRUE, nrow(d))", *joint_stage_code(code, family, response, weights)]
+        if family.is_binomial and is_integrated_here(code, family):
+            lines.append("results1$p <- results1$p[, 1, drop = FALSE]")
+        return "\n".join(lines)
     if not _needs_matrix(code, family):
         return "\n".join(_formula_fit(code, family, response, "d", weights))
     lines = [*code.design(), f"y <- with(d, {response})"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from logitree.r.export import r_text as r
 from logitree.r.export.exported_fit import ExportedFit
+from logitree.r.export.recorded_code import recorded_stage, tail_code
 from logitree.r.export.stage_code import NO_TWIN, StageCode, family_code
 from logitree.spec.family import Family
 
@@ -18,6 +19,7 @@ def has_pooled_twin(exported: ExportedFit) -> bool:
         and not exported.structure.encoding.groupings
         and all(stage.prior is None for stage in account.stages)
         and not exported.has_robust_link
+        and not exported.rule.couples_stages
     )
 
 
@@ -65,6 +67,14 @@ def joint_stage_code(
     """`rows` is already set. `response` is code to evaluate in the data frame."""
     exported = code.exported
     lines = code.design()
+    if is_integrated_here(code, family):
+        arguments = r.named(weights=weights, offset="shift" if code.has_offset else None)
+        y = f"with(d, {response})"
+        if family.name == "poisson":
+            return lines + recorded_stage(code, "poisson_stage", y, *arguments)
+        arguments += ["frequencies = TRUE"] * exported.has_stages
+        tail = tail_code(family.link)
+        return lines + recorded_stage(code, "yes_no_stage", y, "rows", tail, *arguments)
     shift = "shift" if code.has_offset else "double(nrow(x))"
     lines += [f"d$.shift <- {shift}", f"d$.weight <- {weights or 1}"]
     if has_pooled_twin(exported):
@@ -72,57 +82,51 @@ def joint_stage_code(
             *lines,
             f"stage{code.position + 1} <- list(x = x, d = d, rows = rows, y = with(d, {response}))",
         ]
-    recorded = code.recorded
-    bars = exported.right_side(code.formula, terms=(), offsets=(), intercept=False)
-    gaussian = family.name == "gaussian"
-    arguments = [
-        "d[rows, ]",
-        f"REML = {r.literal(bool(exported.spec.reml))}" if gaussian else family_code(family),
-        "weights = .weight",
-        "offset = .shift",
-    ]
-    function = "lmer" if gaussian else "glmer"
     if code.formula.groups and exported.is_lme4_model(code.position):
-        formula = f"{response} ~ .z + {bars}"
-        return [
-            *lines,
-            r.comment("lme4 converges only on well-scaled columns."),
-            "rotation <- whitening(x[rows, , drop = FALSE])",
-            "d$.z <- x %*% rotation",
-            r.assign(
-                code.fit, function, [formula, *arguments, f"control = precise({function}Control)"]
-            ),
-            r.assign(code.results, "multilevel_results", [code.fit, "rotation", "rows"]),
-        ]
-    lines += [
-        r.comment(NO_TWIN),
-        f"d$.shift <- d$.shift + drop(x %*% {recorded}$coef)",
-    ]
+        return lines + _lme4_fit(code, family, response)
+    recorded = code.recorded
+    lines += [r.comment(NO_TWIN), f"d$.shift <- d$.shift + drop(x %*% {recorded}$coef)"]
     if not code.formula.groups:
-        arguments = [
-            recorded,
-            "colnames(x)",
-            f"with(d, {response})",
-            "d",
-            "rows",
-            family_code(family),
-        ]
-        return [*lines, r.assign(code.results, "recorded_results", [*arguments, *code.frequencies])]
-    formula = f"{response} ~ {bars}"
+        arguments = [f"with(d, {response})", "d", "rows"]
+        arguments += [family_code(family), *code.frequencies]
+        return [*lines, r.assign(code.results, "recorded_results", arguments)]
+    formula = f"{response} ~ 0 + {code.group_terms}"
     start = f"start = recorded_scales({formula}, d[rows, ], {recorded})"
+    arguments = [formula, *_lme4_arguments(code, family), start, "control = held_lmer()"]
+    moved = ["moved = TRUE"] * exported.has_group_beliefs
     return [
         *lines,
+        r.assign(code.fit, "lmer", arguments),
+        r.assign(code.results, "held_results", [code.fit, "rows", *moved]),
+    ]
+
+
+def is_integrated_here(code: StageCode, family: Family) -> bool:
+    """Whether the script's own helpers compute its likelihood, with the rest of its block's."""
+    exported = code.exported
+    if exported.rule.couples_stages:
+        return True
+    has_groups = bool(code.formula.groups) and family.name != "gaussian"
+    return has_groups and not exported.is_lme4_model(code.position)
+
+
+def _lme4_arguments(code: StageCode, family: Family) -> list[str]:
+    reml = f"REML = {r.literal(bool(code.exported.spec.reml))}"
+    kind = reml if family.name == "gaussian" else family_code(family)
+    return ["d[rows, ]", kind, "weights = .weight", "offset = .shift"]
+
+
+def _lme4_fit(code: StageCode, family: Family, response: str) -> list[str]:
+    function = "lmer" if family.name == "gaussian" else "glmer"
+    nodes = code.exported.twin_nodes(code.block)
+    arguments = [f"{response} ~ 0 + .z + {code.group_terms}", *_lme4_arguments(code, family)]
+    arguments += r.named(nAGQ=None if nodes == 1 else nodes, control=f"precise({function}Control)")
+    return [
+        r.comment("lme4 converges only on well-scaled columns."),
+        "rotation <- whitening(x[rows, , drop = FALSE])",
+        "d$.z <- x %*% rotation",
+        r.assign(code.fit, function, arguments),
         r.assign(
-            code.fit, function, [formula, *arguments, start, f"control = held({function}Control)"]
-        ),
-        r.assign(
-            code.results,
-            "held_results",
-            [
-                code.fit,
-                recorded,
-                "rows",
-                *r.named(moved="TRUE" if exported.has_group_beliefs else None),
-            ],
+            code.results, "multilevel_results", [code.fit, "rotation", "rows", *code.adaptive]
         ),
     ]

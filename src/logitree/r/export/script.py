@@ -8,7 +8,7 @@ from typing import Any
 
 from logitree.errors import SpecError
 from logitree.r.export import r_text as r
-from logitree.r.export.cumulative_code import cumulative_code, multinomial_code
+from logitree.r.export.cumulative_code import cumulative_code, multinom_twin_code, multinomial_code
 from logitree.r.export.exported_fit import ExportedFit
 from logitree.r.export.glm_code import bayesglm_code, binary_stage_code
 from logitree.r.export.joint_code import has_pooled_twin, pooled_twin_code
@@ -60,6 +60,7 @@ def _preamble(exported: ExportedFit, code: str) -> str:
         "nnet": "multinom",
         "splines": "[nb]s",
         "lme4": "g?lmer",
+        "ordinal": "clmm?",
     }
     lines = [_FIND_FOLDER]
     if not code.isascii():
@@ -122,6 +123,8 @@ def _stages(exported: ExportedFit, rule: Any) -> Iterator[str]:
         yield "\n".join(title + lines)
     if has_pooled_twin(exported):
         yield pooled_twin_code(exported, rule.stages[0].family)
+    if exported.has_multinom_twin:
+        yield multinom_twin_code(exported)
     if skips:
         yield "\n".join(
             [r.comment("A stage is skipped where one of its branches was not on offer."), *skips]

@@ -13,6 +13,7 @@ from logitree.formula.terms import Formula
 from logitree.model.account import StageAccount
 from logitree.r.export import r_text as r
 from logitree.r.export.exported_fit import ExportedFit
+from logitree.r.export.integration import Block
 from logitree.spec.family import Family
 from logitree.spec.labels import spell
 from logitree.spec.link import Robit, Robust
@@ -57,6 +58,38 @@ class StageCode:
     @property
     def is_joint(self) -> bool:
         return bool(self.formula.groups) or self.exported.account.joint
+
+    @property
+    def block(self) -> Block:
+        return self.exported.blocks[self.position]
+
+    @property
+    def has_clm_twin(self) -> bool:
+        """Whether it is an ordered stage that `polr` lacks, and that `clm` or `clmm` has."""
+        stage = self.stage
+        account = self.account
+        if stage.r_twin != "polr" or account.prior or self.exported.account.joint:
+            return False
+        if stage.link.name == "cauchit":  # ordinal, too, cuts off the far tails.
+            return False
+        terms = self.block.terms
+        if not terms:
+            # A note says that cutpoints were kept from crossing, or that some are infinite.
+            return bool(stage.nominal and not account.notes)
+        nodes = self.exported.twin_nodes(self.block)
+        # clmm has quadrature only for an intercept, and needs three groups.
+        has_nodes = nodes == 1 or (nodes is not None and not terms[0].columns.any())
+        return has_nodes and not stage.nominal and min(t.effects.shape[1] for t in terms) >= 3
+
+    @property
+    def adaptive(self) -> list[str]:
+        """An argument to say that Python chose each group's nodes, which a twin cannot."""
+        return ["adaptive = TRUE"] * (self.exported.nodes(self.block) is None)
+
+    @property
+    def group_terms(self) -> str:
+        """As `lme4` and `clmm` write them."""
+        return self.exported.right_side(self.formula, terms=(), offsets=(), intercept=True)
 
     @property
     def frequencies(self) -> list[str]:
@@ -107,12 +140,19 @@ class StageCode:
         offsets += [r.column(spec.offset)] if spec.offset else []
         return lines + ([f"shift <- {' + '.join(offsets)}"] if offsets else [])
 
-    def contrasts(self) -> tuple[list[str], list[str]]:
-        """Code that sets the contrasts of the data's factors, and of those the formula makes."""
+    def contrasts(
+        self, part: Formula | None = None, frame: str = "frame"
+    ) -> tuple[list[str], list[str]]:
+        """Code that sets the contrasts of the data's factors, and of those the formula makes.
+
+        The latter are in the model `frame` of the whole formula, or of one `part` of it.
+        """
         given = self.exported.spec.contrasts or {}
         of_data = []
         of_frame = []
-        expressions = {expression.label: expression for expression in self.formula.predictors}
+        expressions = {
+            expression.label: expression for expression in (part or self.formula).predictors
+        }
         for variable in self.exported.structure.encoding.variables:
             if variable.contrasts is None:
                 continue
@@ -126,7 +166,7 @@ class StageCode:
                 of_data.append(f"contrasts({r.column(variable.name)}) <- {code}")
             elif expression := expressions.get(variable.label):
                 name = f"deparse1(quote({self.exported.code_of(expression, self.formula)}))"
-                of_frame.append(f"contrasts(frame[[{name}]]) <- {code}")
+                of_frame.append(f"contrasts({frame}[[{name}]]) <- {code}")
         return of_data, of_frame
 
     @property

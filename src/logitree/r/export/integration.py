@@ -1,0 +1,78 @@
+"""Which stages of a fit share a likelihood, and how their group effects were integrated out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from logitree.estimate.groups.lme4 import GLMER_NODES
+from logitree.estimate.groups.quadrature import MOST_AXES
+from logitree.inference.fitted import FittedModel
+from logitree.model.group_terms import GroupTerm
+
+
+@dataclass(frozen=True)
+class Block:
+    """Stages that share a likelihood, and their group terms, the one with most effects first."""
+
+    model: FittedModel
+    stages: tuple[int, ...]
+    terms: tuple[GroupTerm, ...]
+
+    @property
+    def axes(self) -> int:
+        """How many normals make a row's effects."""
+        return sum(term.root.shape[1] for term in self.terms)
+
+    @property
+    def most_nodes(self) -> int:
+        """The most that any group had in the search for the estimates."""
+        method = self.model.account.stages[self.stages[0]].method
+        found = re.search(r"(?:up to|nAGQ =) ([\d,]+)", method)
+        return int(found[1].replace(",", "")) if found else 1
+
+    def nodes(self, *, is_nested: bool) -> int | None:
+        """For each effect: 1 is Laplace's method, and None as many as each group needs."""
+        model = self.model
+        stages = model.rule.stages
+        account = model.account
+        if not self.terms or model.spec.reml is not None:
+            return 1
+        if model.spec.quadrature is not None:
+            return model.spec.quadrature
+        if account.stages[self.stages[0]].engine == "r":
+            return self.most_nodes
+        as_glmer = (
+            all(stage.family for stage in stages)
+            and all(stage.prior is None for stage in account.stages)
+            and (model.spec.across_stages == "independent" or len(stages) == 1)
+        )
+        return None if is_nested and self.axes <= (1 if as_glmer else MOST_AXES) else 1
+
+    def twin_nodes(self, *, is_nested: bool) -> int | None:
+        """The `nAGQ` that matches; None if there is none, since R has it only for one effect."""
+        nodes = self.nodes(is_nested=is_nested)
+        if nodes != 1 and self.axes > 1:
+            return None
+        return nodes or max(GLMER_NODES, self.most_nodes)
+
+
+def blocks_of(model: FittedModel) -> list[Block]:
+    """Each stage's block, which is itself alone unless group effects or inclusive values tie it."""
+    structure = model.structure
+    count = len(model.rule.stages)
+    if model.rule.couples_stages:
+        return [_block(model, range(count), structure.groups)] * count
+    blocks = [_block(model, [position], []) for position in range(count)]
+    for terms in structure.related_groups:
+        stages = sorted({structure.stage_of(p) for term in terms for p in term.predictors})
+        block = _block(model, stages, terms)
+        for position in stages:
+            blocks[position] = block
+    return blocks
+
+
+def _block(model: FittedModel, stages: Sequence[int], terms: Sequence[GroupTerm]) -> Block:
+    by_size = sorted(terms, key=lambda term: -term.effects.shape[1] * term.root.shape[1])
+    return Block(model, tuple(stages), tuple(by_size))
