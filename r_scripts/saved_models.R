@@ -7,7 +7,7 @@ read_models <- function(path) {
   if (!length(models) || anyNA(vapply(models, saved_kind, ""))) {
     stop(
       "it holds an object of class '", class(saved)[1], "', not a bayesglm, glm, lm, bayespolr, ",
-      "polr, clm, multinom, nestedLogit, svyglm, svyolr, lmer or glmer fit, or a list of them"
+      "polr, clm, clmm, multinom, nestedLogit, svyglm, svyolr, lmer or glmer fit, or a list of them"
     )
   }
   do.call(c, lapply(models, describe_models))
@@ -21,7 +21,7 @@ saved_kind <- function(model) {
   }
   known <- c(
     bayesglm = "bayesglm", glm = "glm", bayespolr = "bayespolr", polr = "polr", clm = "clm",
-    multinom = "multinom", nestedLogit = "nestedLogit", svyolr = "svyolr",
+    clmm = "clmm", multinom = "multinom", nestedLogit = "nestedLogit", svyolr = "svyolr",
     lmerMod = "lmer", lmerModLmerTest = "lmer", glmerMod = "glmer"
   )
   unname(known[intersect(names(known), classes)[1]])
@@ -63,15 +63,18 @@ describe_model <- function(model, kind) {
     bayespolr = ,
     polr = describe_polr(model, kind),
     clm = describe_clm(model),
+    clmm = describe_clmm(model),
     svyolr = describe_svyolr(model),
     multinom = describe_multinom(model),
     describe_mixed(model)
   )
   if (kind == "glm" && !is.null(model[["survey.design"]])) facts <- as_svyglm(facts, model)
-  contrasts <- vapply(model$contrasts, function(x) if (is.character(x)) x else "a matrix", "")
+  contrasts <- c(model$contrasts, model[["nom.contrasts"]])
+  contrasts <- vapply(contrasts, function(x) if (is.character(x)) x else "a matrix", "")
+  levels <- c(model$xlevels, model[["nom.xlevels"]])
   c(facts, list(
     kind = kind,
-    factors = as.character(names(model$xlevels)), levels = unname(model$xlevels),
+    factors = as.character(names(levels)), levels = unname(levels),
     coded = as.character(names(contrasts)), contrasts = contrasts,
     prior = list(mean = model$prior.mean, scale = model$prior.scale, df = model$prior.df),
     bin_counts = model$prior.counts.for.bins
@@ -161,12 +164,33 @@ describe_clm <- function(model) {
   # The scale formula's coefficients may have the same names as the location's.
   zeta <- model[["zeta"]]
   names(zeta) <- if (length(zeta)) paste0("scale.", names(zeta))
-  coef <- c(model$alpha, model$beta, zeta, model[["lambda"]])
+  alpha <- model$alpha
+  beta <- model$beta
+  # Either kind of slope may have been asked for with the other sign.
+  is_nominal <- seq_along(alpha) > ncol(model$tJac)
+  if (identical(model$control$sign.nominal, "negative")) alpha[is_nominal] <- -alpha[is_nominal]
+  if (identical(model$control$sign.location, "positive")) beta <- beta * -1
+  names(alpha) <- sub(".(Intercept)", "", names(alpha), fixed = TRUE)
+  coef <- c(alpha, beta, zeta, model[["lambda"]])
   coef <- coef[!is.na(coef)]
   list(
     terms = names(coef), coef = coef, se = if (!is.null(model$vcov)) sqrt(diag(model$vcov)),
     categories = model$y.levels, link = model$link, observations = model$nobs,
     loglik = model$logLik, objective = -model$logLik, converged = all(model$convergence$code >= 0)
+  )
+}
+
+describe_clmm <- function(model) {
+  coef <- c(model$alpha, model[["beta"]])
+  hessian <- model[["Hessian"]]
+  se <- if (!is.null(hessian)) sqrt(diag(MASS::ginv(hessian, tol = 1e-14)))[seq_along(coef)]
+  groups <- Map(function(group, root) {
+    list(group = group, terms = colnames(root), covariance = unname(tcrossprod(root)))
+  }, names(model$ST), model$ST)
+  list(
+    terms = names(coef), coef = coef, se = se, groups = unname(groups), nodes = model$nAGQ,
+    categories = model$y.levels, link = model$link, observations = model$dims$nobs,
+    loglik = model$logLik, converged = model$optRes$convergence == 0
   )
 }
 
@@ -244,16 +268,28 @@ describe_mixed <- function(model) {
   } else {
     2 * diag(MASS::ginv(hessian, tol = 1e-14))[-seq_along(model$theta)]
   }
+  orderings <- if (family$family == "binomial") log_orderings(model$y, model$weights, model$n)
+  loglik <- -figures[[if (reml) "REML" else "dev"]] / 2
+  if (nodes > 1) loglik <- loglik + perfect_loglik(model, family$family) + sum(orderings)
   list(
     terms = model$terms, coef = model$beta, se = sqrt(variances), scales_known = scales_known,
     family = family$family, link = family$link, reml = reml, nodes = nodes,
-    # With more nodes, lme4's deviance leaves out a constant.
-    loglik = if (nodes <= 1) -figures[[if (reml) "REML" else "dev"]] / 2,
-    orderings = if (family$family == "binomial") log_orderings(model$y, model$weights, model$n),
+    loglik = loglik, orderings = orderings,
     rows = sum(model$weights > 0), observations = sum(model$weights),
     groups = group_covariances(model, sigma), residual_sd = if (dims[["useSc"]]) sigma,
     converged = model$optinfo$conv$opt == 0
   )
+}
+
+# With more than one node, glmer measures its log-likelihood from that of a perfect fit.
+perfect_loglik <- function(model, family) {
+  y <- model[["y"]]
+  y_log_y <- function(y) ifelse(y > 0, y * log(y), 0)
+  sum(model$weights * switch(family,
+    binomial = y_log_y(y) + y_log_y(1 - y),
+    poisson = y_log_y(y) - y - lgamma(y + 1),
+    NaN
+  ))
 }
 
 # `theta` holds the lower triangle of each group term's Cholesky factor, relative to `sigma`.

@@ -88,7 +88,7 @@ compare <- function(stages, predictions, python, kept = seq_len(nrow(predictions
     recorded_p <- python$stage_predictions[, columns]
     table <- rbind(table, compare_stage(i, refitted, python$stages[[i]], recorded_p, python$tied))
   }
-  if (python$tied) table <- rbind(table, compare_loglik(0, stages, python$loglik))
+  if (python$tied) table <- rbind(compare_loglik(0, stages, python$loglik), table)
   if (length(stages) > 1) {
     tolerance <- max(sapply(stages, `[[`, "tolerance"), attr(predictions, "tolerance"))
     overall <- predictions[kept, ]

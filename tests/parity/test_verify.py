@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import logitree as lt
 from logitree.cli.use import verify_command
 from tests.support import data, fits
+from tests.support.reports import failed, row
 from tests.support.stock_r import reference_runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::logitree.LogitreeWarning")
@@ -22,22 +23,6 @@ HOURS = "arm::bayesglm(partic == 'parttime' ~ children + hincome, binomial, w[w$
 HOUSING = "Sat ~ Infl + Type + Cont"
 PAIRS = "Sat ~ (Infl + Type + Cont)^2"
 TREE = ["not.work", ["parttime", "fulltime"]]
-# The fit that lmer makes with REML = FALSE.
-ML = FLAT | {"reml": False}
-
-
-@pytest.fixture
-def against(r, tmp_path):
-    def check(fit, code, **inputs):
-        path = str(tmp_path / "model.rds")
-        r(
-            f"w <- carData::Womenlf; h <- MASS::housing; saveRDS({{ {code} }}, path); 0",
-            path=path,
-            **inputs,
-        )
-        return lt.verify(fit, against=path)
-
-    return check
 
 
 @pytest.fixture(scope="module")
@@ -48,14 +33,6 @@ def women():
 @pytest.fixture(scope="module")
 def pairs():
     return lt.polr(PAIRS, data.housing(), weights="Freq")
-
-
-def row(report, quantity):
-    return report.table.set_index("quantity").loc[quantity]
-
-
-def failed(report):
-    return set(report.table.quantity[~report.table.ok])
 
 
 # ---- What was and was not checked ----
@@ -383,65 +360,3 @@ def test_nested_logit_is_matched_by_its_dichotomies(against, women):
     report = against(flat(["fulltime", "parttime", "not.work"]), NESTED_LOGIT)
     assert not report.ok
     assert report.causes[0].startswith("different tree: R splits 'not.work' from ")
-
-
-def test_glmer(against):
-    formula = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
-    fit = lt.bayesglm(formula, data.dataset("cbpp", "lme4"), family="binomial", **FLAT)
-    code = f"lme4::glmer({formula}, lme4::cbpp, binomial)"
-    for control in ("", ", control = lme4::glmerControl(calc.derivs = FALSE)"):
-        report = against(fit, code[:-1] + control + ")")
-        assert report.ok, report
-        assert report.complete
-        assert row(report, "group scales").ok
-    exact = against(fit, code[:-1] + ", control = lme4::glmerControl(tolPwrss = 1e-12))")
-    assert row(exact, "errors").difference < 1e-3
-    assert failed(against(fit, f"m <- {code}; m@theta <- m@theta * 1.02; m")) == {"group scales"}
-    assert "nAGQ = 0" in against(fit, code.replace("binomial", "binomial, nAGQ = 0")).causes[0]
-    report = against(fit, "glm(cbind(incidence, size - incidence) ~ period, binomial, lme4::cbpp)")
-    assert report.causes[0].startswith("different group terms")
-
-
-@pytest.mark.parametrize("groups", ["(Days | Subject)", "(Days || Subject)", "(1 | Subject)"])
-def test_lmer(against, groups):
-    formula = f"Reaction ~ Days + {groups}"
-    rows = data.dataset("sleepstudy", "lme4").iloc[lambda d: np.arange(len(d)) % 7 > 0]
-    fit = lt.bayesglm(formula, rows, **ML)
-    report = against(fit, f"lme4::lmer({formula}, d, REML = FALSE)", d=rows)
-    assert report.ok, report
-    assert report.complete
-    report = against(fit, f"lme4::lmer({formula}, d)", d=rows)
-    assert "group scales" in failed(report)
-    assert len(report.causes) == 1
-    assert "REML" in report.causes[0]
-
-
-def test_a_group_scale_of_zero_agrees(against):
-    formula = "Yield ~ 1 + (1 | Batch)"
-    fit = lt.bayesglm(formula, data.dataset("Dyestuff2", "lme4"), **ML)
-    assert fit.scales.estimate[0] < 1e-6
-    report = against(fit, f"lme4::lmer({formula}, lme4::Dyestuff2, REML = FALSE)")
-    assert report.ok, report
-
-
-def test_nothing_that_a_saved_model_holds_is_run(against, tmp_path):
-    mark = tmp_path / "ran"
-    formula = "Reaction ~ Days + (1 | Subject)"
-    fit = lt.bayesglm(formula, data.dataset("sleepstudy", "lme4"), **ML)
-    code = f"""
-    m <- lme4::lmer({formula}, lme4::sleepstudy, REML = FALSE)
-    touch <- eval(bquote(function(...) file.create(.(mark))), baseenv())
-    for (part in list(m@pp, m@resp)) {{
-      fields <- as.environment(part)
-      for (name in ls(fields)) {{
-        rm(list = name, envir = fields)
-        makeActiveBinding(name, touch, fields)
-      }}
-    }}
-    m@call <- bquote(file.create(.(mark)))
-    m
-    """
-    assert against(fit, code, mark=str(mark)).ok
-    code = f"m <- MASS::polr({HOUSING}, h, Freq); m$call <- bquote(file.create(.(mark))); m"
-    assert against(lt.polr(HOUSING, data.housing(), weights="Freq"), code, mark=str(mark)).ok
-    assert not mark.exists()

@@ -27,7 +27,7 @@ _LARGEST_GAP = 0.25
 # then be a hundred such steps from the optimum.
 _RELATIVE_SHORTFALL = 100 * 1e-8
 # Fits that stop by another rule. lm is exact, and we take the same steps as bayesglm.
-_ALLOWED_GAPS = {"lm": _NEGLIGIBLE_GAP, "bayesglm": 1e-3, "lmer": 0.02, "glmer": 0.02}
+_ALLOWED_GAPS = {"lm": _NEGLIGIBLE_GAP, "bayesglm": 1e-3, "lmer": 0.02, "glmer": 0.02, "clmm": 0.02}
 # glmer also stops its inner search, for the group effects, early. At the default tolPwrss, that
 # leaves its log-likelihood and errors inexact by up to these fractions.
 _GLMER_LOGLIK_ERROR = 5e-6
@@ -35,6 +35,8 @@ _GLMER_ERROR_TOLERANCE = 0.02
 # A covariance lags a step behind its coefficients, or comes from a numerical Hessian.
 _ERROR_TOLERANCE = 2e-3
 _ROUNDING = 1e-6
+# Quadrature with as many nodes as are needed leaves up to this share of the log-likelihood.
+_QUADRATURE_ERROR = 2e-5
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Agreement:
     def stopped_short(self) -> bool:
         """Whether all the evidence is of one model, whose optimum R did not quite reach."""
         evidence = (self._loglik(), self._observations(), self._prior())
-        is_same_model = all(line.ok is not False for line in evidence)
+        is_same_model = not self.ours.is_tied and all(line.ok is not False for line in evidence)
         return is_same_model and _NEGLIGIBLE_GAP < self.gap < math.inf
 
     @property
@@ -149,10 +151,14 @@ class Agreement:
         difference = self.theirs.loglik_like(ours) - ours.loglik
         if ours.sampling_weights:
             return Line.unchecked("log-likelihood", "sampling weights have no scale")
+        if math.isnan(ours.loglik) and "quasi" not in ours.link:
+            return Line.unchecked("log-likelihood", "this stage has none of its own")
         if math.isnan(difference):
             why = "a quasi family has none" if "quasi" in ours.link else "R did not keep it"
             return Line.unchecked("log-likelihood", why)
         precision = _GLMER_LOGLIK_ERROR if self.theirs.function == "glmer" else 1e-10
+        if ours.nodes is None and self.theirs.nodes > 1:
+            precision += _QUADRATURE_ERROR
         tolerance = _ROUNDING + precision * abs(ours.loglik)
         if math.isinf(self.gap):
             return Line("log-likelihood", abs(difference), tolerance)

@@ -11,6 +11,9 @@ from logitree.errors import listing
 from logitree.r.verify.agreement import Agreement
 from logitree.r.verify.description import RESIDUAL, SavedModel, Stage
 
+# With this many nodes, more seldom change anything.
+_ENOUGH_NODES = 25
+
 
 def likely_causes(agreement: Agreement) -> list[str]:
     ours = agreement.ours
@@ -30,11 +33,7 @@ def likely_causes(agreement: Agreement) -> list[str]:
     ]
     defaults = differing_defaults(ours, theirs, priors_differ=bool(prior_causes))
     causes += [*defaults, *prior_causes[:1]]
-    if theirs.nodes != 1:
-        causes.append(
-            f"different approximation: Laplace's here, and nAGQ = {theirs.nodes} in R. "
-            "Refit in R with nAGQ = 1."
-        )
+    causes += _group_causes(ours, theirs)
     if not theirs.converged:
         causes.append("R's fit did not converge.")
     return causes or [_last_resort(agreement)]
@@ -58,6 +57,36 @@ def differing_defaults(ours: Stage, theirs: SavedModel, *, priors_differ: bool) 
             f"different criterion: {here} here, and {there} in R. Use reml={theirs.reml}, "
             f"or refit in R with REML = {str(ours.reml).upper()}."
         )
+
+
+def _group_causes(ours: Stage, theirs: SavedModel) -> Iterator[str]:
+    if not (ours.scales and theirs.scales):
+        return
+    if ours.across_stages != "independent":
+        relation = "shared by the" if ours.across_stages == "shared" else "correlated across"
+        yield (
+            f"different model for the groups: their effects are {relation} stages here, while "
+            "R fitted this stage alone. Use across_stages='independent'."
+        )
+    is_as_exact = theirs.nodes >= _ENOUGH_NODES and (ours.nodes or math.inf) >= _ENOUGH_NODES
+    if ours.nodes == theirs.nodes or is_as_exact:
+        return
+    here = (
+        "adaptive quadrature" if ours.nodes is None else _approximation(ours.nodes, "quadrature=")
+    )
+    remedies = [f"use quadrature={theirs.nodes}"] * (theirs.nodes >= 1)
+    # R has quadrature only for one effect.
+    if ours.nodes == 1 or len(ours.scales) == 1:
+        remedies.append(f"refit in R with nAGQ = {ours.nodes or _ENOUGH_NODES}")
+    remedy = ", or ".join(remedies) or "use quadrature=1, and refit in R with nAGQ = 1"
+    yield (
+        f"different approximation: {here} here, and {_approximation(theirs.nodes, 'nAGQ = ')} "
+        f"in R. {remedy[0].upper()}{remedy[1:]}."
+    )
+
+
+def _approximation(nodes: int, option: str) -> str:
+    return "Laplace's" if nodes == 1 else f"{option}{nodes}"
 
 
 def _coding_causes(ours: Stage, theirs: SavedModel) -> Iterator[str]:

@@ -91,6 +91,9 @@ class Stage(Model):
         counts_rows: Whether, as in `glm`, `observations` counts rows whatever their weights,
             and `loglik` includes binomial coefficients.
         additions: What the fit has that no R model has, such as "beliefs".
+        nodes: For each group effect: 1 is Laplace's method, and None as many as are needed.
+        across_stages: How its group effects are related to other stages'.
+        is_tied: Whether it shares its likelihood with other stages, and so has no `loglik`.
     """
 
     name: str
@@ -103,6 +106,9 @@ class Stage(Model):
     sandwich: bool
     sampling_weights: bool
     additions: tuple[str, ...]
+    nodes: int | None
+    across_stages: str
+    is_tied: bool
     notes: tuple[str, ...]
 
     @property
@@ -119,7 +125,7 @@ class SavedModel(Model):
         scales_known: Whether `errors` take the group scales as known.
         log_orderings: The binomial coefficients' part of `loglik`.
         objective: The size of what R's optimiser minimised, which its tolerance is relative to.
-        nodes: glmer's `nAGQ`.
+        nodes: `nAGQ`.
     """
 
     errors: Floats | None

@@ -17,7 +17,9 @@ from logitree.data.encoding import Variable
 from logitree.data.table import fingerprint
 from logitree.errors import SpecError
 from logitree.inference.estimand import rows_for
+from logitree.r.export.exported_fit import ExportedFit
 from logitree.r.export.folder import export
+from logitree.r.export.integration import Block, blocks_of
 from logitree.r.verify.description import (
     RESIDUAL,
     Coding,
@@ -52,17 +54,23 @@ def describe_stages(fit: Fit) -> Iterator[Stage]:
     additions = {
         "beliefs": account.beliefs,
         "pooling": account.pooling,
+        "inclusive values": fit.rule.couples_stages,
+        "group terms": fit.spec.model == "multinom" and structure.groups,
         "pooled imputations": fit.uncertainty.imputations > 1,
     }
     counts_rows = fit.spec.model == "bayesglm"
     names = stage_names(fit)
+    blocks = blocks_of(fit)
     for position, places in enumerate(structure.stage_coefficients):
         stage = account.stages[position]
         prior = stage.prior
         shape, link, branches = _form(fit, position)
         categories = () if shape == "glm" else tuple(branch[0] for branch in branches)
         keys = labeller.keys([structure.labels[place][1] for place in places], shape, categories)
-        scales = list(_scales(fit, names[position], labeller))
+        block = blocks[position]
+        is_tied = len(block.stages) > 1
+        across = block.terms[0].across if is_tied and block.terms else "independent"
+        scales = list(_scales(fit, "all" if across == "shared" else names[position], labeller))
         yield Stage(
             name=names[position],
             function=fit.spec.model,
@@ -88,7 +96,17 @@ def describe_stages(fit: Fit) -> Iterator[Stage]:
             sandwich=fit.spec.has_survey_design,
             sampling_weights=bool(fit.spec.sampling_weights),
             additions=tuple(name for name, present in additions.items() if present),
+            nodes=_nodes(fit, block),
+            across_stages=across,
+            is_tied=is_tied,
         )
+
+
+def _nodes(fit: Fit, block: Block) -> int | None:
+    if len(block.terms) == 2 and fit.has_rows and fit.uncertainty.imputations == 1:
+        return ExportedFit.of(fit, fit.training_table(None)).nodes(block)
+    # Without the rows, only the use of nodes shows that one grouping is within another.
+    return block.nodes(is_nested=len(block.terms) == 1 or block.most_nodes > 1)
 
 
 def _coding(fit: Fit, variable: Variable) -> str:
@@ -121,7 +139,8 @@ def _form(fit: Fit, position: int) -> tuple[Shape, str, list[tuple[str, ...]]]:
 def _scales(fit: Fit, stage: str, labeller: Labeller) -> Iterator[tuple[ScaleKey, float, float]]:
     """Each scale of a stage's group terms, with its estimate and standard error."""
     scales = fit.scales
-    scales = scales[scales["stage"] == stage]
+    groupings = [grouping.name for grouping in fit.structure.encoding.groupings]
+    scales = scales[(scales["stage"] == stage) & scales["group"].isin(groupings)]
     pairs = {f"cor({a}, {b})": (a, b) for a, b in combinations(scales["term"], 2)}
     for group, term, estimate, error in scales[
         ["group", "term", "estimate", "std_error"]

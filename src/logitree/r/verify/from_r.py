@@ -29,6 +29,7 @@ _SHAPES: dict[str, Shape] = {
     "polr": "polr",
     "bayespolr": "polr",
     "clm": "polr",
+    "clmm": "polr",
     "svyolr": "polr",
     "multinom": "multinom",
 }

@@ -25,9 +25,9 @@ def verify(
     Args:
         fit: Any fit.
         against: An .rds file that holds a model to compare with by label, or a list of
-            them: from `bayesglm`, `glm`, `lm`, `bayespolr`, `polr`, `clm`, `multinom`,
-            `nestedLogit`, `lmer` or `glmer`. Without it, the model is refitted by the
-            script that `fit.to_r` writes.
+            them: from `bayesglm`, `glm`, `lm`, `bayespolr`, `polr`, `clm`, `clmm`,
+            `multinom`, `nestedLogit`, `lmer` or `glmer`. Without it, the model is refitted
+            by the script that `fit.to_r` writes.
         rscript: The Rscript to run that script with, if not logitree's own.
         data: The training rows, for a fit that was saved without them.
     """
