@@ -38,7 +38,7 @@ REFUSED = {
     "ratios": {
         "is not a ratio of anything": WITH_DISPERSION - {"Gamma"}
         | {"nested available", "nested by stage", "nested robust", "multilevel pooled"}
-        | {"binomial counts", "polr", "ordered beliefs"}
+        | {"binomial counts", "polr", "ordered beliefs", "multilevel nominal"}
     },
     "anova": {"overlap, so their tests do not add up": REDUCTIONS},
     "equal slopes": {

@@ -46,7 +46,7 @@ def tidy(model: FittedModel, level: float, exponentiate: bool = False) -> pd.Dat
     if exponentiate:
         ratio_names(model)
         # The inclusive value's coefficient belongs to no stage, and is no log of a ratio.
-        in_stages = np.concatenate(model.structure.stage_coefficients)
+        in_stages = table.index.isin(np.concatenate(model.structure.stage_coefficients))
         limits = ["estimate", "conf_low", "conf_high"]
         with np.errstate(over="ignore"):
             table.loc[in_stages, limits] = np.exp(table.loc[in_stages, limits])
