@@ -21,6 +21,7 @@ nav:
   - from-r.md
   - reproducing.md
   - pooling.md
+  - groups.md
   - beliefs.md
   - reading.md
   - poststratification.md

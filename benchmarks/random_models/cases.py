@@ -185,9 +185,9 @@ def _beliefs(draft):
     return function
 
 
-def _ordered(draft):
-    draft.categories(ordered=True)
-    draft.weights(survey=True)
+def _ordered(draft, survey=True):
+    draft.categories(ordered=True, group_sd=0.0 if survey else draft.choose(0, 0.7, 3))
+    draft.weights(survey=survey)
     if draft.chance(0.5):
         draft.options["method"] = draft.choose("logistic", "logistic", "probit", "loglog")
         return lt.bayespolr
@@ -198,12 +198,37 @@ def _ordered(draft):
     return lt.nested
 
 
-def _multinom(draft):
-    draft.categories()
+def _multinom(draft, survey=True):
+    draft.categories(group_sd=0.0 if survey else draft.choose(0, 0.7, 3))
     draft.options["prior"] = lt.Prior()
-    draft.weights(survey=True)
+    draft.weights(survey=survey)
     draft.availability()
     return lt.multinom
+
+
+def _joint_groups(draft):
+    function = draft.choose(_ordered, _multinom, _inclusive)(draft, survey=False)
+    draft.group_term()
+    if function is not lt.bayespolr and draft.chance(0.3):
+        draft.options["across_stages"] = draft.choose("shared", "independent")
+    if draft.chance(0.1):
+        draft.options["quadrature"] = 1
+    return function
+
+
+def _inclusive(draft, survey=True):
+    draft.categories(group_sd=0.0 if survey else draft.choose(0, 0.7, 3))
+    draft.tree()
+    draft.options["inclusive"] = draft.choose("estimate", "estimate", 1, 0.5)
+    draft.weights(survey=survey)
+    draft.availability()
+    return lt.nested
+
+
+def _nominal(draft):
+    function = _ordered(draft)
+    draft.options["nominal"] = f"~ {draft.choose(*draft.table.terms)}"
+    return function
 
 
 def _glm(draft):
@@ -262,10 +287,15 @@ KINDS = {
 }
 # Seeds take these in turn, so that any run of them has every kind.
 _ROTA = (*KINDS, "tree", "groups", "tree", "bayesglm")
+KINDS |= {"joint groups": _joint_groups, "inclusive": _inclusive, "nominal": _nominal}
+# From this seed, the rota has those kinds too.
+_WIDER_FROM = 2000
+_WIDER_ROTA = (*KINDS, "joint groups", "groups", "joint groups")
 
 
 def kind_of(seed):
-    return _ROTA[seed % len(_ROTA)]
+    rota = _ROTA if seed < _WIDER_FROM else _WIDER_ROTA
+    return rota[seed % len(rota)]
 
 
 def draw(seed):

@@ -98,7 +98,7 @@ class StudentDensity(_Student):
         gaps = self._gaps(coef)
         excess = self.share * gaps**2
         weights = 1 / (self.floor + excess)
-        return -gaps * weights, weights, (self.floor - excess) * weights**2
+        return -gaps * weights, weights, (self.floor - excess) * weights * weights
 
     def expand(self, coef: Floats) -> tuple[Floats, Floats]:
         pulls, weights, curvatures = self._derivatives(coef)

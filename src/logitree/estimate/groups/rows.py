@@ -64,7 +64,7 @@ class Link:
     @cached_property
     def gather(self) -> Floats:
         """Predictors by effects: one where the effect is in the predictor."""
-        return (np.arange(self.moved)[:, None] == self.predictors).astype(np.float64)
+        return np.asarray(np.arange(self.moved)[:, None] == self.predictors, np.float64)
 
     def to_predictors(self, values: Floats) -> Floats:
         """From effects by rows (by anything else), their sums in each predictor."""

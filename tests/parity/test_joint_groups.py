@@ -1,0 +1,351 @@
+"""Effects that span stages or categories, and quadrature: against lme4 and plain integration."""
+
+from functools import cache
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize
+from scipy.special import expit, logsumexp, softmax
+
+import logitree as lt
+from benchmarks.calibration.outcomes import Chain
+from tests.support.compare import assert_close, assert_same_fit
+
+FLAT = lt.Prior.flat()
+STACKED = """
+s <- rbind(transform(d, stage = "1", stops = y == "a"), transform(d[d$y != "a", ], stage = "2", stops = y == "b"))
+control <- lme4::glmerControl('bobyqa', tolPwrss = 1e-12, optCtrl = list(rhoend = 1e-8))
+fit <- lme4::glmer(stops ~ 0 + stage + stage:x + {bars}, s, binomial, control = control, nAGQ = {nodes})
+order <- c(1, 3, 2, 4)
+list(coef = unname(lme4::fixef(fit))[order], se = unname(sqrt(diag(as.matrix(vcov(fit)))))[order],
+     scales = I(as.data.frame(lme4::VarCorr(fit))$sdcor), loglik = c(logLik(fit)))
+"""
+
+
+def chain(eta):
+    return Chain().mean(expit(eta), {})
+
+
+def multinomial(eta):
+    return softmax(np.column_stack([np.zeros(len(eta)), eta]), axis=1)
+
+
+@cache
+def sample(groups=80, size=6, stages=2, correlation=0.5, sd=1.3, seed=0):
+    rng = np.random.default_rng(seed)
+    g = np.repeat(np.arange(groups), size)
+    x, z = rng.normal(size=(2, len(g)))
+    covariance = sd**2 * np.where(np.eye(stages), 1, correlation)
+    effects = rng.multivariate_normal(np.zeros(stages), covariance, groups)
+    eta = (
+        effects[g] + np.outer(x, np.linspace(0.8, -0.4, stages)) - np.log(np.arange(stages, 0, -1))
+    )
+    item = np.arange(len(g)) % 7
+    eta += rng.normal(0, 0.7, (groups, stages))[g // 4] + (item[:, None] - 3) / 6
+    codes = (chain(eta).cumsum(axis=1)[:, :-1] < rng.random((len(g), 1))).sum(axis=1)
+    labels = list("abc") if stages == 2 else [f"c{k:02}" for k in range(stages + 1)]
+    y = pd.Categorical.from_codes(codes, labels)
+    return pd.DataFrame({"y": y, "x": x, "z": z, "g": g, "school": g // 4, "item": item})
+
+
+def grid(axes, count):
+    """Plain Gauss-Hermite nodes and weights, with none of the adaptation that is under test."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    places = np.array(list(product(range(count), repeat=axes)))
+    return nodes[places], (weights / weights.sum())[places].prod(axis=1)
+
+
+def covariance_of(scales):
+    *sds, correlation = scales
+    return np.outer(sds, sds) * np.where(np.eye(2), 1, correlation)
+
+
+def two_stages(rows, **options):
+    return lt.nested("y ~ x + (1 | g)", rows, tree=list("abc"), **options)
+
+
+@pytest.mark.parametrize(
+    ("across", "ours", "theirs", "nodes"),
+    [
+        ("correlated", "(1 | g)", "(0 + stage | g)", 1),
+        ("correlated", "(1 | g) + (1 | school)", "(0 + stage | g) + (0 + stage | school)", 1),
+        ("shared", "(1 | g)", "(1 | g)", 25),
+        ("shared", "(1 | g) + (1 | item)", "(1 | g) + (1 | item)", 1),
+    ],
+)
+def test_tied_stages_are_glmer_on_the_stacked_rows(r, across, ours, theirs, nodes):
+    rows = sample(160, 10, seed=4)
+    expected = r(STACKED.format(bars=theirs, nodes=nodes), d=rows)
+    fit = lt.nested(
+        f"y ~ x + {ours}",
+        rows,
+        tree=list("abc"),
+        prior=FLAT,
+        across_stages=across,
+        quadrature=nodes,
+    )
+    assert_close(fit.coef.to_numpy(), expected["coef"], 2e-4)
+    assert_close(fit.se.to_numpy(), expected["se"], 2e-4)
+    assert_close(fit.scales.estimate.to_numpy(), expected["scales"], 1e-3)
+    assert_close(fit.loglik, expected["loglik"], 1e-4)
+
+
+@pytest.mark.parametrize("probabilities", [chain, multinomial])
+def test_quadrature_maximises_the_exact_likelihood(probabilities):
+    rows = sample()
+    points, weights = grid(2, 28)
+    design = np.column_stack([np.ones(len(rows)), rows.x])
+
+    def loglik(values):
+        """By the coefficients, the two standard deviations and their correlation."""
+        effects = points @ np.linalg.cholesky(covariance_of(values[4:])).T
+        eta = design @ values[:4].reshape(2, 2).T + effects[:, None]
+        p = probabilities(eta.reshape(-1, 2)).reshape(len(points), len(rows), 3)
+        logs = np.log(p[:, np.arange(len(rows)), rows.y.cat.codes]).reshape(len(points), -1, 6)
+        return logsumexp(logs.sum(axis=2), axis=0, b=weights[:, None]).sum()
+
+    def fitted(**options):
+        if probabilities is multinomial:
+            return lt.multinom("y ~ x + (1 | g)", rows, prior=FLAT, **options)
+        return two_stages(rows, prior=FLAT, across_stages="correlated", **options)
+
+    fit = fitted(quadrature=15)
+    found = np.append(fit.coef, fit.scales.estimate)
+    errors = np.append(fit.se, fit.scales.std_error)
+    steps = np.diag(errors / 100)
+
+    def slopes(values):
+        return np.array([loglik(values + step) - loglik(values - step) for step in steps]) * 50
+
+    assert_close(fit.loglik, loglik(found), 2e-3)
+    assert_close(at_estimate := slopes(found), 0, 5e-3)
+    information = np.array([at_estimate - slopes(found + step / 10) for step in steps]) * 1000
+    assert_close(np.linalg.inv(information).diagonal(), 1, 1e-2)
+    default = fitted()
+    assert_close((np.append(default.coef, default.scales.estimate) - found) / errors, 0, 0.1)
+    assert_close(default.loglik, fit.loglik, 0.15)
+
+
+def test_nested_groups_are_integrated_level_by_level():
+    rows = sample(160, 3, stages=1, sd=2.0).assign(y=lambda d: d.y == "c00")
+    inner, weights = grid(1, 40)
+
+    def loss(values):
+        eta = (
+            values[0]
+            + values[1] * rows.x.to_numpy()
+            + (values[2] * inner + values[3] * inner.T)[..., None]
+        )
+        logs = (
+            np.log(expit(eta * (2 * rows.y.to_numpy() - 1))).reshape(40, 40, 40, 4, 3).sum(axis=4)
+        )
+        by_school = logsumexp(logs, axis=0, b=weights[:, None, None, None]).sum(axis=2)
+        return -logsumexp(by_school, axis=0, b=weights[:, None]).sum()
+
+    def fitted(**options):
+        fit = lt.bayesglm(
+            "y ~ x + (1 | g) + (1 | school)",
+            rows,
+            family="binomial",
+            prior=FLAT,
+            engine="numpy",
+            **options,
+        )
+        return fit, np.append(fit.coef, fit.scales.estimate)
+
+    fit, found = fitted(quadrature=15)
+    best = optimize.minimize(loss, found, options={"gtol": 1e-3})
+    assert_close(found, best.x, 2e-3)
+    assert_close(fit.loglik, -best.fun, 2e-3)
+    laplace, rough = fitted()
+    assert rough[2] < 0.95 * found[2]
+    assert "the groups of 'g' are small for Laplace's approximation" in laplace.notes[0]
+    assert not fit.notes
+
+
+def test_many_small_groups_within_a_few_large_ones():
+    """Their joint mode lies far from the outer groups' own."""
+    rows = sample(1500, 2, stages=1, sd=2.0).assign(
+        y=lambda d: d.y == "c00", region=lambda d: d.g % 6
+    )
+    rows["y"] |= (rows.region < 2) & (rows.z > 0)
+    default, exact = (lt.nested("y ~ x + (1 | region/g)", rows, quadrature=n) for n in (None, 15))
+    assert_close((default.coef - exact.coef) / exact.se, 0, 0.1)
+    assert_close((default.scales.estimate - exact.scales.estimate) / exact.scales.std_error, 0, 0.1)
+
+
+def test_large_groups_get_no_nodes_and_small_ones_many():
+    assert "(Laplace)" in str(two_stages(sample(10, 1500)).summary())
+    assert "adaptive quadrature" in str(two_stages(sample(400, 3, sd=2.5)).summary())
+
+
+@pytest.mark.parametrize("probabilities", [chain, multinomial])
+def test_population_averages_integrate_over_the_effects_jointly(probabilities):
+    rows = sample(correlation=0.9, sd=2.0)
+    fit = two_stages(rows) if probabilities is chain else lt.multinom("y ~ x + (1 | g)", rows)
+    points, weights = grid(2, 60)
+    eta = fit.coef.to_numpy().reshape(2, 2) @ [1, 0.7]
+    expected = weights @ probabilities(
+        eta + points @ np.linalg.cholesky(covariance_of(fit.scales.estimate)).T
+    )
+    assert_close(fit.predict({"x": 0.7}, groups="average").iloc[0].to_numpy(), expected, 1e-4)
+    assert_close(fit.predict({"x": 0.7, "g": -1}).iloc[0].to_numpy(), expected, 1e-4)
+    if probabilities is chain:
+        stages = fit.predict_stages({"x": 0.7}, groups="average").iloc[0].to_numpy()
+        assert_close(stages, [expected[0], expected[1] / expected[1:].sum()], 1e-4)
+        parts = fit.decompose("x", scores=[0, 1, 3], at={"x": 0.7}).contribution.sum()
+        ends = fit.predict(pd.DataFrame({"x": [0.699, 0.701]}), groups="average") @ [0, 1, 3]
+        assert_close(parts, ends.diff().iloc[1] / 0.002, 1e-5)
+
+
+@pytest.mark.parametrize("stages", [4, 12])
+def test_averages_over_many_stages_match_simulated_groups(stages):
+    rows = sample(60, 25, stages)
+    fit = lt.nested("y ~ x + (1 | g)", rows, tree=list(rows.y.cat.categories))
+    (term,) = fit.structure.groups
+    root = fit.params[term.root]
+    effects = np.random.default_rng(0).normal(size=(500_000, root.shape[1])) @ root.T
+    expected = chain(fit.coef.to_numpy()[::2] + effects).mean(axis=0)
+    assert_close(fit.predict({"x": 0.0}, groups="average").iloc[0].to_numpy(), expected, 2e-3)
+    correlations = fit.scales[fit.scales.term.str.startswith("cor(")]
+    assert len(correlations) == stages * (stages - 1) / 2
+    assert 0.2 < correlations.estimate.mean() < 0.6
+    assert ("one common factor" in str(fit.summary())) == (stages > 10)
+
+
+def test_the_default_and_its_names():
+    rows = sample()
+    fit = two_stages(rows)
+    assert fit.scales[["stage", "term"]].to_numpy().tolist() == [
+        ["a vs b+c", "(Intercept)"],
+        ["b vs c", "(Intercept)"],
+        ["a vs b+c & b vs c", "cor((Intercept), (Intercept))"],
+    ]
+    assert_same_fit(fit, two_stages(rows, across_stages="correlated"), 0)
+    assert two_stages(rows, across_stages="shared").scales.stage.tolist() == ["all"]
+    assert two_stages(rows, prior=FLAT, engine="numpy").spec.across_stages == "independent"
+    assert len(fit.update(". ~ . - (1 | g)", engine="numpy").scales) == 0
+    assert len(fit.update(prior=FLAT, engine="numpy").scales) == 2
+
+
+def test_a_shared_effect_points_one_way_in_yes_no_and_ordered_stages():
+    rows = sample(100, 10, stages=3, correlation=0.999)
+    first, *rest = rows.y.cat.categories
+    fit = lt.nested(
+        "y ~ x + (1 | g)", rows, tree=[first, lt.Ordered(*rest)], across_stages="shared"
+    )
+    new = pd.DataFrame({"x": 0.0, "g": range(100)})
+    assert fit.predict_stages(new).iloc[:, :2].corr("spearman").iloc[0, 1] > 0.999
+    assert fit.scales.estimate.item() > 1
+
+
+@pytest.mark.parametrize("model", [lt.nested, lt.multinom, lt.bayespolr])
+def test_rows_counts_order_and_units_agree(model):
+    rows = sample(40, 12).assign(x=lambda d: np.sign(d.x) * (1 + (d.z > 0)))
+    options = {"tree": list("abc")} if model is lt.nested else {}
+    fit = model("y ~ x + (1 | g)", rows, **options)
+    counts = pd.get_dummies(rows.y).groupby([rows.g, rows.x]).sum().reset_index()
+    assert_close(
+        model("cbind(a, b, c) ~ x + (1 | g)", counts, **options).predict(rows),
+        fit.predict(rows),
+        1e-6,
+    )
+    moved = rows.iloc[::-1].assign(x=lambda d: d.x * 1e8, g=lambda d: 1000 - d.g)
+    assert_close(
+        model("y ~ x + (1 | g)", moved, **options).predict(moved).sort_index(),
+        fit.predict(rows),
+        1e-6,
+    )
+
+
+HARD = {
+    "one group": lambda d: d.assign(g=1),
+    "groups of one row": lambda d: d.assign(g=range(len(d))),
+    "groups with one outcome": lambda d: d.assign(y=d.y.groupby(d.g).transform("first")),
+    "a correlation of one": lambda d: sample(300, 10, correlation=1.0, sd=4.0),
+    "a correlation of minus one": lambda d: sample(300, 10, correlation=-1.0, sd=4.0),
+    "a huge predictor": lambda d: d.assign(x=d.x * 1e100 + 1e103),
+    "a tiny predictor": lambda d: d.assign(x=d.x * 1e-100),
+}
+MODELS = {
+    "nested": lt.nested,
+    "ordered": lambda formula, d: lt.nested(formula, d.assign(y=d.y.cat.as_ordered())),
+    "inclusive": lambda formula, d: lt.nested(formula, d, inclusive="estimate"),
+    "bayespolr": lt.bayespolr,
+    "multinom": lt.multinom,
+}
+
+
+@pytest.mark.filterwarnings("ignore::logitree.IdentificationWarning")
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("case", HARD)
+def test_hard_groups_fit_under_the_default_prior(case, model):
+    rows = HARD[case](sample(40, 5))
+    fit = MODELS[model]("y ~ x + (1 + x | g)" if "predictor" in case else "y ~ x + (1 | g)", rows)
+    assert np.isfinite(fit.tidy().select_dtypes("number")).all(axis=None)
+    assert np.isfinite(fit.scales.select_dtypes("number")).all(axis=None)
+    assert_close(fit.predict(rows.head(), groups="average").sum(axis=1), 1, 1e-12)
+    assert np.isfinite(fit.predict_interval(rows.head().assign(g=-1)).iloc[:, 2:]).all(axis=None)
+    assert ("vary rests on the prior" in " ".join(fit.notes)) == (
+        case in ("one group", "groups of one row")
+    )
+
+
+def test_counts_are_simulated_with_a_new_group_sharing_its_effects():
+    fit = two_stages(sample())
+    new = pd.DataFrame({"x": 0.0, "g": [-1, -1, -2, None], "n": [30, 30, 30, 5]})
+    counts = fit.simulate(new, 3000, trials="n", seed=0)
+    assert counts.columns.names == ["draw", "category"]
+    assert counts[0].sum(axis=1, skipna=False).tolist()[:3] == [30, 30, 30]
+    assert counts.iloc[3].isna().all()
+    shares = counts.iloc[:3].T.groupby(level="category").mean().T / 30
+    assert_close(shares.to_numpy(), fit.predict(new.head(3)).to_numpy(), 0.025)
+    together = counts.xs("a", axis=1, level="category").T.corr().iloc[0]
+    assert together[1] > 0.8
+    assert abs(together[2]) < 0.1
+
+
+def test_likelihood_ratios_of_tied_stages_are_those_of_refits():
+    rows = sample()
+    options = {"tree": list("abc"), "prior": FLAT, "across_stages": "correlated", "quadrature": 5}
+    fit = lt.nested("y ~ x + z + (1 | g)", rows, **options)
+    table = fit.anova(test="lr").query("term == 'z'").set_index("stage").statistic
+    for stage, smaller in {
+        "all": lt.nested("y ~ x + (1 | g)", rows, **options),
+        "b vs c": lt.nested(
+            "y ~ x + z + (1 | g)", rows, stage_formulas={"b vs c": "~ . - z"}, **options
+        ),
+    }.items():
+        assert_close(table[stage], 2 * (fit.loglik - smaller.loglik), 1e-6)
+    apart = fit.update(across_stages="independent", engine="numpy")
+    test = fit.anova(apart).iloc[0]
+    assert (test.df, test.test) == (1, "likelihood ratio")
+    assert_close(test.statistic, 2 * (fit.loglik - apart.loglik), 1e-6)
+    with pytest.raises(lt.SpecError, match="Neither fit is nested"):
+        apart.anova(fit.update(across_stages="shared"))
+
+
+@pytest.mark.parametrize(
+    ("right", "options", "error", "message"),
+    [
+        ("x", {"across_stages": "shared"}, lt.SpecError, "across_stages= needs a group term"),
+        ("x", {"quadrature": 5}, lt.SpecError, "quadrature= needs a group term"),
+        ("(1 | g)", {"across_stages": "corelated"}, lt.SpecError, "across_stages must be one of"),
+        ("(1 | g)", {"quadrature": 0}, lt.SpecError, "quadrature must be"),
+        ("(1 | g)", {"quadrature": 101}, lt.LimitError, "at most 100 nodes"),
+        ("(x | g)", {"quadrature": 20}, lt.LimitError, "160,000 nodes"),
+        ("(1 | g) + (1 | item)", {"quadrature": 3}, lt.SpecError, "needs one grouping factor"),
+        ("(1 | g)", {"sampling_weights": "item"}, lt.SpecError, "whatever decided the weights"),
+        (
+            "(1 | g)",
+            {"across_stages": "shared", "stage_formulas": {"b vs c": "~ (x | g)"}},
+            lt.SpecError,
+            "cannot share their effects of 'g'",
+        ),
+    ],
+)
+def test_refusals(right, options, error, message):
+    with pytest.raises(error, match=message):
+        lt.nested(f"y ~ {right}", sample(), tree=list("abc"), **options)
