@@ -13,9 +13,10 @@ MAX_JOINT_PARAMETERS = 10_000
 MAX_VARYING_COLUMNS = 12
 # One group's effects, over all the stages or categories that are estimated together.
 MAX_JOINT_EFFECTS = 100
-# Quadrature nodes for each effect, and in all for one group.
+# Quadrature nodes for each effect; in all for one group, and times that group's rows.
 MAX_NODES = 100
 MAX_GROUP_NODES = 20_000
+MAX_NODE_VALUES = 50_000_000
 # Group effects that crossing ties into one dense system, leaving out the largest factor's;
 # and that number times the largest factor's own.
 MAX_CROSSED_EFFECTS = 5_000

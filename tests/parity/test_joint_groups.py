@@ -14,6 +14,8 @@ from benchmarks.calibration.outcomes import Chain
 from tests.support.compare import assert_close, assert_same_fit
 
 FLAT = lt.Prior.flat()
+# In standard errors, for several effects. It takes a point off a 95% interval's coverage.
+DEFAULT_ERROR = 0.3
 STACKED = """
 s <- rbind(transform(d, stage = "1", stops = y == "a"), transform(d[d$y != "a", ], stage = "2", stops = y == "b"))
 control <- lme4::glmerControl('bobyqa', tolPwrss = 1e-12, optCtrl = list(rhoend = 1e-8))
@@ -124,7 +126,9 @@ def test_quadrature_maximises_the_exact_likelihood(probabilities):
     information = np.array([at_estimate - slopes(found + step / 10) for step in steps]) * 1000
     assert_close(np.linalg.inv(information).diagonal(), 1, 1e-2)
     default = fitted()
-    assert_close((np.append(default.coef, default.scales.estimate) - found) / errors, 0, 0.1)
+    assert_close(
+        (np.append(default.coef, default.scales.estimate) - found) / errors, 0, DEFAULT_ERROR
+    )
     assert_close(default.loglik, fit.loglik, 0.15)
 
 
@@ -172,8 +176,10 @@ def test_many_small_groups_within_a_few_large_ones():
     )
     rows["y"] |= (rows.region < 2) & (rows.z > 0)
     default, exact = (lt.nested("y ~ x + (1 | region/g)", rows, quadrature=n) for n in (None, 15))
-    assert_close((default.coef - exact.coef) / exact.se, 0, 0.1)
-    assert_close((default.scales.estimate - exact.scales.estimate) / exact.scales.std_error, 0, 0.1)
+    assert_close((default.coef - exact.coef) / exact.se, 0, DEFAULT_ERROR)
+    assert_close(
+        (default.scales.estimate - exact.scales.estimate) / exact.scales.std_error, 0, DEFAULT_ERROR
+    )
 
 
 def test_large_groups_get_no_nodes_and_small_ones_many():

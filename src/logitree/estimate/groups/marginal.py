@@ -34,7 +34,7 @@ _NEAR = 10.0
 # They are chosen again if some parameter has since moved the predictors this far.
 _REACH = 0.15
 _MOST_CHOICES = 4
-_LATEST_CHOICE = 4
+_LATEST_CHOICE = 3
 # With more coefficients than this in several predictors, their curvature is the normal model's.
 _MOST_DIFFERENCES = 16
 
@@ -145,7 +145,7 @@ class MarginalLikelihood(Likelihood):
     ) -> MarginalPoint | None:
         average = quadrature.average(mode)
         by_coef, by_roots, leverage = self._gradient(mode, average)
-        loglik = average.gain - (mode.loss + mode.laplace.system.log_determinant) / 2
+        loglik = -(mode.loss + mode.laplace.system.log_determinant) / 2
         by_log_sd = []
         if self.gaussian:
             count = len(self.problem.y)
@@ -161,7 +161,14 @@ class MarginalLikelihood(Likelihood):
             by_log_sd[0] += restriction[2]
         gradient = np.concatenate([by_coef, self.design.gradient(by_roots) + prior[1], by_log_sd])
         return MarginalPoint(
-            self, coef, mode, -2 * (loglik + prior[0]), gradient, by_roots, loglik, quadrature
+            self,
+            coef,
+            mode,
+            -2 * (loglik + average.gain + prior[0]),
+            gradient,
+            by_roots,
+            loglik,
+            quadrature,
         )
 
     def _gradient(self, mode: Mode, average: Average) -> tuple[Floats, list[Floats], float]:
@@ -232,7 +239,7 @@ class MarginalLikelihood(Likelihood):
                 not is_fixed and length < _NEAR / 10 and np.abs(drift / self.units).max() > reach
             )
         else:
-            is_due = length < _NEAR or self.steps.count >= _LATEST_CHOICE
+            is_due = length < _NEAR or self.steps.count >= _LATEST_CHOICE + self.chooser.axes
         return self._with_nodes_chosen(after) if is_due else after
 
     def choose_nodes_at(self, params: Floats) -> None:
@@ -254,8 +261,8 @@ class MarginalLikelihood(Likelihood):
     def loglik(self, point: MarginalPoint) -> float:
         """With every constant but a binomial's coefficients."""
         with np.errstate(all="ignore"):
-            more = self.chooser.shortfall(point.mode, self.quadrature) if self.chooser else 0.0
-        return point.loglik + more + self._constant
+            gain = self.chooser.best_gain(point.mode, self.quadrature) if self.chooser else 0.0
+        return point.laplace + gain + self._constant
 
     @cached_property
     def _constant(self) -> float:

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, partial, reduce
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse as sp
@@ -19,35 +18,12 @@ from logitree.estimate.groups.design import left_times
 from logitree.estimate.groups.mode import Mode
 from logitree.estimate.groups.nested import NestedSystem, times
 from logitree.estimate.groups.rows import Blocks, GroupedRows, Link
+from logitree.estimate.groups.rules import Nodes
 from logitree.model.stages.row_terms import Mean, RowTerms
 from logitree.parallel import check_cancelled
 
 # Rows times nodes times predictors in one stage's share of a patch: few enough for the cache.
 _PATCH_VALUES = 30_000
-
-
-class Nodes(NamedTuple):
-    """`points` are axes by nodes. `logs` are those of their weights over the normal's density."""
-
-    points: Floats
-    logs: Floats
-
-    @classmethod
-    def of(cls, points: Floats, weights: Floats) -> Nodes:
-        return cls(points, np.log(weights) + (points**2).sum(axis=0) / 2)
-
-
-@cache
-def gauss_hermite(counts: tuple[int, ...]) -> Nodes:
-    """The product of the rules with so many nodes along each axis."""
-    rules = [np.polynomial.hermite_e.hermegauss(count) for count in counts]
-    weights = reduce(np.multiply.outer, (w / w.sum() for _, w in rules), np.ones(())).ravel()
-    places = np.unravel_index(
-        np.arange(len(weights)), [count for count in counts if count > 1] or [1]
-    )
-    moving = iter(places)
-    points = [x[next(moving)] if len(x) > 1 else 0 * weights for x, _ in rules]
-    return Nodes.of(np.reshape(points, (len(counts), len(weights))), weights)
 
 
 @dataclass(frozen=True)

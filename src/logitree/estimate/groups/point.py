@@ -65,7 +65,10 @@ class Steps:
 
 @dataclass(frozen=True)
 class MarginalPoint(Point):
-    """`deviance` and `gradient` include the prior on the covariances, and the rest do not."""
+    """`deviance` and `gradient` include the prior on the covariances, and the rest do not.
+
+    `laplace` is the log-likelihood by that method, whatever the `quadrature`.
+    """
 
     likelihood: Any
     params: Floats
@@ -73,7 +76,7 @@ class MarginalPoint(Point):
     deviance: float
     gradient: Floats
     by_roots: list[Floats]
-    loglik: float
+    laplace: float
     quadrature: Quadrature
 
     @cached_property

@@ -23,6 +23,8 @@ Blocks: TypeAlias = dict[tuple[int, int], Floats]
 
 # Rows times pairs of effects in one piece.
 _PIECE_VALUES = 250_000
+# Runs of fewer rows than this are summed faster one row at a time.
+_SHORT_RUN = 12
 
 
 class Cells:
@@ -38,7 +40,8 @@ class Cells:
 
     def add(self, totals: Floats, values: Floats) -> None:
         """Both have the rows, or the cells, along their last axis."""
-        if self._starts is None:
+        is_scattered = self._count <= values.size == len(self.codes) < _SHORT_RUN * self._count
+        if self._starts is None or is_scattered:
             for place in np.ndindex(values.shape[:-1]):
                 totals[place][: self._count] += np.bincount(self.codes, values[place])
         elif len(self._starts) == len(self.codes):
