@@ -13,8 +13,6 @@ import logitree as lt
 from benchmarks.calibration import census
 from benchmarks.calibration.outcomes import Softmax
 from benchmarks.calibration.worlds import INTERCEPT, Sample
-from logitree.inference.cells import Cells
-from logitree.inference.effects import Averager
 from logitree.inference.residuals import binned_residuals
 
 LEVEL = 0.05
@@ -179,10 +177,7 @@ def proportions(trial):
 
 def top_share(trial):
     """The last category's average, over the sampled rows and the population of groups."""
-    observed = trial.fit.observed(groups="average")
-    cells = Cells.of(observed.new.table, None, observed.new.complete)
-    shares = Averager(trial.fit, observed.new, observed.weights, cells)({})
-    table = trial.fit.uncertainty.summarise(shares).table({}, 1 - LEVEL)
+    table = trial.fit.average(groups="average")
     return _covered(table, trial.world.average(trial.sample.rows).mean(axis=0))[-1]
 
 

@@ -25,8 +25,8 @@ def test_effects_are_differences_of_average_predictions(fit):
 
 
 def test_the_effect_in_one_row_has_the_error_of_its_prediction(fit, new):
+    from logitree.inference.averager import Averager
     from logitree.inference.cells import Cells
-    from logitree.inference.effects import Averager
 
     rows = fit._rows(new.head(1), "average" if fit.structure.encoding.groupings else "fitted")
     average = Averager(fit, rows, np.ones(1), Cells.of(rows.table, None, rows.complete))({})

@@ -267,7 +267,8 @@ def test_groups_at_prediction():
         table("predict m.fit new.csv"),
         table("predict m.fit new.csv --groups average"),
     )
-    assert fitted.low[1] == average.low[1] != fitted.low[0]
+    assert fitted.low[1] == pytest.approx(average.low[1], abs=1e-14)
+    assert fitted.low[1] != pytest.approx(fitted.low[0], abs=1e-6)
 
 
 def test_a_labelled_code_among_numbers_is_not_taken_as_a_number():

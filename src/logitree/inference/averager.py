@@ -18,7 +18,7 @@ from logitree.inference.fitted import FittedModel
 from logitree.inference.new_groups import POINTS, NewGroups
 from logitree.inference.quantities import Quantities
 from logitree.model.rows import NewRows
-from logitree.model.rules.base import Context, Rule
+from logitree.model.rules.base import Context
 from logitree.model.structure import Rows, Structure
 
 # Some entries of a sparse matrix: their rows, columns and values.
@@ -148,23 +148,14 @@ def _expand(
     """The predictions and their slopes. Averaging over groups is slow, so like rows share it."""
     context = structure.context(rows, params)
     if not context.unknown:
-        return _with_slopes(structure.rule, eta, context)
+        return structure.rule.predict_with_slopes(eta, context)
     parts = [eta, *(z for effects in context.unknown for _, z in effects.parts)]
     keys = np.vstack(parts if rows.available is None else [*parts, rows.available]).T.copy()
     as_bytes = keys.view(f"V{keys.strides[0]}")[:, 0]
     _, examples, places = np.unique(as_bytes, return_index=True, return_inverse=True)
     context = structure.context(rows.take(examples), params)
-    predicted, slopes = _with_slopes(structure.rule, eta[:, examples], context)
+    predicted, slopes = structure.rule.predict_with_slopes(eta[:, examples], context)
     return predicted[:, places], [slope[:, places] for slope in slopes]
-
-
-def _with_slopes(rule: Rule, eta: Floats, context: Context) -> tuple[Floats, list[Floats]]:
-    """A rule for categories gives both in one pass."""
-    if (together := getattr(rule, "logs_and_slopes", None)) is None:
-        return rule.predict(eta, context), rule.slopes(eta, context)
-    logs, slopes = together(eta, context)
-    predicted = np.exp(logs)
-    return predicted, [predicted * slope for slope in slopes]
 
 
 class _Sums:

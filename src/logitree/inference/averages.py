@@ -19,14 +19,11 @@ from logitree.inference.population import Population
 from logitree.inference.quantities import Quantities
 from logitree.inference.simulate import UnknownGroups
 from logitree.inference.uncertainty import critical_value
+from logitree.limits import MAX_DRAWN_VALUES, MAX_PAIRED_CELLS
 from logitree.model.rows import NewRows
 from logitree.model.rules.base import Context
 from logitree.model.structure import Rows
 from logitree.spec.labels import spell
-
-MAX_PAIRED_CELLS = 200
-# The probabilities that predict_draws() returns, or the parameters that it draws.
-MAX_DRAWN_VALUES = 200_000_000
 
 
 def average(

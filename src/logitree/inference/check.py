@@ -12,8 +12,8 @@ from scipy import sparse as sp
 from logitree.arrays import Floats, Ints
 from logitree.document import Document, Heading, Paragraph
 from logitree.errors import LimitError, SpecError
+from logitree.inference.averager import Averager
 from logitree.inference.cells import Cells, bins_of
-from logitree.inference.effects import Averager
 from logitree.inference.group_draw import predictions_at_a_draw
 from logitree.inference.observed import Observed
 from logitree.inference.predictors import PredictorColumn

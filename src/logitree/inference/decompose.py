@@ -44,7 +44,7 @@ def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.Dat
     rows, higher, lower = (new.encode(new.complete) for new in (here, above, below))
     context = model.structure.context(rows, model.params)
     eta, *etas = map(model.linear_predictors, (rows, higher, lower))
-    values = _scores(rule, scores)
+    values = read_scores(rule, scores)
     reach, gains = _walk(rule, rule.branch_probabilities(eta, context), values)
     # Over correlated group effects, a stage's predictor also changes who reaches the later stages.
     slopes = rule.slopes(eta, context)[: len(eta)]
@@ -69,7 +69,7 @@ def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.Dat
     return pd.DataFrame(keys | {name: part.T.ravel() for name, part in factors.items()})
 
 
-def _scores(rule: TreeRule, given: Any) -> Floats:
+def read_scores(rule: TreeRule, given: Any) -> Floats:
     if given is None:
         if all(isinstance(label, Real) for label in rule.categories):
             return np.array(rule.categories, dtype=np.float64)

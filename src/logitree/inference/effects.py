@@ -21,12 +21,9 @@ from logitree.inference.observed import Observed
 from logitree.inference.population import Population
 from logitree.inference.predictors import PredictorColumn, combinations
 from logitree.inference.quantities import Quantities
+from logitree.limits import MAX_CONTRASTED_ROWS
 from logitree.spec.labels import spell
 
-__all__ = ["Averager", "effects", "usual_groups"]
-
-# The rows times the levels of a grouping factor whose every contrast is asked for.
-MAX_CONTRASTED_ROWS = 50_000_000
 _STEP = 1e-4
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from logitree.arrays import Floats
 from logitree.errors import SpecError, suggestion
-from logitree.inference.decompose import _scores
+from logitree.inference.decompose import read_scores
 from logitree.model.rules.base import Rule
 from logitree.model.rules.tree import TreeRule
 from logitree.spec.labels import Label, spell
@@ -46,7 +46,7 @@ class Quantities:
             )
         rows = [] if categories is None else _sums(rule, categories)
         if scores is not None:
-            rows.append((EXPECTED_SCORE, _scores(cast("TreeRule", rule), scores)))
+            rows.append((EXPECTED_SCORE, read_scores(cast("TreeRule", rule), scores)))
         weights = np.array([row for _, row in rows])
         if not np.isfinite(weights).all():
             raise SpecError(f"scores= must be finite numbers; got {scores!r}.")

@@ -100,6 +100,9 @@ class Rule(ABC):
         With unknown effects, those by each entry of their roots follow.
         """
 
+    def predict_with_slopes(self, eta: Floats, context: Context) -> tuple[Floats, list[Floats]]:
+        return self.predict(eta, context), self.slopes(eta, context)
+
     @abstractmethod
     def interval(self, eta: Floats, context: Context, errors: Errors) -> Floats:
         """The predictions, their standard errors, and their lower and upper limits."""

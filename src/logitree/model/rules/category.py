@@ -93,9 +93,12 @@ class CategoryRule(Rule):
         return np.exp(self.log_probabilities(eta, context))
 
     def slopes(self, eta: Floats, context: Context) -> list[Floats]:
+        return self.predict_with_slopes(eta, context)[1]
+
+    def predict_with_slopes(self, eta: Floats, context: Context) -> tuple[Floats, list[Floats]]:
         logs, slopes = self.logs_and_slopes(eta, context)
         probabilities = np.exp(logs)
-        return [probabilities * slope for slope in slopes]
+        return probabilities, [probabilities * slope for slope in slopes]
 
     def logs_and_slopes(self, eta: Floats, context: Context) -> tuple[Floats, list[Floats]]:
         return self.log_probabilities(eta, context), list(self.log_slopes(eta, context))
