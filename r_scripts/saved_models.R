@@ -190,7 +190,9 @@ describe_clmm <- function(model) {
   list(
     terms = names(coef), coef = coef, se = se, groups = unname(groups), nodes = model$nAGQ,
     categories = model$y.levels, link = model$link, observations = model$dims$nobs,
-    loglik = model$logLik, converged = model$optRes$convergence == 0
+    loglik = model$logLik, converged = model$optRes$convergence == 0,
+    lone_intercept = !isTRUE(model$control$useMatrix) &&
+      identical(unlist(lapply(unname(model$ST), colnames)), "(Intercept)")
   )
 }
 

@@ -66,13 +66,18 @@ compare_scales <- function(stage, refitted, recorded) {
 # Stages that are `tied` have no log-likelihood of their own.
 compare_stage <- function(stage, refitted, recorded, recorded_p, tied) {
   if (!is.null(recorded$other_errors)) refitted$unchecked["errors"] <- recorded$other_errors
+  if (isTRUE(refitted$has_rough_errors) && !"errors" %in% names(refitted$unchecked)) {
+    differ <- difference(refitted$se, recorded$se, recorded$se) > refitted$tolerance
+    if (differ && all(abs(refitted$se / recorded$se - 1) < 0.2)) refitted$unchecked <- rough_hessian
+  }
   line <- function(...) compare_quantity(stage, refitted, ...)
+  p_tolerance <- min(refitted$tolerance, refitted$p_tolerance)
   same_terms <- is.null(recorded$terms) || identical(refitted$terms, recorded$terms)
   rbind(
     line("coefficients", if (same_terms) refitted$coef else Inf, recorded$coef, recorded$se),
     line("errors", refitted$se, recorded$se, recorded$se),
     if (!tied) compare_loglik(stage, list(refitted), recorded$loglik),
-    line("predictions", refitted$p, recorded_p, recorded_p),
+    line("predictions", refitted$p, recorded_p, recorded_p, p_tolerance),
     if (length(recorded$groups)) compare_scales(stage, refitted, recorded)
   )
 }

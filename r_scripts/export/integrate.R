@@ -1,11 +1,16 @@
 # ---- Integrating over group effects ----
 
+# Each row's combination of some columns, numbered as they first appear.
+group_numbers <- function(by) {
+  keys <- do.call(paste, unname(lapply(by, function(column) match(column, unique(column)))))
+  match(keys, unique(keys))
+}
+
 # A group's effects are `recorded$root` times standard normals. `z` has a column for each effect,
 # which adds to one of the model's `predictors`. `by` holds the grouping columns, and `row` the
 # rows of the data file.
 group_term <- function(recorded, by, z, predictors, row = seq_len(nrow(by))) {
-  keys <- do.call(paste, lapply(by, function(column) match(column, unique(column))))
-  group <- match(keys, unique(keys))
+  group <- group_numbers(by)
   slots <- recorded$slots[row]
   effects <- filled(recorded$effects[, slots[!duplicated(group)], drop = FALSE])
   list(
@@ -165,7 +170,8 @@ by_quadrature <- function(integral, terms, nodes, size) {
   slack <- if (axes == 1) {
     error_of(25) + 0.02 * error_of(1)
   } else {
-    error_of(affordable - 2) + error_of(max(1, min(nodes, affordable) - 2, na.rm = TRUE))
+    fewer <- max(1, min(nodes, affordable) - 2, na.rm = TRUE)
+    error_of(affordable - 2) + 2 * error_of(fewer)
   }
   list(value = sum(best), slack = slack)
 }

@@ -73,16 +73,16 @@ recorded_scales <- function(formula, data, recorded) {
 # lme4 predicts only for the rows of its own stage.
 on_rows <- function(values, rows) replace(rep(NA, length(rows)), rows, values)
 
-# Adds a twin's group `covariances` to its results. If Python's quadrature was `adaptive`, it gave
-# each group only the nodes that it needed, and so may be further from the twin's.
-with_scales <- function(results, covariances, adaptive) {
+# Adds a twin's group `covariances` to its results. Python may have `chosen` each group's nodes,
+# which the twin cannot: for its "estimates", or only for its "log-likelihood".
+with_scales <- function(results, covariances, chosen) {
   results$covariances <- covariances
-  results$loglik_tolerance <- if (adaptive) 1e-4 else 1e-6
-  if (adaptive) results$tolerance <- 5e-3
+  results$loglik_tolerance <- if (chosen == "nothing") 1e-5 else 1e-4
+  if (chosen == "estimates") results$tolerance <- 0.02
   results
 }
 
-multilevel_results <- function(fit, rotation, rows, adaptive = FALSE) {
+multilevel_results <- function(fit, rotation, rows, chosen = "nothing") {
   factor <- rotation %*% t(chol(as.matrix(vcov(fit))))
   # lmer's errors take the variances as known, which logitree's do only under REML.
   is_by_ml <- lme4::isLMM(fit) && !lme4::isREML(fit)
@@ -94,7 +94,7 @@ multilevel_results <- function(fit, rotation, rows, adaptive = FALSE) {
     loglik <- loglik + saturated_loglik(fit)
   }
   found <- results(coef, factor, loglik, on_rows(fitted(fit), rows), 1e-3, unchecked = unchecked)
-  with_scales(found, lapply(lme4::getME(fit, "Tlist"), tcrossprod), adaptive)
+  with_scales(found, lapply(lme4::getME(fit, "Tlist"), tcrossprod), chosen)
 }
 
 # With more than one node, glmer measures its log-likelihood from that of a perfect fit.

@@ -30,9 +30,15 @@ ordinal_results <- function(fit, s, tolerance, unchecked = NULL) {
   results(coef, factor, fit$logLik, NULL, tolerance, unchecked = unchecked)
 }
 
-clmm_results <- function(fit, s, on_boundary = FALSE, adaptive = FALSE) {
+# Under Laplace's method, clmm's errors can move by several percent with its inner tolerance.
+rough_hessian <- c(errors = "clmm's Hessian is too rough to confirm them")
+
+clmm_results <- function(fit, s, on_boundary = FALSE, chosen = "nothing") {
   unchecked <- if (on_boundary) c(errors = "a group scale is at the edge of its range")
-  with_scales(ordinal_results(fit, s, 1e-3, unchecked), lapply(fit$ST, tcrossprod), adaptive)
+  if (!on_boundary && !isTRUE(min(eigen(fit$Hessian)$values) > 0)) unchecked <- rough_hessian
+  found <- ordinal_results(fit, s, 1e-3, unchecked)
+  found$has_rough_errors <- fit$nAGQ == 1
+  with_scales(found, lapply(fit$ST, tcrossprod), chosen)
 }
 
 # The data's own columns, which the group terms need, with those that clmm is to fit.
@@ -44,6 +50,8 @@ beside <- function(d, s) {
   d
 }
 
-precise_clmm <- function() {
-  ordinal::clmm.control(gradTol = 1e-8, maxIter = 200, iter.max = 1000, eval.max = 2000)
+# Without `useMatrix`, which has no quadrature, clmm exchanges the cloglog and loglog links.
+# A smaller gradTol would only make its Hessian noisier.
+precise_clmm <- function(nodes) {
+  ordinal::clmm.control(useMatrix = nodes == 1, maxIter = 200, iter.max = 1000, eval.max = 2000)
 }

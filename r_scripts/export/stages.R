@@ -64,9 +64,6 @@ ordered_stage <- function(x, coef, taken, rows, tail, weights = 1, offset = 0, n
   in_cuts <- seq_len(ncol(x)) == 1 | nominal
   is_slope <- seq_along(coef) <= sum(!in_cuts)
   cuts <- x[, in_cuts, drop = FALSE] %*% matrix(coef[!is_slope], sum(in_cuts))
-  if (any(nominal)) cuts <- matrix(cuts[order(row(cuts), cuts)], nrow(x), byrow = TRUE)
-  lower <- cbind(-Inf, cuts)
-  upper <- cbind(cuts, Inf)
   # Subtract within the smaller tail, where no digits cancel.
   between <- function(from, to) {
     is_low <- from < -to
@@ -75,12 +72,16 @@ ordered_stage <- function(x, coef, taken, rows, tail, weights = 1, offset = 0, n
     ifelse(larger == -Inf, -Inf, larger + log(-expm1(pmin(smaller - larger, 0))))
   }
   cells <- cbind(seq_along(taken), ifelse(rows, taken, 1))
+  lower <- cbind(-Inf, cuts)[cells]
+  upper <- cbind(cuts, Inf)[cells]
+  # Cutpoints that meet are left crossing by a hair, and change places in a prediction.
+  sorted <- matrix(cuts[order(row(cuts), cuts)], nrow(x), byrow = TRUE)
   list(
     eta = filled(x[, !in_cuts, drop = FALSE] %*% coef[is_slope] + offset), constant = 0,
-    loglik = function(eta) {
-      weighted(weights * rows, between(lower[cells] - drop(eta), upper[cells] - drop(eta)))
-    },
-    predict = function(eta) exp(between(lower - drop(eta), upper - drop(eta)))
+    loglik = function(eta) weighted(weights * rows, between(lower - drop(eta), upper - drop(eta))),
+    predict = function(eta) {
+      exp(between(cbind(-Inf, sorted) - drop(eta), cbind(sorted, Inf) - drop(eta)))
+    }
   )
 }
 
@@ -156,6 +157,7 @@ at_recorded <- function(stages, groups = list(), nodes = 1, inclusive = NULL, mo
 # A stage's results with those of its twin in R, which has all but the predictions.
 with_twin <- function(results, twin) {
   twin$p <- results$p
+  twin$p_tolerance <- results$tolerance
   twin$at_recorded <- "predictions"
   twin
 }

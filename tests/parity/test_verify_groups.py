@@ -86,7 +86,7 @@ def test_laplace_against_the_default_is_named_and_both_remedies_work(against):
     report = against(fit, code)
     assert not report.ok
     assert report.causes == (
-        "different approximation: quadrature=25 here, and Laplace's in R. "
+        "different approximation: adaptive quadrature here, and Laplace's in R. "
         "Use quadrature=1, or refit in R with nAGQ = 25.",
     )
     assert against(fit.update(quadrature=1), code).ok
@@ -173,3 +173,12 @@ def test_clm_with_nominal_terms(against, signs):
     )
     report = against(fit, f"h$Type <- relevel(h$Type, 'Atrium'); {code}")
     assert "different baseline level of Type" in report.causes[0]
+
+
+def test_clmms_exchange_of_links_is_named_and_the_remedy_works(against):
+    formula = "rating ~ temp + contact + (1 | judge)"
+    fit = lt.polr(formula, data.dataset("wine", "ordinal"), method="cloglog", quadrature=1)
+    code = f"ordinal::clmm({formula}, data = ordinal::wine, link = 'cloglog')"
+    (cause,) = against(fit, code).causes
+    assert "useMatrix = TRUE" in cause
+    assert against(fit, code[:-1] + ", control = ordinal::clmm.control(useMatrix = TRUE))").ok

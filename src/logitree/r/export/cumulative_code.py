@@ -57,12 +57,14 @@ def _ordinal_fit(code: StageCode) -> list[str]:
         twin = r.call("ordinal_results", [code.fit, "s", r.literal(OPTIMISER)])
     else:
         summands = [".z" if each == "z" else "offset(.shift)" for each in summands]
-        arguments = [f".outcome ~ {' + '.join(['1', *summands, code.group_terms])}"]
+        before, bars = code.group_terms(as_factors=True)
+        nodes = code.exported.twin_nodes(code.block)
+        arguments = [f".outcome ~ {' + '.join(['1', *summands, bars])}"]
         arguments += ["data = beside(d[rows, ], s)", "weights = .weight", link]
-        arguments += [f"nAGQ = {code.exported.twin_nodes(code.block)}", "control = precise_clmm()"]
-        lines.append(r.assign(code.fit, "clmm", arguments))
+        arguments += [f"nAGQ = {nodes}", f"control = precise_clmm({nodes})"]
+        lines += [*before, r.assign(code.fit, "clmm", arguments)]
         on_boundary = ["on_boundary = TRUE"] * bool(code.account.notes)
-        twin = r.call("clmm_results", [code.fit, "s", *on_boundary, *code.adaptive])
+        twin = r.call("clmm_results", [code.fit, "s", *on_boundary, *code.chosen_nodes])
     return [*lines, r.assign(code.results, "with_twin", [code.results, twin])]
 
 

@@ -41,8 +41,6 @@ class Block:
             return 1
         if model.spec.quadrature is not None:
             return model.spec.quadrature
-        if account.stages[self.stages[0]].engine == "r":
-            return self.most_nodes
         as_glmer = (
             all(stage.family for stage in stages)
             and all(stage.prior is None for stage in account.stages)

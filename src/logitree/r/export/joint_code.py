@@ -90,12 +90,14 @@ def joint_stage_code(
         arguments = [f"with(d, {response})", "d", "rows"]
         arguments += [family_code(family), *code.frequencies]
         return [*lines, r.assign(code.results, "recorded_results", arguments)]
-    formula = f"{response} ~ 0 + {code.group_terms}"
+    before, bars = code.group_terms()
+    formula = f"{response} ~ 0 + {bars}"
     start = f"start = recorded_scales({formula}, d[rows, ], {recorded})"
     arguments = [formula, *_lme4_arguments(code, family), start, "control = held_lmer()"]
     moved = ["moved = TRUE"] * exported.has_group_beliefs
     return [
         *lines,
+        *before,
         r.assign(code.fit, "lmer", arguments),
         r.assign(code.results, "held_results", [code.fit, "rows", *moved]),
     ]
@@ -119,14 +121,16 @@ def _lme4_arguments(code: StageCode, family: Family) -> list[str]:
 def _lme4_fit(code: StageCode, family: Family, response: str) -> list[str]:
     function = "lmer" if family.name == "gaussian" else "glmer"
     nodes = code.exported.twin_nodes(code.block)
-    arguments = [f"{response} ~ 0 + .z + {code.group_terms}", *_lme4_arguments(code, family)]
+    before, bars = code.group_terms()
+    arguments = [f"{response} ~ 0 + .z + {bars}", *_lme4_arguments(code, family)]
     arguments += r.named(nAGQ=None if nodes == 1 else nodes, control=f"precise({function}Control)")
     return [
+        *before,
         r.comment("lme4 converges only on well-scaled columns."),
         "rotation <- whitening(x[rows, , drop = FALSE])",
         "d$.z <- x %*% rotation",
         r.assign(code.fit, function, arguments),
         r.assign(
-            code.results, "multilevel_results", [code.fit, "rotation", "rows", *code.adaptive]
+            code.results, "multilevel_results", [code.fit, "rotation", "rows", *code.chosen_nodes]
         ),
     ]

@@ -37,11 +37,7 @@ def _varying_columns(code: StageCode) -> Iterator[str]:
     target = f"varying{code.position + 1}"
     yield f"{target} <- list()"
     for number, group in enumerate(code.formula.groups, 1):
-        right = group.effects.right_side(lambda e: code.exported.code_of(e, code.formula))
-        arguments = [f"~ {right}", "d", "drop.unused.levels = TRUE", "na.action = na.pass"]
-        yield r.assign("effects", "model.frame", arguments)
-        yield from code.contrasts(group.effects, "effects")[1]
-        yield f"{target}[[{number}]] <- model.matrix(terms(effects), effects)"
+        yield from code.varying_columns(group.effects, f"{target}[[{number}]]")
 
 
 def _evaluation(code: StageCode) -> list[str]:

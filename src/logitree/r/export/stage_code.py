@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.formula.terms import Formula
+from logitree.formula.terms import Formula, quoted
 from logitree.model.account import StageAccount
 from logitree.r.export import r_text as r
 from logitree.r.export.exported_fit import ExportedFit
@@ -77,19 +77,42 @@ class StageCode:
             # A note says that cutpoints were kept from crossing, or that some are infinite.
             return bool(stage.nominal and not account.notes)
         nodes = self.exported.twin_nodes(self.block)
-        # clmm has quadrature only for an intercept, and needs three groups.
-        has_nodes = nodes == 1 or (nodes is not None and not terms[0].columns.any())
+        # clmm needs three groups. Its quadrature is for an intercept, and a symmetric link.
+        is_plain = not terms[0].columns.any() and stage.link.name in ("logit", "probit")
+        has_nodes = nodes == 1 or (nodes is not None and is_plain)
         return has_nodes and not stage.nominal and min(t.effects.shape[1] for t in terms) >= 3
 
     @property
-    def adaptive(self) -> list[str]:
-        """An argument to say that Python chose each group's nodes, which a twin cannot."""
-        return ["adaptive = TRUE"] * (self.exported.nodes(self.block) is None)
+    def chosen_nodes(self) -> list[str]:
+        """An argument to say what Python chose each group's nodes for, if for anything."""
+        purpose = "log-likelihood" if self.account.engine == "r" else "estimates"
+        return [f"chosen = {r.string(purpose)}"] * (self.exported.nodes(self.block) is None)
 
-    @property
-    def group_terms(self) -> str:
-        """As `lme4` and `clmm` write them."""
-        return self.exported.right_side(self.formula, terms=(), offsets=(), intercept=True)
+    def varying_columns(self, effects: Formula, target: str) -> list[str]:
+        """Code that leaves the design matrix of one group term's `effects` in `target`."""
+        right = effects.right_side(lambda e: self.exported.code_of(e, self.formula))
+        arguments = [f"~ {right}", "d", "drop.unused.levels = TRUE", "na.action = na.pass"]
+        return [
+            r.assign("effects", "model.frame", arguments),
+            *self.contrasts(effects, "effects")[1],
+            f"{target} <- model.matrix(terms(effects), effects)",
+        ]
+
+    def group_terms(self, *, as_factors: bool = False) -> tuple[list[str], str]:
+        """Code to run first, and the terms for a formula. `clmm` takes groups only `as_factors`."""
+        lines = []
+        terms = []
+        for number, group in enumerate(self.formula.groups, 1):
+            effects = group.effects.right_side(lambda e: self.exported.code_of(e, self.formula))
+            if self.contrasts(group.effects)[1]:
+                lines += self.varying_columns(group.effects, f"d$.varying{number}")
+                effects = f"0 + .varying{number}"
+            by = ":".join(map(quoted, group.columns))
+            if as_factors:
+                by = f".group{number}"
+                lines.append(f"d${by} <- factor(group_numbers(d[{r.literal(group.columns)}]))")
+            terms.append(f"({effects} | {by})")
+        return lines, " + ".join(terms)
 
     @property
     def frequencies(self) -> list[str]:

@@ -62,6 +62,11 @@ def differing_defaults(ours: Stage, theirs: SavedModel, *, priors_differ: bool) 
 def _group_causes(ours: Stage, theirs: SavedModel) -> Iterator[str]:
     if not (ours.scales and theirs.scales):
         return
+    if theirs.lone_intercept and theirs.link in ("cloglog", "loglog"):
+        yield (
+            "clmm (in ordinal 2025.12-29) exchanges the cloglog and loglog links when it has one "
+            "random intercept. Refit in R with control = clmm.control(useMatrix = TRUE)."
+        )
     if ours.across_stages != "independent":
         relation = "shared by the" if ours.across_stages == "shared" else "correlated across"
         yield (
@@ -174,7 +179,7 @@ def _last_resort(agreement: Agreement) -> str:
     if failed == {"errors"}:
         return (
             "the estimates agree, so R's errors are probably inexact, as they are for predictors "
-            "far from zero or in large units, and when glmer's Hessian is poor."
+            "far from zero or in large units, and when glmer's or clmm's Hessian is poor."
         )
     return (
         "the terms, priors and numbers of rows agree, so some values in the data differ; "

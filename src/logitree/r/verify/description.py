@@ -126,6 +126,7 @@ class SavedModel(Model):
         log_orderings: The binomial coefficients' part of `loglik`.
         objective: The size of what R's optimiser minimised, which its tolerance is relative to.
         nodes: `nAGQ`.
+        lone_intercept: Whether it is from `clmm`'s routine for one random intercept.
     """
 
     errors: Floats | None
@@ -136,6 +137,7 @@ class SavedModel(Model):
     log_orderings: float
     objective: float
     nodes: int
+    lone_intercept: bool
     converged: bool
 
     def observations_like(self, stage: Stage) -> float:

@@ -81,6 +81,7 @@ def _describe(facts: dict[str, Any]) -> SavedModel:
         scales=_scales(facts, labeller),
         reml=bool(number("reml", 0)),
         nodes=int(number("nodes", 1)),
+        lone_intercept=bool(number("lone_intercept", 0)),
         converged=bool(number("converged", 1)),
     )
 
