@@ -287,11 +287,12 @@ describe_mixed <- function(model) {
 perfect_loglik <- function(model, family) {
   y <- model[["y"]]
   y_log_y <- function(y) ifelse(y > 0, y * log(y), 0)
-  sum(model$weights * switch(family,
+  by_row <- switch(family,
     binomial = y_log_y(y) + y_log_y(1 - y),
     poisson = y_log_y(y) - y - lgamma(y + 1),
     NaN
-  ))
+  )
+  sum(model$weights * by_row)
 }
 
 # `theta` holds the lower triangle of each group term's Cholesky factor, relative to `sigma`.
