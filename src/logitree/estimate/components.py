@@ -32,9 +32,6 @@ from logitree.model.problem import Coupling, Problem
 from logitree.model.stages import inclusive
 from logitree.spec.prior import DEFAULT_SCALE
 
-# A last step that moves no linear predictor by this much shows that there is no separation.
-_SETTLED_MOVE = 0.01
-
 
 def components_of(parts: Sequence[Part], coupling: Coupling | None) -> list[Component]:
     """In the order of their first stages."""
@@ -169,8 +166,7 @@ class Coupled(Component):
         return np.append(super().start(warm), value)
 
     def check_solution(self, point: Point | None, step: Floats | None) -> None:
-        moves = None if step is None else self._likelihood.eta(self.matrix @ step, self.basis.z)
-        if moves is None or np.abs(moves).max() > _SETTLED_MOVE:
+        if step is None or not separation.is_settled(self._likelihood, self.matrix @ step):
             for part in self.parts.values():
                 separation.refuse_separation(part.setup)
 

@@ -110,7 +110,8 @@ def has_maximum(setup: Setup, coef: Floats) -> bool:
 
 def is_settled(likelihood: StageLikelihood, step: Floats) -> bool:
     """Whether a Newton step for the likelihood alone is too small for there to be separation."""
-    return bool(np.abs(likelihood.eta(step, likelihood.z)).max() < _SETTLED_MOVE)
+    with np.errstate(all="ignore"):  # Under separation, a step can be too long to add up.
+        return bool(np.abs(likelihood.eta(step, likelihood.z)).max() < _SETTLED_MOVE)
 
 
 def _newton_steps(likelihood: Likelihood, coef: Floats) -> Iterator[tuple[Any, Floats]]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitree.arrays import Floats
+from logitree.arrays import Floats, Ints
 from logitree.linear import inverse_factor, positive_definite
 from logitree.model.problem import MAX_STEPS
 from logitree.parallel import check_cancelled
@@ -24,6 +24,8 @@ _R_TOLERANCE = 1e-8
 # Controlled steps stop when the gain that they promise is below this share of it.
 PROMISE_TOLERANCE = 1e-14
 _MOST_HALVINGS = 60
+# One step leaves at least this share of a positive coefficient.
+_LEAST_SHARE = 0.3
 # A round that moves the estimates by this much, in squared standard errors, is the last.
 _SETTLED_ROUND = 1e-10
 # Rounds that come to rest with this much still to gain have stalled, and not converged.
@@ -55,6 +57,8 @@ class Likelihood(ABC):
     dispersion = 1.0
     # If not, its maximum may be at a jump, where the gradient is not zero.
     is_smooth = True
+    # The coefficients that must stay above zero.
+    positive: Ints = np.arange(0)
 
     @abstractmethod
     def at(self, coef: Floats) -> Point | None:
@@ -272,14 +276,11 @@ def _descend(
         if step @ gradient < enough:
             break
         moved = _move(likelihood, penalties, coef, factor @ step, to_beat=point, may_shorten=True)
-        if (
-            moved is None
-            or (share := np.abs(moved[0] - coef).max() / np.abs(factor @ step).max()) < 1e-9
-        ):
+        if moved is None or np.abs(moved[0] - coef).max() / np.abs(factor @ step).max() < 1e-9:
             break
+        step = np.linalg.solve(factor, moved[0] - coef)
         coef = moved[0]
         point = likelihood.update(point, moved[1], factor)
-        step = share * step
         change = gradient - (latest := posterior_gradient(point, penalties, coef) @ factor)
         gradient = latest
         if (bend := step @ change) > 0:
@@ -352,10 +353,14 @@ def _move(
 
     ceiling = None if to_beat is None else objective(coef, to_beat)
     for _ in range(_MOST_HALVINGS if may_shorten else 1):
-        point = likelihood.at(coef + step)
+        trial = coef + step
+        if len(kept := likelihood.positive):
+            # Shortening the whole step for one of these would leave it jammed against zero.
+            trial[kept] = np.maximum(trial[kept], coef[kept] * _LEAST_SHARE)
+        point = likelihood.at(trial)
         if point is not None and (
-            ceiling is None or objective(coef + step, point) <= ceiling + 1e-13 * abs(ceiling)
+            ceiling is None or objective(trial, point) <= ceiling + 1e-13 * abs(ceiling)
         ):
-            return coef + step, point
+            return trial, point
         step = step / 2
     return None

@@ -40,6 +40,8 @@ class StackedLikelihood(Likelihood):
         self.maps = maps
         self.matrix = np.vstack(maps)
         self.threaded = threaded
+        rows = (matrix[part.positive] for part, matrix in zip(parts, maps, strict=True))
+        self.positive = np.concatenate([np.nonzero(own)[1] for own in rows])
         self.is_smooth = all(part.is_smooth for part in parts)
         # Most free parameters do not touch a given stage.
         self._used = [np.flatnonzero(rows.any(axis=0)) for rows in self.maps]

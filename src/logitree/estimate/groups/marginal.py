@@ -21,9 +21,10 @@ from logitree.estimate.groups.design import GroupDesign
 from logitree.estimate.groups.mode import Given, Mode, find_mode, right_times, sandwiched
 from logitree.estimate.groups.nested import GroupSystem, NestedSystem
 from logitree.estimate.groups.nodes import Average, Patches
-from logitree.estimate.groups.point import MarginalPoint, Steps
+from logitree.estimate.groups.point import MarginalPoint
 from logitree.estimate.groups.quadrature import LAPLACE, MOST_AXES, Chooser, Quadrature
 from logitree.estimate.groups.rows import Blocks, Cells, GroupedRows
+from logitree.estimate.groups.steps import Steps
 from logitree.estimate.solver import Likelihood, Point
 from logitree.model.problem import Problem
 
@@ -73,6 +74,8 @@ class MarginalLikelihood(Likelihood):
         self.units = np.concatenate(
             [*coefficients, np.ones(len(self.design.scales) + self.gaussian)]
         )
+        if self.has_prior:
+            self.positive = self.width + np.flatnonzero(self.design.scales)
         is_single = sum(problem.stage.moved for problem in problems) == 1
         self.differences_all = is_single or self.width <= _MOST_DIFFERENCES or not self.has_prior
         self.is_nested = len(self.design.factors) == 1 or self.rows.parents is not None
@@ -84,7 +87,7 @@ class MarginalLikelihood(Likelihood):
             self._factorise = partial(CrossedSystem, crossing=Crossing(self.rows, self.where))
         self.chooser = self._chooser()
         self.quadrature = LAPLACE
-        self.steps = Steps()
+        self.steps = Steps(self.positive)
         self._chosen_at = list[Floats]()
         self._last: MarginalPoint | None = None
 
@@ -227,7 +230,9 @@ class MarginalLikelihood(Likelihood):
         self._last = after
         if before is after:
             return after
-        length = self.steps.record(before, after)
+        length = self.steps.record(
+            after.params, after.params - before.params, before.gradient - after.gradient
+        )
         if self.chooser is None or len(self._chosen_at) >= _MOST_CHOICES:
             return after
         if self._chosen_at:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,52 +15,17 @@ from logitree.estimate.groups.curvature import NormalModel
 from logitree.estimate.groups.mode import Mode
 from logitree.estimate.groups.quadrature import LAPLACE, Quadrature
 from logitree.estimate.solver import Point
+from logitree.linear import positive_definite
 
 # Curvature comes from differences of the analytic gradient, over about this distance in eta.
 _DIFFERENCE = 1e-5
 # Effects that move this much faster are about to change modes, so differences reach further.
 _AT_A_JUMP = 50
 _ACROSS_A_JUMP = 0.1
-# With more scales than this, differences are too dear for every step, unless steps are many.
+# With more scales than this, differences are too dear for every step.
 _FEW_SCALES = 2
-_MANY_STEPS = 30
-_REMEMBERED = 10
-# In squared standard errors.
-_SHORT_STEP = 2.0
-
-
-@dataclass
-class Steps:
-    """The solver's latest steps, each with the fall in the gradient along it.
-
-    `rough` is the last rough information, which is kept for as long as the steps are short.
-    """
-
-    count: int = 0
-    rough: Floats | None = None
-    latest: list[tuple[Floats, Floats]] = field(default_factory=list)
-
-    def record(self, before: MarginalPoint, after: MarginalPoint) -> float:
-        """Returns the step's squared length, in standard errors."""
-        step = after.params - before.params
-        fall = before.gradient - after.gradient
-        length = float(step @ fall)
-        self.count += 1
-        if abs(length) > _SHORT_STEP:
-            self.rough = None
-        # Priors revise themselves by the curvature, so it must come to rest before the steps do.
-        if length > 1e-7 and self.count > 1:
-            self.latest = [*self.latest[1 - _REMEMBERED :], (step, fall)]
-        return abs(length)
-
-    def corrected(self, information: Floats) -> Floats:
-        """By Broyden, Fletcher, Goldfarb and Shanno's updates."""
-        for step, fall in self.latest:
-            expected = information @ step
-            if (length := step @ expected) > 0:
-                information = information + np.outer(fall, fall / (step @ fall))
-                information -= np.outer(expected, expected / length)
-        return information
+# Below this information, for a unit of eta, a rough one says nothing of its ties to the scales.
+_FAINT = 0.05
 
 
 @dataclass(frozen=True)
@@ -102,22 +67,30 @@ class MarginalPoint(Point):
         """Positive definite, and near enough to the truth for steps to converge quickly."""
         likelihood = self.likelihood
         width = likelihood.width
-        steps = likelihood.steps
-        is_few = len(self.params) - width <= _FEW_SCALES
-        if is_few or likelihood.gaussian or steps.count >= _MANY_STEPS:
-            return self._with_scales(self._differences(range(width, len(self.params)))[0])
-        if steps.rough is None or steps.count % _REMEMBERED == 0:
-            curvature = self.normal_model.scale_columns(self.by_roots)
-            if likelihood.has_prior:
-                curvature[width:] += likelihood.design.prior_precision(self.params[width:])
-            steps.rough = self._with_scales(curvature)
-        return np.asarray(steps.corrected(steps.rough))
+        scales = range(width, len(self.params))
+        if len(scales) <= _FEW_SCALES or likelihood.gaussian:
+            return self._with_scales(self._differences(scales)[0])
+        return np.asarray(likelihood.steps.information(self.params, self._rough, self._observed))
+
+    def _rough(self) -> Floats:
+        likelihood = self.likelihood
+        width = likelihood.width
+        curvature = self.normal_model.scale_columns(self.by_roots)
+        if likelihood.has_prior:
+            curvature[width:] += likelihood.design.prior_precision(self.params[width:])
+        units = likelihood.units[:width, None]
+        fixed = positive_definite(self.normal_model.information) * units * units.T
+        damped = fixed @ np.linalg.solve(fixed + _FAINT * np.eye(width), curvature[:width] * units)
+        return self._with_scales(np.vstack([damped / units, curvature[width:]]))
+
+    def _observed(self) -> Floats:
+        return positive_definite(self.exact[0])
 
     def _with_scales(self, curvature: Floats) -> Floats:
         """The information, given its columns for the scales."""
         likelihood = self.likelihood
         width = likelihood.width
-        fixed = self.normal_model.information
+        fixed = positive_definite(self.normal_model.information)
         shared = curvature[:width]
         rest = curvature[width:]
         # Columns in very different units would otherwise look collinear.
