@@ -93,6 +93,17 @@ def excess_losses(truth, rng):
     ]
 
 
+def laplace_shortfall(size, sd, rng):
+    """How far Laplace's standard deviation is from quadrature's; and whether a note says so."""
+    g = np.repeat(np.arange(1000), size)
+    x = rng.normal(size=len(g))
+    frame = pd.DataFrame(
+        {"x": x, "g": g, "y": x + rng.normal(0, sd, 1000)[g] + rng.logistic(size=len(g)) > 0}
+    )
+    rough, exact = (lt.nested("y ~ x + (1 | g)", frame, quadrature=nodes) for nodes in (1, None))
+    return rough.scales.estimate.item() / exact.scales.estimate.item() - 1, bool(rough.notes)
+
+
 def run(wanted):
     wine = lt.r_dataset("wine", "ordinal").rename(columns={"rating": "y"})
     verbal = lt.r_dataset("VerbAgg", "lme4").rename(columns={"resp": "y"})
@@ -123,3 +134,11 @@ def run(wanted):
                 excess_losses(truth, np.random.default_rng(seed)) for seed in range(REPLICATES)
             ]
             row(truth, *(f"{loss:.4f}" for loss in np.mean(losses, axis=0)))
+    if wanted("Laplace"):
+        sizes = (2, 4, 8, 16, 32)
+        header(
+            "Laplace's standard deviation; a star marks a note", "sd", *(f"{n} rows" for n in sizes)
+        )
+        for sd in (0.5, 1, 2, 4):
+            found = (laplace_shortfall(size, sd, np.random.default_rng(0)) for size in sizes)
+            row(sd, *(f"{share:+.0%}" + "*" * noted for share, noted in found))

@@ -35,6 +35,10 @@ def positive_definite(matrix: Floats) -> Floats:
     if not lapack.dpotrf(matrix)[1]:
         return matrix
     sizes = np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-280))
+    # Rounding can leave a zero on the diagonal beside entries that are not.
+    sizes = np.maximum(
+        sizes, np.where(sizes >= sizes[:, None], np.abs(matrix) / sizes, 0).max(axis=1)
+    )
     scaling = np.outer(sizes, sizes)
     values, vectors = np.linalg.eigh(matrix / scaling)
     values = np.maximum(np.abs(values), 1e-13 * len(values))

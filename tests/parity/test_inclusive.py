@@ -115,5 +115,5 @@ def test_other_values_are_refused(value):
 
 def test_separation_is_refused_under_a_flat_prior():
     rows = sample(1, 400).assign(flag=lambda d: (d.y != "b") & (d.g < 15))
-    with pytest.raises(lt.SeparationError, match="flagTRUE separates the outcomes"):
+    with pytest.raises(lt.SeparationError, match="'flagTRUE' separates the outcomes"):
         lt.nested("y ~ x + flag", rows, tree=TREE, inclusive=1, prior=FLAT)

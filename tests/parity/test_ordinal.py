@@ -152,11 +152,8 @@ def glmer(r, request):
     [{}, {"engine": "numpy"}, {"engine": "numpy", "quadrature": 25}],
     ids=["default", "numpy", "numpy with 25 nodes"],
 )
-def test_quadrature_is_glmers(glmer, options, request):
+def test_quadrature_is_glmers(glmer, options):
     formula, frame, twin = glmer
-    if "patientID" in formula and "quadrature" not in options:
-        reason = "With an sd of 4, the nodes that are chosen for each group are too few for 1e-3."
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     assert_same(lt.bayesglm(formula, frame, family="binomial", prior=FLAT, **options), twin)
 
 

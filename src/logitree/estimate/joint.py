@@ -36,6 +36,8 @@ _THREADED_FROM_ROWS = 50_000
 _REFINEMENTS = 10
 # The search for the group effects leaves some noise in their likelihood.
 _MULTILEVEL_TOLERANCE = 1e-12
+# With a rough information, each further digit takes a step or two.
+_ROUGH_TOLERANCE = 2e-11
 # An answer falls short if a Newton step would move it by this many standard errors.
 _SHORTFALL = 0.05
 
@@ -87,6 +89,9 @@ def fit_jointly(
     coef = block.start(warm)
     first = block.components[0]
     is_multilevel = any(problem.varying for problem in problems)
+    usual_tolerance = _MULTILEVEL_TOLERANCE if is_multilevel else PROMISE_TOLERANCE
+    if likelihood.is_rough:
+        usual_tolerance = _ROUGH_TOLERANCE
     method = None
     warnings = list[str]()
     try:
@@ -96,8 +101,7 @@ def fit_jointly(
                 block.penalties,
                 coef,
                 controlled=True,
-                tolerance=tolerance
-                or (_MULTILEVEL_TOLERANCE if is_multilevel else PROMISE_TOLERANCE),
+                tolerance=tolerance or usual_tolerance,
                 refinements=_REFINEMENTS,
                 max_steps=problems[0].max_steps,
             )

@@ -59,6 +59,8 @@ class Likelihood(ABC):
     is_smooth = True
     # The coefficients that must stay above zero.
     positive: Ints = np.arange(0)
+    # Whether its information is only rough, so that steps take longer to settle.
+    is_rough = False
 
     @abstractmethod
     def at(self, coef: Floats) -> Point | None:
@@ -131,7 +133,9 @@ def solve(
     """
     has_recourse = controlled and bool(penalties) and likelihood.dispersion == 1
     states = [dict(vars(penalty)) for penalty in penalties]
-    steps = min(max_steps, _QUICK_STEPS) if has_recourse else max_steps
+    steps = (
+        min(max_steps, _QUICK_STEPS * (1 + 3 * likelihood.is_rough)) if has_recourse else max_steps
+    )
     if (point := first or likelihood.at(coef)) is None:
         return None
     if all(type(penalty).update is Penalty.update for penalty in penalties):

@@ -42,6 +42,7 @@ class StackedLikelihood(Likelihood):
         self.threaded = threaded
         rows = (matrix[part.positive] for part, matrix in zip(parts, maps, strict=True))
         self.positive = np.concatenate([np.nonzero(own)[1] for own in rows])
+        self.is_rough = any(part.is_rough for part in parts)
         self.is_smooth = all(part.is_smooth for part in parts)
         # Most free parameters do not touch a given stage.
         self._used = [np.flatnonzero(rows.any(axis=0)) for rows in self.maps]

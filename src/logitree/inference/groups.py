@@ -15,6 +15,8 @@ from logitree.inference.uncertainty import INTERVAL_COLUMNS, critical_value
 from logitree.model.group_terms import GroupTerm
 
 _LEVEL = 0.95
+# A scale with an error of so many times itself is at zero, which has no logarithm.
+_AT_ZERO = 20
 Numbers = tuple[float, float, float, float]
 
 
@@ -71,7 +73,9 @@ def scales(model: FittedModel) -> pd.DataFrame:
 
 
 def _on_log_scale(estimate: float, error: float) -> Numbers:
-    margin = math.exp(min(critical_value(_LEVEL) * error / estimate, 700)) if estimate else math.nan
+    if error > _AT_ZERO * estimate:
+        return estimate, error, 0.0, estimate + critical_value(_LEVEL) * error
+    margin = math.exp(critical_value(_LEVEL) * error / estimate) if estimate else math.nan
     return estimate, error, estimate / margin, estimate * margin
 
 

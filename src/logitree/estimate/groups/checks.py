@@ -7,16 +7,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from logitree.errors import DataError, SpecError
-from logitree.estimate.groups.mode import sandwiched
 from logitree.estimate.groups.point import MarginalPoint
 from logitree.model.problem import Problem
 from logitree.spec.link import ProbabilityLink
 
 # A standardised scale below this is a variance of zero, or a correlation of one.
 BOUNDARY = 1e-3
-# Once the data leave a typical row's effects this variance, on the logit's scale, Laplace's
-# method understates a standard deviation by about 3% or more.
-_SMALL_GROUPS = 0.25
+# With less information than this in a typical group, on the logit's scale, Laplace's method
+# understates a standard deviation by about 3% or more.
+_SMALL_GROUPS = 2.5
 
 
 def check_groups(problems: Sequence[Problem], where: str, *, flat: bool) -> tuple[str, ...]:
@@ -69,19 +68,11 @@ def laplace_remarks(point: MarginalPoint) -> Iterator[str]:
     likelihood = point.likelihood
     if likelihood.gaussian or likelihood.chooser:
         return
-    mode = point.mode
-    covariance = sandwiched(mode.laplace.system.inverse(), mode.given.roots)
     stage = likelihood.problem.stage
     for f, factor in enumerate(likelihood.design.factors):
-        information = mode.laplace.information[f, f]
-        own = covariance[f, f]
-        # The variance that is left, averaged over the rows by their information.
-        left = (
-            np.vdot(information, own)
-            / information[0, 0].sum()
-            / np.unique(factor.shape.predictors).size
-        )
-        if left * stage.prior_factor**2 > _SMALL_GROUPS:
+        firsts = np.unique(factor.shape.predictors, return_index=True)[1]
+        information = point.mode.laplace.information[f, f][firsts, firsts]
+        if information.mean() < _SMALL_GROUPS * stage.prior_factor**2:
             if not likelihood.is_nested:
                 advice = "Quadrature needs one grouping factor, or one within another."
             elif likelihood.problem.integration.nodes == 1:

@@ -108,9 +108,22 @@ class GroupDesign:
         ]
         self.in_formula_order = np.argsort([factor.place for factor in self.factors]).tolist()
 
+    @cached_property
+    def units(self) -> Floats:
+        """For each free parameter, a change that moves the predictors by about one, or less.
+
+        A slope with no intercept to be correlated with is not centred, and can lie far from zero.
+        """
+        units = []
+        for factor in self.factors:
+            columns = (term.z @ factor.to_original[span, span] for _, term, span in factor.terms)
+            sizes = np.concatenate([np.sqrt((z * z).mean(axis=0)) for z in columns])
+            units.append(1 / np.maximum(sizes[factor.shape.entries[0][: factor.shape.size]], 1))
+        return np.concatenate(units)
+
     def starting_values(self) -> Floats:
         loadings = np.concatenate([shape.loadings for shape in self.shapes])
-        return _STARTING_SD * self.scales + _STARTING_LOADING * loadings
+        return self.units * (_STARTING_SD * self.scales + _STARTING_LOADING * loadings)
 
     def roots(self, values: Floats) -> list[Floats]:
         return [

@@ -38,6 +38,8 @@ _MOST_CHOICES = 4
 _LATEST_CHOICE = 3
 # With more coefficients than this in several predictors, their curvature is the normal model's.
 _MOST_DIFFERENCES = 16
+# With more scales than this, differences are too dear for every step.
+_FEW_SCALES = 2
 
 
 class MarginalLikelihood(Likelihood):
@@ -71,9 +73,8 @@ class MarginalLikelihood(Likelihood):
         self.width = self.rows.width
         self.entries = slice(self.width, self.width + len(self.design.scales))
         coefficients = [self.unit * size for stage in stages for size in _units(*stage)]
-        self.units = np.concatenate(
-            [*coefficients, np.ones(len(self.design.scales) + self.gaussian)]
-        )
+        self.units = np.concatenate([*coefficients, self.design.units, [1.0] * self.gaussian])
+        self.is_rough = len(self.design.scales) > _FEW_SCALES and not self.gaussian
         if self.has_prior:
             self.positive = self.width + np.flatnonzero(self.design.scales)
         is_single = sum(problem.stage.moved for problem in problems) == 1
@@ -103,7 +104,7 @@ class MarginalLikelihood(Likelihood):
             )
         most = 1 if integration.as_glmer else MOST_AXES
         if integration.nodes or (self.is_nested and axes <= most):
-            return Chooser(Patches(self.rows), integration.nodes, self.where)
+            return Chooser(Patches(self.rows), integration, self.where)
         return None
 
     def starting_scales(self) -> Floats:

@@ -22,8 +22,6 @@ _DIFFERENCE = 1e-5
 # Effects that move this much faster are about to change modes, so differences reach further.
 _AT_A_JUMP = 50
 _ACROSS_A_JUMP = 0.1
-# With more scales than this, differences are too dear for every step.
-_FEW_SCALES = 2
 # Below this information, for a unit of eta, a rough one says nothing of its ties to the scales.
 _FAINT = 0.05
 
@@ -67,9 +65,8 @@ class MarginalPoint(Point):
         """Positive definite, and near enough to the truth for steps to converge quickly."""
         likelihood = self.likelihood
         width = likelihood.width
-        scales = range(width, len(self.params))
-        if len(scales) <= _FEW_SCALES or likelihood.gaussian:
-            return self._with_scales(self._differences(scales)[0])
+        if not likelihood.is_rough:
+            return self._with_scales(self._differences(range(width, len(self.params)))[0])
         return np.asarray(likelihood.steps.information(self.params, self._rough, self._observed))
 
     def _rough(self) -> Floats:

@@ -16,6 +16,7 @@ from logitree.estimate.groups.nested import NestedSystem
 from logitree.estimate.groups.nodes import AtNodes, Average, Patch, Patches, log_sum
 from logitree.estimate.groups.rules import Nodes, economical, economical_size, gauss_hermite
 from logitree.limits import MAX_GROUP_NODES, MAX_NODE_VALUES
+from logitree.model.problem import Integration
 
 # The numbers of nodes along each axis: the inner groups' first, and then the outer groups'.
 Counts: TypeAlias = tuple[int, ...]
@@ -27,7 +28,8 @@ _TOLERANCE = 2e-4
 # With several effects nodes are dear, so more is allowed: this, over the roots of the numbers of
 # groups and of axes. It leaves the estimates within about a fifth of a standard error.
 _LOOSE_TOLERANCE = 0.04
-# More nodes than R's usual best, 25, are for groups that are still this far out.
+# More nodes than R's usual best, 25, are for groups that are still this far out, and never
+# for a model that is to be glmer's.
 _GROSS_ERROR = 5e-3
 # Nodes change the curvature by under 1% if Laplace's error is this small in a typical group.
 _SLIGHT_ERROR = 2e-3
@@ -80,14 +82,15 @@ LAPLACE = Quadrature([], np.empty(0))
 
 
 class Chooser:
-    """Chooses the quadrature near some mode: `nodes` for each effect, or as many as are needed."""
+    """Chooses the quadrature near some mode: the nodes asked for, or as many as are needed."""
 
-    def __init__(self, patches: Patches, nodes: int | None, where: str) -> None:
+    def __init__(self, patches: Patches, integration: Integration, where: str) -> None:
         self.patches = patches
-        self.nodes = nodes
+        self.nodes = nodes = integration.nodes
         design = patches.rows.design
         self.inner_axes = design.widths[0]
         self.axes = sum(design.widths)
+        self.top = _USUAL_TOP if integration.as_glmer or self.axes > 1 else len(_LADDER) - 1
         self.groups = np.arange(design.counts[-1])
         self.no_offsets = np.zeros((self.axes - self.inner_axes, len(self.groups)))
         # A group's rows at all its nodes must fit in memory at once.
@@ -144,7 +147,7 @@ class Chooser:
 
     def _as_needed(self, mode: Mode) -> Quadrature:
         influence = self._influence(mode)
-        allowed = self._allowed()
+        allowed = self._allowed(mode)
         gains, errors = self._climb(mode, influence / allowed)
         levels = (errors <= 1).argmax(axis=0).max(axis=0)
         by_rungs: dict[Counts, list[Ints]] = {}
@@ -187,10 +190,12 @@ class Chooser:
             0.05 + np.vstack([inner / np.bincount(parent_of), system.outer.diagonal().T ** 2])
         )
 
-    def _allowed(self) -> Floats:
+    def _allowed(self, mode: Mode) -> Floats:
         """Axes by outer groups: the errors that are allowed, summed over any inner groups."""
         parent_of = self.patches.parent_of
-        allowed = np.full((self.axes, len(self.groups)), _TOLERANCE)
+        # Under a wide spread each group says less, so that one error moves the estimates further.
+        usual = _TOLERANCE / max(float(mode.given.roots[0][0, 0]) ** 2, 1)
+        allowed = np.full((self.axes, len(self.groups)), usual)
         if self.axes > 1:
             allowed[: self.inner_axes] = _LOOSE_TOLERANCE / math.sqrt(
                 len(parent_of) * self.inner_axes
@@ -208,7 +213,7 @@ class Chooser:
         errors = np.zeros_like(gains)
         active = self.groups
         done = 1
-        for top in range(2, len(_LADDER) if self.axes == 1 else _USUAL_TOP + 1):
+        for top in range(2, self.top + 1):
             gains[done : top + 1, :, active] = self._gains(mode, active, _LADDER[done : top + 1])
             gains[top:] = gains[top]
             done = top + 1
