@@ -112,6 +112,17 @@ def test_every_kind_of_model_keeps_its_interaction(outcome, model):
     assert found == pytest.approx(expected, rel=0.12)
 
 
+def test_a_tree_with_inclusive_values_keeps_its_interaction():
+    """Its coefficients trade off against lambda, so the predictions are compared."""
+    full, gaps = categories(3_000)
+    model = partial(lt.nested, inclusive="estimate")
+    imputed = lt.impute(gaps[["o", "x", "g"]], m=2, iterations=2, seed=0)
+    new = pd.DataFrame({"x": [-1.0, 1, -1, 1], "g": [*"pprr"]})
+    expected = model("o ~ x * g", full).predict(new)
+    assert_close(imputed.fit("o ~ x * g", model).predict(new), expected, 0.05)
+    assert (model("o ~ x * g", imputed[0]).predict(new) - expected).abs().max(axis=None) > 0.1
+
+
 def test_a_group_term_continues_chains_that_had_no_groups():
     rng = np.random.default_rng(0)
     g = np.repeat(rng.permutation(60), 15)
@@ -166,6 +177,25 @@ def test_weights_given_as_an_array_reach_the_chains():
     assert was_continued(fit)
     by_name = lt.impute(gaps.assign(w=weights), predictors=list(gaps), m=2, seed=0)
     assert_close(fit.coef, by_name.fit("y ~ poly(x, 2)", gaussian, weights="w").coef, 1e-6)
+
+
+def test_an_imputed_outcome_was_available():
+    gaps = categories(300)[1][["o", "x"]]
+    gaps["offered"] = (gaps.o == "c") | (np.arange(300) % 30 > 0)
+    gaps.loc[::30, "o"] = None
+    model = partial(lt.nested, available={"c": "offered"}, **NUMPY)
+    assert was_continued(lt.impute(gaps, predictors=["x"], seed=0).fit("o ~ x", model))
+    for completed in lt.impute(
+        gaps, formula="o ~ x", model=model, predictors=["x"], iterations=2, seed=0
+    ):
+        assert completed.offered[completed.o == "c"].all()
+
+
+def test_a_stages_own_terms_count():
+    gaps = categories(200)[1][["o", "x", "k"]].assign(town=np.arange(200) % 7)
+    imputed = lt.impute(gaps, m=2, iterations=1, seed=0)
+    fit = imputed.fit("o ~ x", stage_formulas={"b vs c": "~ . + I(x^2) + (1 | town)"}, **NUMPY)
+    assert any("did not reflect 'I(x^2)', '(1 | town)'" in note for note in fit.notes)
 
 
 def test_only_open_ended_measurements_go_past_their_observed_range():

@@ -15,6 +15,7 @@ from logitree.arrays import Floats, Ints
 from logitree.data.table import Table
 from logitree.errors import LogitreeError
 from logitree.formula.deparse import quoted
+from logitree.formula.terms import GroupTerm
 from logitree.imputation.features import Feature
 from logitree.imputation.plan import Plan
 from logitree.inference.fitted import FittedModel
@@ -85,11 +86,17 @@ def _outcome_columns(model: FittedModel) -> list[str]:
     return list({name: None for part in model.spec.terms.response for name in part.inputs})
 
 
-def _parts(model: FittedModel) -> list[str]:
+def _group_terms(model: FittedModel) -> dict[str, GroupTerm]:
+    """By their text, those of the formula and of the stages' own."""
     spec = model.spec
     formulas = [spec.terms, *map(spec.stage_terms, (spec.stage_formulas or {}).values())]
-    summands = (summand for formula in formulas for summand in formula.summands())
-    return [f"the outcome {spec.terms.response_label}", *dict.fromkeys(summands)]
+    terms = (term for formula in formulas for term in formula.groups)
+    return {f"({term.effects.right_side()} | {':'.join(term.columns)})": term for term in terms}
+
+
+def _parts(model: FittedModel) -> list[str]:
+    labels = [term.label for term in model.structure.encoding.terms]
+    return [f"the outcome {model.account.outcome}", *labels, *_group_terms(model)]
 
 
 def imputed_columns(model: FittedModel, plan: Plan) -> list[Feature]:
@@ -125,9 +132,9 @@ def unreflected(model: FittedModel, plan: Plan, design: Floats) -> list[str]:
         coef = np.linalg.lstsq(x @ x.T, x @ parts.T)[0]
         is_left |= ((parts - coef.T @ x) ** 2).sum(axis=1) > _LINEAR
     found = [label for label, left in zip(labels, is_left, strict=True) if left]
-    for term in model.spec.terms.groups:
+    for text, term in _group_terms(model).items():
         if term.effects.terms or ":".join(term.columns) not in plan.groups:
-            found.append(f"({term.effects.right_side()} | {':'.join(term.columns)})")
+            found.append(text)
     return list(dict.fromkeys(found))
 
 

@@ -124,7 +124,7 @@ class Compatible:
         """Given `outcomes` it has their log-likelihood, and otherwise predictions."""
         model = self.centre if at_centre else self.model
         assert model is not None
-        eta = np.full((model.rule.spans[-1].stop, len(table)), np.nan)
+        eta = np.full((len(model.structure.predictors), len(table)), np.nan)
         predictions = np.full((len(model.rule.outputs), len(table)), np.nan)
         log_likelihood = np.full(len(table), np.nan)
         with _quietly():
@@ -196,7 +196,9 @@ class CompatibleTarget:
             filled, everyone, chain.sources[self.feature.name][units.leaders], memory
         )
         drawn = model.draw(source, filled, units.unknown, memory.rng, _CANDIDATES)[0]
-        candidates, log_chances = self._with_tails(current, drawn, source, filled)
+        candidates, log_chances = self._with_tails(
+            np.vstack([current, drawn]), source, filled, memory.rng
+        )
         by_row = candidates[:, self.places]
         rows = np.tile(self.rows, len(candidates))
         outcomes, trials = chain.outcomes(chain.everyone)
@@ -217,15 +219,29 @@ class CompatibleTarget:
         return candidates, log_weights + log_chances
 
     def _with_tails(
-        self, current: Ints, drawn: Ints, source: Source, filled: Filled
+        self, drawn: Ints, source: Source, filled: Filled, rng: np.random.Generator
     ) -> tuple[Ints, Floats]:
-        """Candidates, and their log chances. Tail values are too rare to draw, so all are tried."""
-        donors = self.feature.tail_donors
-        inside = np.vstack([np.where(np.isin(current, donors), drawn[0], current), drawn[1:]])
-        beyond = self._covariate_model.tail_chances(source, filled, self.units.unknown)
-        each = np.log(np.maximum(1 - np.exp(beyond).sum(axis=0), 0.01) / len(inside))
-        candidates = np.vstack([inside, np.broadcast_to(donors[:, None], beyond.shape)])
-        return candidates, np.vstack([np.broadcast_to(each, inside.shape), beyond])
+        """Candidates, and their log chances. Tail values are too rare to draw, so all are tried.
+
+        `drawn` has the current values first.
+        """
+        feature = self.feature
+        if not feature.tails:
+            return drawn, np.zeros(drawn.shape)
+        # One in a tail will be tried anyway, and a fresh candidate takes its place.
+        inside = np.vstack(
+            [np.where(drawn[0] >= len(feature.missing), drawn[1], drawn[0]), drawn[2:]]
+        )
+        is_covered = np.any([tail.covers(feature.values[inside]) for tail in feature.tails], axis=0)
+        completed = filled.values[feature.name][0]
+        weights = rng.dirichlet(np.ones(len(completed)))
+        chances = np.concatenate([tail.chances(completed, weights) for tail in feature.tails])
+        leanings = self._covariate_model.tail_leanings(source, filled, self.units.unknown)
+        candidates = np.vstack(
+            [inside, np.broadcast_to(feature.tail_donors[:, None], leanings.shape)]
+        )
+        log_chances = np.where(is_covered, -np.inf, -np.log(len(inside)))
+        return candidates, np.vstack([log_chances, np.log(chances)[:, None] + leanings])
 
     def _outcome(self, filled: Filled, current: Ints, memory: Memory) -> tuple[Ints, Floats]:
         """The same, with candidates from the analysis model itself."""

@@ -39,9 +39,9 @@ class Source(ABC):
     @abstractmethod
     def donors(self, recipients: Recipients, rng: np.random.Generator) -> Ints: ...
 
-    def log_densities(self, scores: Floats, recipients: Recipients) -> Floats:
-        """Normal scores by rows, for values that no donor has. Most models allow none."""
-        return np.full((len(scores), recipients.x.shape[2]), -np.inf)
+    def leanings(self, scores: Floats, recipients: Recipients) -> Floats:
+        """Normal scores by rows: the log of how much likelier each is there than in any row."""
+        return np.zeros((len(scores), recipients.x.shape[2]))
 
 
 def choose(weights: Floats, allowed: Bools | None, rng: np.random.Generator) -> Ints:
@@ -145,11 +145,13 @@ class Residuals(Source):
         wanted = self.equation.at(recipients.x, recipients.groups)[:, 0]
         return self.support.about(wanted, self.means, self.y, rng)
 
-    def log_densities(self, scores: Floats, recipients: Recipients) -> Floats:
+    def leanings(self, scores: Floats, recipients: Recipients) -> Floats:
+        def log_density(mean: Floats, variance: float) -> Floats:
+            return np.asarray(-((scores[:, None] - mean) ** 2 / variance + np.log(variance)) / 2)
+
         wanted = self.equation.at(recipients.x, recipients.groups)[0]
-        variance = np.var(self.y - self.means)
-        squares = (scores[:, None] - wanted) ** 2
-        return np.asarray(-(squares / variance + np.log(2 * np.pi * variance)) / 2)
+        in_row = log_density(wanted, float(np.var(self.y - self.means)))
+        return in_row - log_density(self.y.mean(keepdims=True), float(self.y.var()))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from logitree.data.labelled import refuse_labelled_numbers
 from logitree.data.table import Table
 from logitree.data.variables import complete_rows
 from logitree.errors import SpecError, listing
-from logitree.imputation.tails import Tails
+from logitree.imputation.tails import Tail, find_tails
 from logitree.limits import MAX_CATEGORIES
 from logitree.spec.labels import spell
 from logitree.spec.tree import Tree
@@ -70,27 +70,27 @@ class Feature:
         return self.method not in (NOT_USED, CONSTANT)
 
     @cached_property
-    def tails(self) -> Tails:
-        is_open = self.is_float and self.method == MATCHING and not self.grouping
+    def tails(self) -> list[Tail]:
         assert self.column is not None
-        return Tails.of(self.column.values[self.observed]) if is_open else Tails()
-
-    @property
-    def tail_donors(self) -> Ints:
-        """The values of its `tails` are given the positions after the last row."""
-        return len(self.missing) + np.arange(len(self.tails.values))
+        is_open = self.is_float and self.method == MATCHING and not self.grouping
+        return find_tails(self.column.values[self.observed]) if is_open else []
 
     @cached_property
     def values(self) -> Any:
-        """Numbers, or codes, by donor."""
+        """Numbers, or codes, by donor. Those of its `tails` come after the last row's."""
         assert self.column is not None
-        values = self.column.values
-        return np.append(values, self.tails.values) if self.is_float else values
+        return np.concatenate([self.column.values, *(tail.values for tail in self.tails)])
+
+    @property
+    def tail_donors(self) -> Ints:
+        return np.arange(len(self.missing), len(self.values))
 
     def take(self, series: pd.Series[Any], donors: Ints) -> pd.Series[Any]:
         """The donors' cells of this column, as the user has it."""
         if donors.max(initial=0) >= len(series):
-            series = pd.concat([series, pd.Series(self.tails.values).astype(series.dtype)])
+            series = pd.concat(
+                [series, pd.Series(self.values[self.tail_donors]).astype(series.dtype)]
+            )
         return series.take(donors)
 
     @property

@@ -18,6 +18,7 @@ from logitree.data.table import Table, fingerprint
 from logitree.document import Document, Heading, Paragraph
 from logitree.errors import DataError, LogitreeWarning, SpecError, listing, warn
 from logitree.estimate.driver import fit_model
+from logitree.formula.terms import parse_formula
 from logitree.frames import as_pandas
 from logitree.imputation import plots, records
 from logitree.imputation.analysis import Analysis, beyond_columns, imputed_columns, unreflected
@@ -158,19 +159,39 @@ class Imputations(Sequence[pd.DataFrame]):
             )
         return result
 
-    def _under_formula(self, formula: str, model: Callable[..., Fit] | None) -> Imputations:
+    def _first_fit(self, formula: str, fit_to: Callable[..., Fit]) -> tuple[Fit, pd.DataFrame]:
+        """A fit to the first data set, and that set.
+
+        The model may refuse an imputed outcome, such as one that was not available to its row.
+        Then the set has the outcome's gaps again.
+        """
         completed = self[0]
+        try:
+            return fit_to(completed), completed
+        except DataError:
+            outcome = parse_formula(formula, tuple(self.plan.features)).response
+            names = {name for part in outcome for name in part.inputs}
+            if not any(feature.name in names for feature in self.plan.incomplete):
+                raise
+        for place, name in enumerate(self.plan.features):
+            if name in names:
+                observed: Any = self.data.iloc[:, place]
+                completed.isetitem(place, observed)
+        return fit_to(completed), completed
+
+    def _under_formula(self, formula: str, model: Callable[..., Fit] | None) -> Imputations:
+        fit_to = partial(_fit_one, model, formula, **_without_r(model or nested))
         # This fit only says what the model is. The user's own will raise any warnings.
         with warnings.catch_warnings(action="ignore", category=LogitreeWarning):
-            fit = _fit_one(model, formula, completed, **_without_r(model or nested))
+            fit, completed = self._first_fit(formula, fit_to)
         if not _was_fitted_to(fit, completed):
             raise SpecError(
                 "model must fit the data as it gets them. Write any derived columns as terms of "
                 "the formula, such as I(x^2), and select rows before imputing."
             )
-        return self._under(fit)
+        return self._under(fit, completed)
 
-    def _under(self, fit: Fit) -> Imputations:
+    def _under(self, fit: Fit, completed: pd.DataFrame) -> Imputations:
         """The same chains, set to go on under the model that was fitted to the first of them."""
         plan = self.plan
         varying = [g.name for g in fit.structure.encoding.groupings if len(g.columns) == 1]
@@ -181,7 +202,7 @@ class Imputations(Sequence[pd.DataFrame]):
             choices = replace(choices, groups=(*choices.groups, *added), trees=trees)
             plan = Plan.of(Table(self.data), choices)
         singles = [single for batch in self.batches for single in batch.one_by_one(plan)]
-        return Imputations(self.data, plan, singles, Analysis.of(fit, self[0], plan))
+        return Imputations(self.data, plan, singles, Analysis.of(fit, completed, plan))
 
     @property
     def _failures(self) -> Counter[str]:
@@ -235,14 +256,15 @@ class Imputations(Sequence[pd.DataFrame]):
         """
         fit_to: Callable[..., Fit] = partial(_fit_one, model, formula, **arguments)
         is_ours = (model or nested) in FITTING_FUNCTIONS.values()
-        completed = self[0]
         # If the chains have to go on, this fit's warnings are about data that nobody will see.
         with warnings.catch_warnings(record=True, action="always") as held:
-            first = fit_to(completed)
+            first, completed = self._first_fit(formula, fit_to)
         lacking = self._lacking(first, is_ours or _was_fitted_to(first, completed))
+        if not completed.equals(self[0]):
+            lacking.append("the outcomes that the model allows")
         sets = self
         if lacking:
-            sets = self._under(first).more(_FURTHER_SWEEPS)
+            sets = self._under(first, completed).more(_FURTHER_SWEEPS)
             first = fit_to(sets[0])
         else:
             for each in held:

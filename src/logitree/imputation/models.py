@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -27,7 +26,7 @@ from logitree.imputation.filled import Filled, Units
 from logitree.imputation.likelihoods import Leaves, Likelihood, Normal, TreeOfLogits
 from logitree.imputation.plan import Plan
 from logitree.imputation.regression import Draw, Groups, Mode, draw_equation
-from logitree.imputation.tails import STEP, normal_scores
+from logitree.imputation.tails import normal_scores
 
 _ONE_SPLIT = (((0,), (1,)),)
 # Values in the largest array that a draw holds.
@@ -95,11 +94,11 @@ class ColumnModel:
             parts.append(source.donors(recipients, rng))
         return np.concatenate(parts, axis=1).reshape(len(x), times, -1)
 
-    def tail_chances(self, source: Source, filled: Filled, units: Ints) -> Floats:
-        """For one chain, the column's tail values by units: the log of each one's chance."""
+    def tail_leanings(self, source: Source, filled: Filled, units: Ints) -> Floats:
+        """For one chain, the `leanings` of some units towards the values of the column's tails."""
         x = self.units.predictors(filled.design, self.predictors, units)
-        recipients = Recipients(x, self.units.groups_of(units))
-        return source.log_densities(self.feature.tails.scores, recipients) + math.log(STEP)
+        scores = np.concatenate([tail.scores for tail in self.feature.tails])
+        return source.leanings(scores, Recipients(x, self.units.groups_of(units)))
 
     def _fit(self, x: Floats, donors: Ints, groups: dict[str, Groups], memory: Memory) -> Source:
         feature = self.feature
@@ -168,7 +167,7 @@ class ColumnModel:
         feature = self.feature
         support = self._support
         scores = np.interp(feature.values, feature.values[support.rows], support.values)
-        scores[feature.tail_donors] = feature.tails.scores
+        scores[feature.tail_donors] = [score for tail in feature.tails for score in tail.scores]
         return np.asarray(scores)
 
     def _regress(

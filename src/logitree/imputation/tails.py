@@ -1,24 +1,28 @@
-"""Values beyond a measurement's observed range, which only an analysis can call for.
+"""Smooth tails for a measurement, which only an analysis can call for.
 
-If a number is often missing where it is extreme, no donor is extreme enough, and the
-coefficient of its square or of its product with another comes out too large.
+If a number is often missing where it is extreme, its donors there are too few and stop too
+soon. The coefficient of its square is then biased, and varies more than its error says. So
+beyond its last few observed values it gets a grid of values instead, with a normal tail's chances.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
-from logitree.arrays import Floats
+from logitree.arrays import Bools, Floats
 
-# Each tail goes on for this many steps of this size, in normal scores.
-_STEPS = 10
-STEP = 0.2
-# It keeps the slope that this share of the observed values have.
-_TAIL_SHARE = 0.1
-_FEWEST_VALUES = 30
+# A tail takes the place of this many observed values.
+_SPARSE = 10
+_FEWEST_VALUES = 50
+# Its grid has this many steps of this size, in normal scores.
+_STEPS = 16
+_STEP = 0.2
+# Its slope is that of this share of the values, or of this many if they are fewer.
+_SHARE = 0.25
+_MOST_VALUES = 200
 
 
 def normal_scores(ranked: Floats) -> Floats:
@@ -29,34 +33,79 @@ def normal_scores(ranked: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Tails:
-    """Some `values` that were not seen, and their normal `scores`."""
+class Tail:
+    """One end of a measurement: the upper one if `sign` is 1, and the lower if it is -1.
 
-    values: Floats = field(default_factory=lambda: np.empty(0))
-    scores: Floats = field(default_factory=lambda: np.empty(0))
+    Attributes:
+        in_logs: Whether it is the logarithms that have a normal tail.
+        edges: Of its grid's cells, on that scale and growing outwards.
+        values: The cells' middles, and
+        scores: their normal scores among the observed values.
+    """
 
-    @classmethod
-    def of(cls, observed: Floats) -> Tails:
-        """None for whole numbers, none past an end at which values pile up, and none past zero."""
-        ranked = np.sort(observed)
-        distinct = len(np.unique(ranked))
-        if distinct < _FEWEST_VALUES or not (ranked % 1).any():
-            return cls()
-        scores = normal_scores(ranked)
-        inner = int(_TAIL_SHARE * len(ranked))
-        # Four digits of the spread are plenty, and look less invented than sixteen.
-        digits = 3 - int(np.floor(np.log10(np.ptp(ranked) / np.ptp(scores))))
-        found = [np.empty((2, 0))]
-        for end, inside, outwards in ((0, inner, -1), (-1, -1 - inner, 1)):
-            if np.count_nonzero(ranked == ranked[end]) > 1 or not ranked[end]:
-                continue
-            steps = outwards * STEP * np.arange(1, _STEPS + 1)
-            stretch = steps / (scores[end] - scores[inside])
-            if outwards * ranked[end] < 0:
-                values = ranked[end] * (ranked[end] / ranked[inside]) ** stretch
-            else:
-                values = ranked[end] + (ranked[end] - ranked[inside]) * stretch
-            values = values.round(digits)
-            is_new = (outwards * (values - ranked[end]) > 0) & (values != 0)
-            found.append(np.stack([values, scores[end] + steps])[:, is_new])
-        return cls(*np.concatenate(found, axis=1))
+    sign: int
+    in_logs: bool
+    edges: Floats
+    values: Floats
+    scores: Floats
+
+    def covers(self, values: Floats) -> Bools:
+        distances = _outwards(values, self.sign, in_logs=self.in_logs)
+        return np.asarray((distances > self.edges[0]) & (distances < self.edges[-1]))
+
+    def chances(self, completed: Floats, weights: Floats) -> Floats:
+        """Of each of its values, judged by a completed column whose rows have these weights."""
+        distances = _outwards(completed, self.sign, in_logs=self.in_logs)
+        start = -ndtri(weights[distances > self.edges[0]].sum())
+        beyond = ndtr(-start - (self.edges - self.edges[0]) / _slope(distances, weights))
+        return np.asarray(-np.diff(beyond))
+
+
+def _outwards(values: Floats, sign: int, *, in_logs: bool) -> Floats:
+    """Values on the scale on which the tail is normal, and growing towards it."""
+    return sign * (np.log(values) if in_logs else values)
+
+
+def _slope(distances: Floats, weights: Floats) -> float:
+    """How far the outer values move for each unit of normal score. The weights add up to one."""
+    count = min(int(_SHARE * len(distances)), _MOST_VALUES)
+    outer = np.argsort(-distances)[:count]
+    shares = weights[outer]
+    scores = -ndtri(shares.cumsum() - shares / 2)
+    return float(
+        shares @ (distances[outer] - distances[outer[-1]]) / (shares @ (scores - scores[-1]))
+    )
+
+
+def find_tails(observed: Floats) -> list[Tail]:
+    """None for whole numbers, none at an end where values pile up, and none that crosses zero."""
+    ranked = np.sort(observed)
+    if len(np.unique(ranked)) < _FEWEST_VALUES or not (ranked % 1).any():
+        return []
+    scores = normal_scores(ranked)
+    in_logs = bool(ranked[0] > 0) and (
+        np.corrcoef(np.log(ranked), scores)[0, 1] > np.corrcoef(ranked, scores)[0, 1]
+    )
+    tails = []
+    for sign in (-1, 1):
+        towards = ranked[::sign]
+        if towards[-1] in (towards[-2], 0):
+            continue
+        distances = _outwards(towards, sign, in_logs=in_logs)
+        slope = _slope(distances, np.full(len(ranked), 1 / len(ranked)))
+        steps = _STEP * np.arange(_STEPS + 1)
+        edges = distances[-_SPARSE - 1] + slope * steps
+        middles = sign * (edges[:-1] + edges[1:]) / 2
+        # Three digits of a step are plenty, and look less invented than sixteen.
+        values = np.exp(middles) if in_logs else middles
+        least = np.abs(np.diff(values)).min()
+        if not (np.isfinite(values).all() and least > 0):
+            continue
+        values = values.round(2 - int(np.floor(np.log10(least))))
+        is_one_sided = ranked[0] * ranked[-1] >= 0
+        kept = np.count_nonzero(values * (ranked[0] + ranked[-1]) > 0) if is_one_sided else _STEPS
+        if kept:
+            start = scores[::sign][-_SPARSE - 1]
+            their_scores = start + sign * (steps[:kept] + _STEP / 2)
+            tails.append(Tail(sign, in_logs, edges[: kept + 1], values[:kept], their_scores))
+    return tails
