@@ -420,3 +420,10 @@ def test_the_sheet_is_remembered():
         T.to_excel(book, sheet_name="Main", index=False)
     run(f"fit t.xlsx 'y ~ x' {FLAT} --sheet Main --out t.fit")
     assert len(table("predict t.fit t.xlsx")) == len(T)
+
+
+def test_predict_points_out_a_closing_note():
+    T.to_csv("t.csv", index=False)
+    run(f"fit t.csv 'y ~ x' {FLAT} --out t.fit")
+    write("new.csv", "id,x\n7,0\nSource: a survey\n")
+    assert "row 3 holds only 'Source: a survey'" in run("predict t.fit new.csv").stderr

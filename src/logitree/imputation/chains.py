@@ -44,11 +44,13 @@ class Chains:
         sizes = [min(size, count - first) for first in range(0, count, size)]
         constants = [f for f in plan.features.values() if f.column and not f.is_modelled]
         batches = []
-        for chains, own_rng in zip(sizes, rng.spawn(len(sizes)), strict=True):
+        for chains, batch_rng in zip(sizes, rng.spawn(len(sizes)), strict=True):
             donors = {f.name: np.full((chains, len(f.gaps)), f.observed[0]) for f in constants}
             for feature in plan.incomplete:
-                donors[feature.name] = own_rng.choice(feature.observed, (chains, len(feature.gaps)))
-            batches.append(cls(chains, Memory(own_rng), donors))
+                donors[feature.name] = batch_rng.choice(
+                    feature.observed, (chains, len(feature.gaps))
+                )
+            batches.append(cls(chains, Memory(batch_rng), donors))
         return batches
 
     def one_by_one(self, plan: Plan) -> list[Chains]:

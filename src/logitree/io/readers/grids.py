@@ -109,13 +109,15 @@ def _refuse_a_closing_line(body: pd.DataFrame, request: Request) -> None:
     column = body[last.index[0]]
     if (column == last.iloc[0]).sum() > 1:
         return
-    kind = None
-    if _TOTAL.fullmatch(str(last.iloc[0]).strip()):
-        kind = "total"
-    # Elsewhere a row that is all but empty is dropped; an imputation would fill it in.
-    elif request.everything and len(last) == 1 < body.shape[1] and column.duplicated().any():
-        kind = None if any(as_number(last.iloc[0], m) is not None for m in ".,") else "footnote"
-    if kind and column.dtype.kind == "O":
-        raise request.refusal(
-            f"row {body.index[-1]} looks like a {kind}, not an observation. Delete it."
-        )
+    cell = last.iloc[0]
+    if not isinstance(cell, str) or any(as_number(cell, mark) is not None for mark in ".,"):
+        return
+    row = body.index[-1]
+    is_lone = len(last) == 1 < body.shape[1]
+    if _TOTAL.fullmatch(cell.strip()):
+        raise request.refusal(f"row {row} looks like a total, not an observation. Delete it.")
+    # A fit drops a row that is all but empty, but an imputation would fill it in.
+    if is_lone and request.everything and column.duplicated().any():
+        raise request.refusal(f"row {row} looks like a footnote, not an observation. Delete it.")
+    if is_lone and request.predicting:
+        request.remark(f"row {row} holds only {cell!r}, and may be a footnote. It counts as a row.")
