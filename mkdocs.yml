@@ -23,6 +23,7 @@ nav:
   - pooling.md
   - groups.md
   - beliefs.md
+  - sampling.md
   - reading.md
   - poststratification.md
   - tables.md

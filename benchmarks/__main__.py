@@ -16,6 +16,7 @@ SUITES = (
     "multilevel_accuracy",
     "calibration",
     "random_models",
+    "sampling",
     "pooling",
     "beliefs",
     "effects",

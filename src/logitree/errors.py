@@ -83,6 +83,10 @@ class BeliefWarning(LogitreeWarning):
     """The data contradict a belief."""
 
 
+class SamplingWarning(LogitreeWarning):
+    """The draws from a posterior, or something estimated from them, cannot be trusted."""
+
+
 def warn(message: str, category: type[LogitreeWarning] = LogitreeWarning) -> None:
     """Warn, pointing at the line of the caller's own code."""
     frame = sys._getframe()

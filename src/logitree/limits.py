@@ -21,10 +21,10 @@ MAX_NODE_VALUES = 50_000_000
 # and that number times the largest factor's own.
 MAX_CROSSED_EFFECTS = 5_000
 MAX_CROSSED_PAIRS = 100_000_000
+# Draws times the parameters, or the predictions, that are held at once.
+MAX_DRAWN_VALUES = 200_000_000
 MAX_TREES = 1_000
 MAX_PAIRED_CELLS = 200
-# The probabilities that predict_draws() returns, or the parameters that it draws.
-MAX_DRAWN_VALUES = 200_000_000
 # The rows times the levels of a grouping factor whose every contrast is asked for.
 MAX_CONTRASTED_ROWS = 50_000_000
 MAX_REPLICATES = 5_000

@@ -27,6 +27,10 @@ def interaction(fit):
 
 
 READINGS = {
+    "diagnostics": lambda fit: fit.diagnostics.r_hat,
+    "loo": lambda fit: fit.loo().pointwise.elpd,
+    "arviz": lambda fit: fit.to_arviz().posterior["coefficient"].values,
+    "plot trace": drawn("trace"),
     "table": lambda fit: lt.table(fit).to_frame()[["estimate", "std_error"]],
     "ratios": lambda fit: fit.tidy(exponentiate=True)[["estimate", "conf_low"]],
     "anova": lambda fit: fit.anova().p_value,

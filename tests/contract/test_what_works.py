@@ -68,6 +68,8 @@ REFUSED = {
 }
 REFUSED["plot decomposition"] = REFUSED["decompose"]
 REFUSED["plot prior"] = REFUSED["prior influence"]
+NEED_DRAWS = ("diagnostics", "loo", "arviz", "plot trace")
+REFUSED |= {reading: {"Call sample.. first": EVERY} for reading in NEED_DRAWS}
 
 
 def test_the_table_names_only_what_exists():

@@ -176,10 +176,8 @@ def test_there_is_no_note_without_separation(rows, kind):
 @pytest.mark.parametrize("kind", ["nested", "binomial"])
 def test_one_overlapping_pair_is_not_separation(kind):
     outcome = np.repeat([0, 1, 0, 1], [29, 1, 1, 29])
-    assert (
-        KINDS[kind]("x", pd.DataFrame({"x": np.arange(60.0), "y": outcome, "o": outcome})).notes
-        == ()
-    )
+    fit = KINDS[kind]("x", pd.DataFrame({"x": np.arange(60.0), "y": outcome, "o": outcome}))
+    assert not any("separat" in note for note in fit.notes)
 
 
 # Gaussian group terms

@@ -118,5 +118,10 @@ def fitted(kind):
     return (KINDS | POOLS)[kind](rows())
 
 
+@cache
+def sampled(kind):
+    return fitted(kind).sample(1000, seed=0)
+
+
 def is_one_model(kind):
     return kind not in ("ensemble", "ensemble in R", "one vs rest", "pairwise", "output codes")

@@ -83,7 +83,9 @@ _BELIEF = '{"at": {"x": 1}, "probability": {"a": 0.3}, "sd": 0.05}'
 @click.option("--baseline-slope", is_flag=True, help="Estimate how far to trust the baseline.")
 @click.option("--belief", multiple=True, metavar="JSON", help=f"Such as '{_BELIEF}'.")
 @click.option("--trees", type=int, help="For an ensemble: how many trees.  [default: 20]")
-@click.option("--seed", type=click.IntRange(0), help="For sampling trees or a code.")
+@click.option("--sample", is_flag=True, help="Draw from the exact posterior.")
+@click.option("--draws", type=int, help="With --sample: how many.  [default: 4000]")
+@click.option("--seed", type=click.IntRange(0), help="For --sample, or for random trees or codes.")
 @click.option("--flat", is_flag=True, help="No prior: maximum likelihood.")
 @click.option("--prior-scale", type=float, help="Of the slopes' prior.  [default: 2.5]")
 @click.option("--prior-df", type=float, help="1 is the Cauchy, and inf the normal.  [default: 1]")
@@ -99,6 +101,8 @@ def fit_command(
     model: str,
     out: Path | None,
     keep_data: bool,
+    sample: bool,
+    draws: int | None,
     output_format: str | None,
     reading: dict[str, Any],
     **options: Any,
@@ -113,10 +117,15 @@ def fit_command(
     protect_inputs(out, data)
     if keep_data and out is None:
         raise click.UsageError("--keep-data needs --out.")
+    if draws is not None and not sample:
+        raise click.UsageError("--draws needs --sample.")
+    seed = options.pop("seed") if sample else None
     arguments = model_arguments(model, options)
     fit = FITTING_FUNCTIONS[model](
         formula, read_for_fit(data, formula, arguments, reading), **arguments
     )
+    if sample:
+        fit = fit.sample(seed=seed) if draws is None else fit.sample(draws, seed=seed)
     if out is not None:
         with_reading(fit, reading).save(out, data=keep_data)
     table = fit.tidy()
@@ -127,6 +136,8 @@ def fit_command(
         "notes": fit.notes,
         **fit.provenance,
     }
+    if sample:
+        document["diagnostics"] = fit.diagnostics
     show(table, output_format, text=fit.summary(), document=document)
 
 

@@ -103,7 +103,7 @@ def impute_command(
 @click.command("compare")
 @click.argument("models", type=EXISTING_FILE, nargs=-1, required=True)
 @data_option
-@click.option("--folds", type=int, default=5, show_default=True)
+@click.option("--folds", default="5", show_default=True, help="A number; or loo, for sampled fits.")
 @click.option("--groups", metavar="COLUMN", help="Keep each of these groups in one fold.")
 @seed_option
 @jobs_option
@@ -112,7 +112,7 @@ def impute_command(
 def compare_command(
     models: tuple[Path, ...],
     data: Path | None,
-    folds: int,
+    folds: str,
     groups: str | None,
     seed: int | None,
     jobs: int | None,
@@ -125,4 +125,5 @@ def compare_command(
         fit = load(path)
         rows = training_rows(fit, path, data, reading, [groups] if groups else [])
         fits[str(path)] = fit if rows is None else fit.with_data(rows)
-    show(compare(fits, folds=folds, groups=groups, seed=seed, n_jobs=jobs), output_format)
+    how: Any = folds if folds == "loo" else click.INT(folds)
+    show(compare(fits, folds=how, groups=groups, seed=seed, n_jobs=jobs), output_format)

@@ -12,6 +12,7 @@ from scipy.linalg import block_diag
 from logitree.data.encoding import Encoding
 from logitree.data.table import Table
 from logitree.errors import BeliefWarning, FitError, IdentificationWarning, RWarning, warn
+from logitree.estimate.adequacy import settled
 from logitree.estimate.assemble import assemble
 from logitree.estimate.beliefs import belief_accounts, population_penalty, with_group_beliefs
 from logitree.estimate.combine import combine, common_scale, fit_member
@@ -152,6 +153,8 @@ def _account(
     loglik = sum(stage.loglik for stage in stages)
     if posterior.ties_groups or structure.rule.couples_stages:
         stages = tuple(replace(stage, loglik=math.nan) for stage in stages)
+    can_sample = not (spec.kind.is_reduction or spec.has_survey_design)
+    stages = settled(stages, can_sample=can_sample and not math.isnan(loglik))
     used_r = any(stage.engine == "r" for stage in stages)
     return Account(
         call=spec.as_call(),

@@ -15,6 +15,7 @@ from logitree.data.conditioning import condition
 from logitree.data.matrix import Matrix
 from logitree.errors import ConvergenceError, RError
 from logitree.estimate import separation
+from logitree.estimate.adequacy import remarks_on
 from logitree.estimate.glm_likelihood import GlmLikelihood
 from logitree.estimate.penalties import StudentByEM
 from logitree.estimate.r_glm import GlmResult, fit_in_r
@@ -219,7 +220,7 @@ def _estimate(
         engine=engine,
         method="arm::bayesglm" if engine == "r" else BY_NUMPY,
         loglik=loglik,
-        remarks=separation.separation_remarks(setup, result.coef, factor),
+        remarks=remarks_on(setup, result.coef, factor),
         restarted=restarted,
         weight_boost=boost,
         controlled=result.controlled,

@@ -84,7 +84,7 @@ def fit_jointly(
         rough: Whether the solver's last covariance will do, as it does for a start.
     """
     where = problems[0].where if len(problems) == 1 else "the stages together"
-    block = _Block(problems, pooling, coupling, beliefs)
+    block = Block(problems, pooling, coupling, beliefs)
     likelihood = other_likelihood(block.to_original) if other_likelihood else block.likelihood
     coef = block.start(warm)
     first = block.components[0]
@@ -161,7 +161,7 @@ def _evaluated(likelihood: Likelihood, coef: Floats) -> Point:
     return point
 
 
-class _Block:
+class Block:
     """Some stages' likelihoods and priors, as functions of one vector of free parameters."""
 
     def __init__(

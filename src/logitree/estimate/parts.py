@@ -12,6 +12,7 @@ from logitree.arrays import Floats, Ints
 from logitree.data.matrix import Matrix
 from logitree.errors import ConvergenceError, LimitError
 from logitree.estimate import separation
+from logitree.estimate.adequacy import remarks_on
 from logitree.estimate.glm import fit_glm
 from logitree.estimate.glm_likelihood import GlmLikelihood
 from logitree.estimate.penalties import AddedObservations, NoCrossing, StudentByEM, StudentDensity
@@ -99,8 +100,7 @@ class Part(ABC):
             "notes": self.notes,
             "controlled": True,
         }
-        if not self.problem.flat:
-            usual["remarks"] = separation.separation_remarks(self.setup, coef, factor)
+        usual["remarks"] = remarks_on(self.setup, coef, factor)
         return Estimate(params=coef, factor=factor, account=self.setup.account(**usual | account))
 
 

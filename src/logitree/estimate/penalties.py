@@ -29,6 +29,7 @@ class _Student(Penalty):
     """Independent t priors on `target @ coef`, each treated as a normal of some variance."""
 
     def __init__(self, prior: CoefPrior, target: Floats) -> None:
+        self.prior = prior
         self.proper = np.isfinite(prior.scale)
         self.mean = prior.mean[self.proper]
         self.variance = prior.scale[self.proper] ** 2
@@ -38,7 +39,7 @@ class _Student(Penalty):
         self.target = _rows_of(target, self.proper)
 
     def _gaps(self, coef: Floats) -> Floats:
-        return np.asarray(self.target @ coef - self.mean)
+        return np.asarray((self.target @ coef).T - self.mean)
 
     def _precision(self, each: Floats) -> Floats:
         precision = (self.target.T * each) @ self.target
@@ -88,10 +89,19 @@ class StudentDensity(_Student):
     """The t densities themselves, whose maximum is the exact posterior mode."""
 
     def value(self, coef: Floats) -> float:
+        return float(self.values(coef))
+
+    def values(self, coef: Floats) -> Floats:
+        """The `value` at each column of `coef`."""
         squares = self._gaps(coef) ** 2 / self.floor
         is_normal = self.share == 0
         share = np.where(is_normal, 1.0, self.share)
-        return float(np.where(is_normal, squares, np.log1p(share * squares) / share).sum())
+        losses = np.where(is_normal, squares, np.log1p(share * squares) / share)
+        return np.asarray(losses.sum(axis=-1))
+
+    def gradients(self, coef: Floats) -> Floats:
+        """Of the log density, at each column of `coef`."""
+        return np.asarray(self.target.T @ self._derivatives(coef)[0].T)
 
     def _derivatives(self, coef: Floats) -> tuple[Floats, Floats, Floats]:
         """The pulls, the precisions of the normals with those pulls, and the true curvatures."""

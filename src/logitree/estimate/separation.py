@@ -19,6 +19,7 @@ from logitree.estimate.stage_likelihood import StageLikelihood
 from logitree.linear import inverse_factor
 from logitree.model.problem import Problem
 
+ONLY_ROUGH = ", and their intervals are only a rough guide"
 _ROWS_PER_ROUND = 200
 _PROBING_STEPS = 5
 # Under separation, every Newton step moves some row's linear predictor by more than this.
@@ -61,8 +62,8 @@ def separation_remarks(setup: Setup, coef: Floats, factor: Floats) -> tuple[str,
     if cause is None:
         return ()
     return (
-        f"In {problem.where}, {cause}, so how large those coefficients are rests on the prior, "
-        "and their intervals are only a rough guide.",
+        f"In {problem.where}, {cause}, so how large those coefficients are rests on the prior"
+        f"{ONLY_ROUGH}.",
     )
 
 

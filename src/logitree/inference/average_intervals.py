@@ -12,6 +12,7 @@ from scipy import special
 
 from logitree.arrays import Floats, Ints
 from logitree.inference.averager import Averages
+from logitree.inference.draws import DrawnSummary, Draws
 from logitree.inference.new_groups import POINTS
 from logitree.inference.uncertainty import Uncertainty, critical_value
 
@@ -30,6 +31,9 @@ def interval_table(
     New groups' effects can be large, so their part is not linearised. A line that has any takes
     its limits from their equally likely values, each with some of the parameters' own noise.
     """
+    if isinstance(uncertainty, Draws):
+        draws = averages.value[:, None] + averages.departures
+        return DrawnSummary.of(draws, averages.value).table(keys, level)
     among_groups = np.zeros(len(averages.value))
     for lines, departures in _with_new_groups(averages):
         among_groups[lines] = departures.var(axis=1)

@@ -23,6 +23,8 @@ from logitree.model.structure import Rows, Structure
 
 # Some entries of a sparse matrix: their rows, columns and values.
 Entries = tuple[Ints, Ints, Floats]
+# This makes blocks of a few thousand rows, each of which takes a moment at every draw.
+_COST_BY_DRAW = 100
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Averages(Linear):
     """Cells by quantities, flattened. The gradient is sparse, as a cell has few of the groups.
 
     `departures` has a column for each of some equally likely sets of effects of new groups: how
-    far the averages would then be from their `value`. It is sparse too.
+    far the averages would then be from their `value`. It is sparse too. A sampled fit has no
+    gradient, and a dense column of departures for each draw.
     """
 
     departures: Any
@@ -91,6 +94,8 @@ class Averager:
         count = len(quantities)
         shares = self.shares * factors
         new_groups = NewGroups.of(new, params)
+        if self.model.sampled:
+            return self._by_draw(new, shares, quantities, new_groups)
         expected = np.empty((count, len(new.table) if new_groups else 0))
 
         def block(positions: Ints) -> tuple[Entries, Entries]:
@@ -126,6 +131,28 @@ class Averager:
             _summed(gradients, (size, structure.size)),
             _summed(drawn, (size, POINTS)),
         )
+
+    def _by_draw(
+        self, new: NewRows, shares: Floats, quantities: Quantities, new_groups: NewGroups | None
+    ) -> Averages:
+        model = self.model
+        draws = model.require_draws("This")
+        draws.require_room(len(self.cells) * max(len(quantities), len(model.rule.outputs)))
+
+        def block(positions: Ints) -> tuple[Ints, Floats]:
+            present = np.unique(self.cells.codes[positions])
+            members = self.cells.membership(positions, shares[positions])[present]
+            rows = new.encode(positions)
+            sums = model.by_draw.sums(rows, members, self.shares[positions], new_groups)
+            offsets = np.outer(members.sum(axis=1), quantities.offset)
+            return present, quantities.matrix @ sums + offsets[..., None]
+
+        totals = np.zeros((len(self.cells), len(quantities), draws.total))
+        for present, sums in new.map(block, _COST_BY_DRAW):
+            totals[present] += sums
+        by_line = totals.reshape(-1, draws.total)
+        value = by_line.mean(axis=1)
+        return Averages(value, sp.csr_array((len(value), 0)), by_line - value[:, None])
 
     def _with(self, values: Mapping[str, Any]) -> NewRows:
         new = self.rows

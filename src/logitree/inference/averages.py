@@ -38,6 +38,8 @@ def average(
         bounds = np.tile(quantities.bounds, (len(cells), 1))
         return cells.labelled(interval_table(model.uncertainty, averages, keys, level, bounds))
     compared, references = pairs
+    if model.sampled:
+        model.sampled.require_room(len(compared) * len(quantities))
     each = sp.eye_array(len(cells), format="csr")
     differences = sp.kron(each[compared] - each[references], sp.eye_array(len(quantities)), "csr")
     table = interval_table(

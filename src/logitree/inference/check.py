@@ -72,8 +72,11 @@ def check(observed: Observed, by: Any, draws: int, seed: Seed) -> Check:
     labels = model.rule.outputs
     rng = generator(seed)
     # The groups' modes follow their own rows' noise, and would make a true model look wrong.
-    at_a_draw = bool(model.structure.groups)
-    if at_a_draw:
+    at_a_draw = bool(model.structure.groups or model.sampled)
+    if model.sampled:
+        params = model.draw_params(1, rng)[:, 0]
+        predicted = new.fill((len(labels),), lambda rows: model.structure.predict(rows, params))
+    elif at_a_draw:
         predicted = predictions_at_a_draw(observed, rng)
     else:
         predicted = new.fill((len(labels),), model.predictions)

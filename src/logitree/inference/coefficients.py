@@ -8,7 +8,6 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from logitree.arrays import Bools
 from logitree.errors import SpecError
@@ -39,10 +38,7 @@ def tidy(model: FittedModel, level: float, exponentiate: bool = False) -> pd.Dat
     df = summary.df
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = (summary.estimate - model.null_values) / summary.std_error
-    tail = (
-        special.ndtr(-abs(statistic)) if np.isinf(df).all() else special.stdtr(df, -abs(statistic))
-    )
-    table = table.assign(statistic=statistic, p_value=2 * tail)
+    table = table.assign(statistic=statistic, p_value=summary.p_values(model.null_values))
     if exponentiate:
         ratio_names(model)
         # The inclusive value's coefficient belongs to no stage, and is no log of a ratio.

@@ -17,7 +17,10 @@ from logitree.inference.observed import Observed
 from logitree.inference.predictors import PredictorColumn, grid
 from logitree.model.rows import NewRows
 from logitree.model.rules import TreeRule
+from logitree.model.structure import Rows, Structure
 from logitree.spec.labels import spell
+
+_DRAWS = 1_000
 
 
 def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.DataFrame:
@@ -42,9 +45,32 @@ def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.Dat
             "Some rows of at= have a missing value, or lie at the edge of what the formula accepts."
         )
     rows, higher, lower = (new.encode(new.complete) for new in (here, above, below))
-    context = model.structure.context(rows, model.params)
-    eta, *etas = map(model.linear_predictors, (rows, higher, lower))
     values = read_scores(rule, scores)
+    # A sampled fit gives each column's posterior mean, over evenly spaced draws.
+    draws = model.sampled
+    points = draws.params.T[:: draws.total // _DRAWS] if draws else [model.params]
+    found = [
+        _factors(rule, model.structure, at, (rows, higher, lower), steps, values) for at in points
+    ]
+    factors = {name: np.mean([each[name] for each in found], axis=0) for name in found[0]}
+    keys = {
+        "row": table.index.to_flat_index().repeat(len(rule.stages)),
+        "stage": [s.name for s in rule.stages] * len(table),
+    }
+    return pd.DataFrame(keys | {name: part.T.ravel() for name, part in factors.items()})
+
+
+def _factors(
+    rule: TreeRule,
+    structure: Structure,
+    params: Floats,
+    settings: tuple[Rows, Rows, Rows],
+    steps: Floats,
+    values: Floats,
+) -> dict[str, Floats]:
+    """Stages by rows. The `settings` are the rows themselves, and a step above and below."""
+    context = structure.context(settings[0], params)
+    eta, *etas = (structure.eta(rows, params) for rows in settings)
     reach, gains = _walk(rule, rule.branch_probabilities(eta, context), values)
     # Over correlated group effects, a stage's predictor also changes who reaches the later stages.
     slopes = rule.slopes(eta, context)[: len(eta)]
@@ -62,11 +88,7 @@ def decompose(observed: Observed, variable: str, scores: Any, at: Any) -> pd.Dat
         "slope": (etas[0] - etas[1]) / (2 * steps),
     }
     factors["contribution"] = np.prod(list(factors.values()), axis=0)
-    keys = {
-        "row": table.index.to_flat_index().repeat(len(rule.stages)),
-        "stage": [s.name for s in rule.stages] * len(table),
-    }
-    return pd.DataFrame(keys | {name: part.T.ravel() for name, part in factors.items()})
+    return factors
 
 
 def read_scores(rule: TreeRule, given: Any) -> Floats:

@@ -133,7 +133,7 @@ def _linear_slopes(
         if name in names and place not in varying
     }
     moved = [i for i, predictor in enumerate(structure.predictors) if predictor.columns.any()]
-    if len(places) <= len(moved):
+    if len(places) <= len(moved) or average.model.sampled:
         return {}
     along = [
         average(setting, 0.5 / _STEP, shift).plus(average(setting, 0.5 / _STEP, -shift), -1)

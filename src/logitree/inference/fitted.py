@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from logitree.arrays import Floats
 from logitree.data.table import Snapshot, Table, fingerprint
-from logitree.errors import DataError, listing
+from logitree.errors import DataError, SpecError, listing
+from logitree.inference.by_draw import ByDraw, Compute
+from logitree.inference.draws import DISPERSION, Draws
 from logitree.inference.estimand import Parameters
 from logitree.inference.uncertainty import Uncertainty
 from logitree.model.account import Account
@@ -45,6 +48,27 @@ class FittedModel:
         return self.uncertainty.imputations == 1 and not self.spec.kind.is_reduction
 
     @property
+    def sampled(self) -> Draws | None:
+        """The draws, if it came from `sample`. Its `params` are then their means."""
+        return self.uncertainty if isinstance(self.uncertainty, Draws) else None
+
+    def require_draws(self, what: str) -> Draws:
+        if self.sampled is None:
+            raise SpecError(f"{what} needs draws from the posterior. Call sample() first.")
+        return self.sampled
+
+    def require_mode(self, what: str) -> None:
+        if self.sampled:
+            raise SpecError(
+                f"{what} works from the posterior's mode, so it cannot use a sampled fit's draws. "
+                "Use the fit from before sample(), which update() gives back."
+            )
+
+    @property
+    def by_draw(self) -> ByDraw:
+        return ByDraw(self.structure, self.require_draws("This").params)
+
+    @property
     def coefficients(self) -> Parameters:
         count = len(self.structure.labels)
         return Parameters(self.params[:count].copy(), np.arange(count))
@@ -69,18 +93,35 @@ class FittedModel:
         return self.structure.eta(rows, self.params)
 
     def predictions(self, rows: Rows) -> Floats:
-        """The rule's outputs by rows."""
-        return self.structure.predict(rows, self.params)
+        """The rule's outputs by rows: for a sampled fit, their posterior means."""
+        return self.expected(rows, self.rule.predict)
+
+    def expected(self, rows: Rows, compute: Compute) -> Floats:
+        """A function of the linear predictors, at the estimates; or its mean over any draws."""
+        if self.sampled:
+            return self.by_draw.mean(rows, compute)
+        return compute(self.linear_predictors(rows), self.structure.context(rows, self.params))
 
     def draw_params(self, count: int, rng: np.random.Generator, *, groups: bool = True) -> Floats:
         """Parameters by draws: the coefficients and, with `groups`, the rest."""
         coefficients = len(self.structure.labels)
         size = self.structure.size if groups else coefficients
+        if self.sampled:
+            return self.sampled.values[:size, self.sampled.pick(count, rng)]
         noise = self.uncertainty.draw(size, coefficients, count, rng)
         drawn = self.params[:size, None] + noise
         for run in self.structure.cutpoints:
             drawn[run] = moved_in_order(self.params[run, None], noise[run])
         return drawn
+
+    def draw_with_rule(self, count: int, rng: np.random.Generator) -> tuple[Floats, Rule]:
+        """With a rule to simulate by, which has each draw's own dispersion if that was sampled."""
+        draws = self.sampled
+        if draws is None or DISPERSION not in draws.others:
+            return self.draw_params(count, rng), self.rule
+        picked = draws.pick(count, rng)
+        dispersions: Any = draws.other(DISPERSION)[picked, None]
+        return draws.params[:, picked], self.rule.with_dispersion(dispersions)
 
     @property
     def has_rows(self) -> bool:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from logitree.arrays import Floats, Ints
+from logitree.inference.draws import DrawnSummary
 from logitree.inference.estimand import Parameters, rows_for
 from logitree.inference.fitted import FittedModel
 from logitree.inference.uncertainty import INTERVAL_COLUMNS, critical_value
@@ -43,21 +46,26 @@ def _keys(model: FittedModel, term: GroupTerm) -> tuple[list[str], str, list[str
     )
 
 
+def effect_keys(model: FittedModel, term: GroupTerm) -> Iterator[tuple[dict[str, Any], Ints]]:
+    """For each stage, the columns that name its effects, and their places among the parameters."""
+    grouping = model.structure.encoding.groupings[term.grouping]
+    levels = np.array(grouping.levels, dtype=object)[term.slots >= 0]
+    stages, group, names = _keys(model, term)
+    for stage in dict.fromkeys(stages):
+        places = [place for place, other in enumerate(stages) if other == stage]
+        keys = {
+            "stage": stage,
+            "group": group,
+            "level": np.repeat(levels, len(places)),
+            "term": [names[place] for place in places] * len(levels),
+        }
+        yield keys, term.effects[places].T.ravel()
+
+
 def group_effects(model: FittedModel) -> pd.DataFrame:
     parts = []
     for term in model.structure.groups:
-        grouping = model.structure.encoding.groupings[term.grouping]
-        levels = np.array(grouping.levels, dtype=object)[term.slots >= 0]
-        stages, group, names = _keys(model, term)
-        for stage in dict.fromkeys(stages):
-            own = [place for place, other in enumerate(stages) if other == stage]
-            positions = term.effects[own].T.ravel()
-            keys = {
-                "stage": stage,
-                "group": group,
-                "level": np.repeat(levels, len(own)),
-                "term": [names[place] for place in own] * len(levels),
-            }
+        for keys, positions in effect_keys(model, term):
             effects = Parameters(model.params[positions], positions)
             parts.append(model.uncertainty.summarise(effects).table(keys, _LEVEL))
     if not parts:
@@ -68,8 +76,17 @@ def group_effects(model: FittedModel) -> pd.DataFrame:
 def scales(model: FittedModel) -> pd.DataFrame:
     lines = [line for term in model.structure.groups for line in _group_scales(model, term)]
     for scale in model.account.pooling.scales if model.account.pooling else ():
-        lines.append(("all", scale.group, scale.term, *_on_log_scale(scale.estimate, scale.error)))
+        numbers = _on_log_scale(scale.estimate, scale.error)
+        if model.sampled and not math.isnan(scale.error):
+            numbers = _from_draws(model.sampled.other(scale.term))
+        lines.append(("all", scale.group, scale.term, *numbers))
     return pd.DataFrame(lines, columns=["stage", "group", "term", *INTERVAL_COLUMNS])
+
+
+def _from_draws(draws: Floats) -> Numbers:
+    summary = DrawnSummary.of(draws)
+    low, high = summary.limits(_LEVEL)
+    return float(summary.estimate), float(summary.std_error), float(low), float(high)
 
 
 def _on_log_scale(estimate: float, error: float) -> Numbers:
@@ -85,7 +102,33 @@ def _on_fishers_scale(correlation: float, error: float) -> Numbers:
     return correlation, error, low, high
 
 
+def _scale_keys(model: FittedModel, term: GroupTerm) -> Iterator[tuple[int, int, str, str, str]]:
+    """Pairs of effects, with their stage, grouping and name. A standard deviation's are equal."""
+    stages, group, names = _keys(model, term)
+    for j, name in enumerate(names):
+        yield j, j, stages[j], group, name
+    for j, k in combinations(range(len(names)), 2):
+        if term.blocks[j] == term.blocks[k]:
+            where = stages[j] if stages[j] == stages[k] else f"{stages[j]} & {stages[k]}"
+            yield j, k, where, group, f"cor({names[j]}, {names[k]})"
+
+
+def scale_draws(
+    model: FittedModel, term: GroupTerm, params: Floats
+) -> Iterator[tuple[str, str, str, Floats]]:
+    """Each standard deviation and correlation, at draws of the parameters."""
+    root = params[term.root[term.distinct]]
+    sds = np.sqrt((root**2).sum(axis=1))
+    for j, k, stage, group, name in _scale_keys(model, term):
+        values = sds[j] if j == k else (root[j] * root[k]).sum(axis=0) / (sds[j] * sds[k])
+        yield stage, group, name, values
+
+
 def _group_scales(model: FittedModel, term: GroupTerm) -> Iterator[tuple[object, ...]]:
+    if model.sampled:
+        for *keys, draws in scale_draws(model, term, model.sampled.values):
+            yield *keys, *_from_draws(draws)
+        return
     positions = term.root[term.distinct]
     root = model.params[positions]
     sds = np.sqrt(np.maximum((root**2).sum(axis=1), 1e-300))
@@ -102,11 +145,8 @@ def _group_scales(model: FittedModel, term: GroupTerm) -> Iterator[tuple[object,
         sd_variances += (stretch**2).sum(axis=1) * sds**2
         half = along - correlations[..., None] * stretch[:, None]
         variances += ((half + half.swapaxes(0, 1)) ** 2).sum(axis=2)
-    stages, group, names = _keys(model, term)
-    for j, name in enumerate(names):
-        yield stages[j], group, name, *_on_log_scale(sds[j], math.sqrt(sd_variances[j]))
-    for j, k in combinations(range(len(names)), 2):
-        if term.blocks[j] == term.blocks[k]:
-            numbers = _on_fishers_scale(correlations[j, k], math.sqrt(variances[j, k]))
-            where = stages[j] if stages[j] == stages[k] else f"{stages[j]} & {stages[k]}"
-            yield where, group, f"cor({names[j]}, {names[k]})", *numbers
+    for j, k, *keys in _scale_keys(model, term):
+        if j == k:
+            yield *keys, *_on_log_scale(sds[j], math.sqrt(sd_variances[j]))
+        else:
+            yield *keys, *_on_fishers_scale(correlations[j, k], math.sqrt(variances[j, k]))

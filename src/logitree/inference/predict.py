@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse as sp
 
 from logitree.arrays import Floats, Ints
 from logitree.errors import SpecError
+from logitree.inference.draws import DrawnSummary
 from logitree.inference.fitted import FittedModel
 from logitree.inference.spread import ByRow, Spread, Spreads
 from logitree.inference.uncertainty import INTERVAL_COLUMNS, critical_value
@@ -23,7 +25,7 @@ from logitree.model.structure import Rows
 def predict(model: FittedModel, new: NewRows, *, average: bool) -> pd.DataFrame | pd.Series[float]:
     values = (
         _averaged(model, new)
-        if average
+        if average and not model.sampled
         else new.fill((len(model.rule.outputs),), model.predictions)
     )
     return model.rule.labelled(values, new.table.index)
@@ -89,7 +91,14 @@ def predict_link(model: FittedModel, new: NewRows) -> pd.DataFrame | pd.Series[f
             if role in ("linear", "score"):
                 kept.append(span.start + place)
                 names.append(stage.name or model.account.outcome)
-    values = new.fill((len(kept),), lambda rows: model.linear_predictors(rows)[kept])
+
+    def linear(rows: Rows) -> Floats:
+        if not model.sampled:
+            return model.linear_predictors(rows)[kept]
+        draws = model.by_draw.each(replace(rows, averaged=False), lambda eta, _: eta[kept])
+        return np.asarray(np.median(draws, axis=1))
+
+    values = new.fill((len(kept),), linear, len(kept) * model.sampled.total if model.sampled else 1)
     if model.spec.kind.part is None:
         return pd.Series(values[0], index=new.table.index, name=names[0])
     columns = rule.outputs[1:] if model.spec.kind.part == "category" else pd.Index(names)
@@ -100,20 +109,18 @@ def predict_stages(model: FittedModel, new: NewRows) -> pd.DataFrame:
     rule = model.rule
     names = model.rule.stage_columns()
 
-    def conditional(rows: Rows) -> Floats:
-        context = model.structure.context(rows, model.params)
-        by_stage = rule.branch_probabilities(model.linear_predictors(rows), context)
-        if rows.available is not None:
-            offers = rule.reached_offers(rows.available)
+    def conditional(eta: Floats, context: Context) -> Floats:
+        by_stage = rule.branch_probabilities(eta, context)
+        if context.available is not None:
+            offers = rule.reached_offers(context.available)
             by_stage = [
                 np.where(o.any(axis=0), p, np.nan) for o, p in zip(offers, by_stage, strict=True)
             ]
         return np.concatenate([p[: len(shown)] for p, shown in zip(by_stage, names, strict=True)])
 
     columns = [name for shown in names for name in shown]
-    return pd.DataFrame(
-        new.fill((len(columns),), conditional).T, index=new.table.index, columns=columns
-    )
+    values = new.fill((len(columns),), lambda rows: model.expected(rows, conditional))
+    return pd.DataFrame(values.T, index=new.table.index, columns=columns)
 
 
 def as_categories(codes: Ints, rule: Rule) -> pd.Categorical[Any]:
@@ -138,8 +145,10 @@ def predict_interval(model: FittedModel, new: NewRows, level: float) -> pd.DataF
     rule = model.rule
     uncertainty = model.uncertainty
     structure = model.structure
-    spreads = Spreads(model)
     critical_value(level)
+    if model.sampled:
+        return long_table(new, INTERVAL_COLUMNS, _from_draws(model, new, level))
+    spreads = Spreads(model)
 
     def interval(asked: Rows) -> Floats:
         # An unknown group's interval is for that group, and not for the average over groups.
@@ -175,6 +184,23 @@ def predict_interval(model: FittedModel, new: NewRows, level: float) -> pd.DataF
 
     cost = max(spreads.under(uncertainty.all_factors).cost, len(rule.outputs) * rule.spans[-1].stop)
     return long_table(new, INTERVAL_COLUMNS, new.fill((4, len(rule.outputs)), interval, cost))
+
+
+def _from_draws(model: FittedModel, new: NewRows, level: float) -> Floats:
+    """As under the approximation, only a row that names a group has the range of one group."""
+    by_draw = model.by_draw
+
+    def interval(rows: Rows) -> Floats:
+        if rows.groups or not new.meets_unknown_groups:
+            draws = by_draw.each(rows).swapaxes(1, 2)
+        else:
+            each = sp.eye_array(len(rows.x), format="csr")
+            draws = by_draw.sums(rows, each, np.ones(len(rows.x)), None).swapaxes(0, 1)
+        summary = DrawnSummary.of(draws, model.predictions(rows))
+        return np.stack([summary.estimate, summary.std_error, *summary.limits(level)])
+
+    outputs = len(model.rule.outputs)
+    return new.fill((4, outputs), interval, outputs * by_draw.count)
 
 
 def _by_quantiles(spread: Spread, rows: Rows, df: Floats, level: float) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ import pandas as pd
 from logitree.arrays import Floats, Ints
 from logitree.errors import SpecError, require_choice
 from logitree.inference.cells import Cells, bins_of
+from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
+from logitree.model.rules.base import Context
+from logitree.model.structure import Rows
 
 KINDS = ("deviance", "pearson", "response", "working")
 
@@ -34,9 +38,8 @@ def _residuals(observed: Observed, kind: str) -> Floats:
     def store(positions: Ints) -> None:
         rows = new.encode(positions)
         outcomes = observed.response.outcomes(positions)
-        context = model.structure.context(rows, model.params)
         with np.errstate(all="ignore"):  # A null model can have impossible means.
-            found = model.rule.residuals(kind, model.linear_predictors(rows), context, outcomes)
+            found = _at_rows(model, rows, kind, outcomes)
         is_weighted = kind in ("deviance", "pearson")
         values[:, positions] = (
             found * np.sqrt(observed.weights[positions]) if is_weighted else found
@@ -44,6 +47,19 @@ def _residuals(observed: Observed, kind: str) -> Floats:
 
     new.map(store)
     return values
+
+
+def _at_rows(model: FittedModel, rows: Rows, kind: str, outcomes: Floats) -> Floats:
+    """For a sampled fit, posterior means; a deviance residual's square is that of its own."""
+    if not model.sampled:
+        return model.expected(rows, partial(model.rule.residuals, kind, outcomes=outcomes))
+
+    def moments(eta: Floats, context: Context) -> Floats:
+        found = model.rule.residuals(kind, eta, context, outcomes[:, None])
+        return np.concatenate([found, found**2])
+
+    means, squares = np.split(model.by_draw.mean(rows, moments), 2)
+    return np.asarray(np.copysign(np.sqrt(squares), means) if kind == "deviance" else means)
 
 
 def deviance(observed: Observed) -> float:

@@ -26,6 +26,8 @@ _ONE_MODEL = "lt.nested, lt.bayesglm, lt.polr, lt.bayespolr or lt.multinom"
 def pool_models(models: Sequence[FittedModel]) -> FittedModel:
     if len(models) < 2 or not all(isinstance(m, FittedModel) and m.is_one_model for m in models):
         raise SpecError(f"pool needs two or more fits, of {_ONE_MODEL}.")
+    if any(model.sampled for model in models):
+        raise SpecError("Pool the fits first, and then call sample(), which mixes their draws.")
     first = models[0]
     count = len(models)
     for number, model in enumerate(models[1:], 2):
@@ -35,13 +37,13 @@ def pool_models(models: Sequence[FittedModel]) -> FittedModel:
                 "The .fit() method of lt.impute's result fits every data set alike."
             )
     merged = _with_every_group(models)
-    account = _pooled_account(models)
+    account = pooled_account(models)
     estimates = np.zeros((merged.size, count))
     within = list[CovarianceFactor]()
     for_tests = list[CovarianceFactor]()
     estimated: dict[str, list[EstimatedVariance]] = defaultdict(list)
     for position, model in enumerate(models):
-        places = _places(model.structure, merged)
+        places = places_in(model.structure, merged)
         estimates[places, position] = model.params
         within += [
             *_share_of(model.uncertainty.factors, places, count),
@@ -110,7 +112,7 @@ def _difference(one: FittedModel, other: FittedModel) -> str | None:
     return ", ".join(f"{name}=" for name in options) or None
 
 
-def _pooled_account(models: Sequence[FittedModel]) -> Account:
+def pooled_account(models: Sequence[FittedModel]) -> Account:
     nobs = float(np.mean([model.account.nobs for model in models]))
     stages = tuple(
         replace(
@@ -170,7 +172,7 @@ def _with_every_group(models: Sequence[FittedModel]) -> Structure:
     return replace(first, groups=tuple(terms))
 
 
-def _places(structure: Structure, merged: Structure) -> Ints:
+def places_in(structure: Structure, merged: Structure) -> Ints:
     places = np.arange(structure.size)
     for term, joint in zip(structure.groups, merged.groups, strict=True):
         places[term.root] = joint.root

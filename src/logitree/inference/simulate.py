@@ -23,11 +23,10 @@ from logitree.spec.arguments import generator, positive_count
 def simulate(
     model: FittedModel, new: NewRows, draws: int, seed: Seed, trials: ColumnLike | None
 ) -> pd.DataFrame:
-    rule = model.rule
     rng = generator(seed)
     draws = positive_count("draws", draws)
     sizes = _read_trials(model, new, trials)
-    params = model.draw_params(draws, rng)
+    params, rule = model.draw_with_rule(draws, rng)
     entropy = int(rng.integers(2**63))
     unknown = UnknownGroups(new, params, rng)
     as_counts = sizes is not None and len(rule.outputs) > 1

@@ -45,9 +45,18 @@ class Summary:
     def margin(self, level: float) -> Floats:
         return np.asarray(critical_value(level, self.df) * self.std_error)
 
-    def table(self, keys: dict[str, Any], level: float) -> pd.DataFrame:
+    def limits(self, level: float) -> tuple[Floats, Floats]:
         margin = self.margin(level)
-        numbers = (self.estimate, self.std_error, self.estimate - margin, self.estimate + margin)
+        return self.estimate - margin, self.estimate + margin
+
+    def p_values(self, null: Floats) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            below = -abs((self.estimate - null) / self.std_error)
+        df = self.df
+        return 2 * (special.ndtr(below) if np.isinf(df).all() else special.stdtr(df, below))
+
+    def table(self, keys: dict[str, Any], level: float) -> pd.DataFrame:
+        numbers = (self.estimate, self.std_error, *self.limits(level))
         return pd.DataFrame(keys | dict(zip(INTERVAL_COLUMNS, numbers, strict=True)))
 
 

@@ -71,6 +71,7 @@ def anova(model: FittedModel, data: DataLike | None, test: str) -> pd.DataFrame:
 
 def _ready_for_tests(model: FittedModel, data: DataLike | None) -> FittedModel:
     """Partial pooling would lend a stage the other stages' slopes, so tests do without it."""
+    model.require_mode("anova()")
     if model.spec.kind.is_reduction:
         raise SpecError(
             f"The stages of lt.{model.spec.model} overlap, so their tests do not add up. Use "

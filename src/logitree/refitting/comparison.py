@@ -6,21 +6,31 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from logitree.arrays import Floats, Ints
 from logitree.data.table import Table
-from logitree.errors import DataError, FitError, LogitreeError, LogitreeWarning, SpecError
+from logitree.errors import (
+    DataError,
+    FitError,
+    LogitreeError,
+    LogitreeWarning,
+    SamplingWarning,
+    SpecError,
+    warn,
+)
 from logitree.estimate.driver import fit_model
 from logitree.formula.terms import quoted
 from logitree.inference.cells import Cells
 from logitree.inference.fitted import FittedModel
+from logitree.inference.loo import Lines, complaint, left_out_probabilities
 from logitree.inference.observed import Observed
 from logitree.model.rows import NewRows
 from logitree.parallel import process_map
+from logitree.refitting.sampling import sample
 from logitree.spec.aliases import ColumnLike, DataLike, Seed
 from logitree.spec.arguments import generator, positive_count
 from logitree.spec.labels import spell
@@ -28,6 +38,7 @@ from logitree.spec.spec import Spec
 
 _OUTCOME = "(outcome)"
 _COUNT = "(count)"
+_DRAWS_PER_FOLD = 2_000
 _BINOMIAL = ("failure", "success")
 
 
@@ -40,12 +51,13 @@ class _Entry:
     frame: pd.DataFrame
     levels: list[Ints]
     order: list[int]
+    is_sampled: bool
 
 
 def compare(
     fits: Mapping[Any, FittedModel],
     *,
-    folds: int = 5,
+    folds: int | Literal["loo"] = 5,
     groups: ColumnLike | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
@@ -60,6 +72,8 @@ def compare(
     Args:
         fits: Fits by name, to the same rows and outcome.
         folds: Observations are dealt into so many folds, evenly within each category.
+            A sampled fit is sampled again without each. If all are sampled fits, "loo" leaves
+            out one observation at a time, by importance sampling, and refits nothing.
         groups: A column, or a value for each row. Each group then stays in one fold.
         seed: For dealing the folds.
         n_jobs: How many refits to run at once, as in joblib.
@@ -71,7 +85,12 @@ def compare(
         and all(isinstance(fit, FittedModel) for fit in fits.values())
     ):
         raise SpecError("compare needs a dict of fits by name.")
-    if positive_count("folds", folds) < 2:
+    if isinstance(folds, str) and folds == "loo":
+        for name, fit in fits.items():
+            fit.require_draws(f"With folds='loo', {name!r}")
+        if any(given is not None for given in (groups, seed, n_jobs)):
+            raise SpecError("folds='loo' deals no folds, so it takes no groups=, seed= or n_jobs=.")
+    elif positive_count("folds", folds) < 2:
         raise SpecError("folds must be at least 2.")
     observed = {name: _observed(name, fit, data) for name, fit in fits.items()}
     first = next(iter(observed.values()))
@@ -83,12 +102,18 @@ def compare(
     shared, counts = _shared_counts(observed, labels)
     category, place = np.nonzero(counts)
     rows = shared[place]
+    if folds == "loo":
+        weights = counts[category, place]
+        left_out = [
+            _left_out(name, each, rows, category, weights, labels)
+            for name, each in observed.items()
+        ]
+        return _scores(list(fits), np.array(left_out), category, weights, None, bool(ordered))
+    rng = generator(seed)
     units = Cells.of(first.new.table, groups, shared).codes[shared[place]]
     if (units < 0).any():
         raise DataError("groups is missing in some of the fitted rows.")
-    held = _deal(
-        counts[category, place], category, None if groups is None else units, folds, generator(seed)
-    )
+    held = _deal(counts[category, place], category, None if groups is None else units, folds, rng)
     for position, label in enumerate(labels):
         if np.count_nonzero(held[:, category == position].sum(axis=1)) == 1:
             raise DataError(
@@ -96,7 +121,9 @@ def compare(
                 "without that fold. Merge it with another category, or leave out its rows."
             )
     entries = [_entry(name, each, rows, category, labels) for name, each in observed.items()]
-    cases = [(entry, fold) for entry in entries for fold in range(folds)]
+    cases = [
+        (entry, fold, stream) for entry in entries for fold, stream in enumerate(rng.spawn(folds))
+    ]
     predicted = process_map(partial(_predict_fold, held), cases, n_jobs, "Cross-validating")
     fold, line = np.nonzero(held)
     probabilities = np.array(
@@ -111,6 +138,18 @@ def compare(
         None if groups is None else units[line],
         bool(ordered),
     )
+
+
+def _left_out(
+    name: Any, observed: Observed, rows: Ints, category: Ints, counts: Floats, labels: list[str]
+) -> Floats:
+    """Lines by categories: the probabilities without one of each line's observations."""
+    order = np.array(list(map(_labels(observed).index, labels)))
+    draws = observed.model.require_draws("folds='loo'")
+    p, shapes = left_out_probabilities(Lines(observed, draws, rows, order[category], counts))
+    if message := complaint(shapes, repr(name)):
+        warn(message, SamplingWarning)
+    return p[:, order]
 
 
 def _observed(name: Any, fit: FittedModel, data: DataLike | None) -> Observed:
@@ -193,12 +232,12 @@ def _entry(name: Any, observed: Observed, rows: Ints, category: Ints, labels: li
         engine="r" if model.spec.engine == "r" else "numpy",
     )
     levels = [column.values[rows] for column in observed.new.variables if not column.is_number]
-    return _Entry(name, spec, frame, levels, order)
+    return _Entry(name, spec, frame, levels, order, bool(model.sampled))
 
 
-def _predict_fold(held: Floats, case: tuple[_Entry, int]) -> Floats:
+def _predict_fold(held: Floats, case: tuple[_Entry, int, np.random.Generator]) -> Floats:
     """Held-out lines by categories. NaN marks a line with a level that the other folds lack."""
-    entry, fold = case
+    entry, fold, rng = case
     training = held.sum(axis=0) - held[fold]
     testing = np.flatnonzero(held[fold])
     known = np.ones(len(testing), dtype=bool)
@@ -207,6 +246,8 @@ def _predict_fold(held: Floats, case: tuple[_Entry, int]) -> Floats:
     try:
         with warnings.catch_warnings(action="ignore", category=LogitreeWarning):
             model = fit_model(entry.spec, Table(entry.frame.assign(**{_COUNT: training})))
+        if entry.is_sampled:
+            model = sample(model, _DRAWS_PER_FOLD, rng, None)
     except LogitreeError as error:
         raise FitError(
             f"{entry.name!r} cannot be fitted without fold {fold + 1}. {error}"

@@ -22,6 +22,7 @@ from logitree.spec.aliases import DataLike
 
 
 def equal_slopes(model: FittedModel, data: DataLike | None) -> pd.DataFrame:
+    model.require_mode("equal_slopes()")
     if model.rule.single_tree and "cutpoint" in model.rule.roles:
         return _proportional_odds(model, data)
     hypotheses.require_comparable_slopes(model)

@@ -18,21 +18,27 @@ from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
 from logitree.inference.residuals import deviance
 from logitree.inference.rubin import pool_models
+from logitree.inference.uncertainty import Uncertainty
 from logitree.spec.aliases import DataLike
 from logitree.spec.spec import Spec
 
 
 def refit(model: FittedModel, spec: Spec, table: Table) -> FittedModel:
     """For use inside another answer: by the faster engine, with no warnings, and the same knots."""
+    if model.uncertainty.imputations == 1:
+        return refit_one(model, spec, table)
+    return pool_models([refit_one(model, spec, each) for each in imputed_tables(model, table)])
+
+
+def refit_one(model: FittedModel, spec: Spec, table: Table) -> FittedModel:
+    """Likewise, to a `table` that is one data set."""
     with warnings.catch_warnings(action="ignore", category=LogitreeWarning):
-        spec = replace(spec, engine="numpy")
-        like = model.structure.encoding
-        if model.uncertainty.imputations == 1:
-            return fit_model(spec, table, like)
-        frame = table.snapshot(model.account.columns).to_frame()
-        return pool_models(
-            [fit_model(spec, Table(rows), like) for _, rows in frame.groupby(level=0)]
-        )
+        return fit_model(replace(spec, engine="numpy"), table, model.structure.encoding)
+
+
+def imputed_tables(pool: FittedModel, table: Table) -> list[Table]:
+    frame = table.snapshot(pool.account.columns).to_frame()
+    return [Table(rows) for _, rows in frame.groupby(level=0)]
 
 
 def updated(
@@ -101,7 +107,9 @@ def null_deviance(observed: Observed) -> float:
 
     main = bare(spec.terms)
     if not (main.intercept or spec.baseline_slope or spec.stage_formulas):
-        return deviance(replace(observed, model=replace(model, params=np.zeros(len(model.params)))))
+        zeros = np.zeros(len(model.params))
+        at_zero = replace(model, params=zeros, uncertainty=Uncertainty(factors=()))
+        return deviance(replace(observed, model=at_zero))
     by_stage = spec.stage_formulas or {}
     null = replace(
         spec.without_priors().without_design(),

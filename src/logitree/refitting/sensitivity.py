@@ -64,6 +64,7 @@ class TraitRule(TreeRule):
 
 def sensitivity(observed: Observed, sd: float | Sequence[float], level: float) -> pd.DataFrame:
     model = observed.model
+    model.require_mode("sensitivity()")
     model.rule.as_yes_no_tree("Sensitivity to a shared trait")
     if model.structure.groups or model.spec.has_survey_design or not model.is_one_model:
         raise SpecError("sensitivity() needs a single fit without group terms or a survey design.")

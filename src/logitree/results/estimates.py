@@ -51,7 +51,10 @@ class Estimates(FittedModel):
     @property
     def coef(self) -> pd.Series[float]:
         """By (stage, term) for `nested` and (category, term) for `multinom`; otherwise by term."""
-        return pd.Series(self.coefficients.value, index=self._index, name="estimate")
+        values = self.coefficients.value
+        if self.sampled:
+            values = self.sampled.summarise(self.coefficients).estimate
+        return pd.Series(values, index=self._index, name="estimate")
 
     @property
     def se(self) -> pd.Series[float]:
@@ -160,7 +163,10 @@ class Estimates(FittedModel):
         return summarise(self, level, self.predict_stages() if has_sums else None)
 
     def draws(self, n: int = 1000, *, seed: Seed = None) -> pd.DataFrame:
-        """Draws of the coefficients from their approximate posterior, one to a row."""
+        """Draws of the coefficients from their posterior, one to a row.
+
+        Unless the fit was sampled, that is the normal approximation.
+        """
         params = self.draw_params(positive_count("n", n), generator(seed), groups=False)
         return pd.DataFrame(params.T, columns=self._index).rename_axis(index="draw")
 

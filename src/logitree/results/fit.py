@@ -15,10 +15,11 @@ from logitree.errors import SpecError
 from logitree.inference.fitted import FittedModel
 from logitree.inference.rubin import pool_models
 from logitree.refitting import refit
-from logitree.results.questions import Questions
+from logitree.results.sampled import Sampled
 from logitree.spec.aliases import (
     ColumnsLike,
     DataLike,
+    Seed,
 )
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(Questions):
+class Fit(Sampled):
     """A fitted model: arrays and labels, with no R object.
 
     Wherever a method takes `new`, None means the rows that the model was fitted on. Wherever
@@ -55,6 +56,16 @@ class Fit(Questions):
         other rows to fit, and `changes` are arguments of the fitting function.
         """
         return Fit.of(refit.updated(self, formula, data, changes))
+
+    def sample(self, draws: int = 4000, *, seed: Seed = None, data: DataLike | None = None) -> Fit:
+        """This fit with its exact posterior in place of the normal approximation.
+
+        Estimates, intervals, predictions and effects then come from at least so many `draws`.
+        The sampler tunes itself, and warns if its chains do not mix.
+        """
+        from logitree.refitting.sampling import sample
+
+        return Fit.of(sample(self, draws, seed, data))
 
     def report(
         self,
@@ -85,6 +96,7 @@ class Fit(Questions):
         """
         from logitree.r.export.folder import export
 
+        self.require_mode("to_r()")
         return export(self, self.training_table(data), Path(folder), overwrite)
 
     def with_data(self, data: DataLike) -> Fit:

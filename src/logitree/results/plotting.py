@@ -11,7 +11,7 @@ import numpy as np
 from logitree.errors import SpecError, suggestion
 from logitree.inference.quantities import CategoriesLike
 from logitree.inference.residuals import binned_residuals
-from logitree.results.plots import curves, diagnostics, diagram, forest, style
+from logitree.results.plots import curves, diagnostics, diagram, forest, style, trace
 from logitree.results.questions import Questions
 from logitree.spec.aliases import (
     ColumnLike,
@@ -177,6 +177,13 @@ class Plots:
         ax.set(xlabel="Percentile among groups", ylabel=label)
         style.legend(ax, "stage")
         return ax
+
+    def trace(self, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """A sampled fit's chains, for a parameter as `diagnostics` names it.
+
+        By default it is the coefficient or scale whose R-hat is highest.
+        """
+        return trace.trace(self.fit, parameter, ax)
 
     def calibration(self, *, seed: Seed = 0, ax: Axes | None = None) -> Axes:
         """Observed against predicted fractions, with the range that the model allows."""

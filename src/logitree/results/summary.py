@@ -60,7 +60,7 @@ def _stage_blocks(model: FittedModel, level: float) -> Iterator[Block]:
         lines = [f"{stage.describe(model.rule.categories)}, by {fitted.method}."]
         if formula := account.stage_formulas.get(stage.name):
             lines.append(f"Formula: {formula}")
-        yield Paragraph("\n".join([*lines, _prior_line(fitted)]))
+        yield Paragraph("\n".join([*lines, _prior_line(fitted, model)]))
         if len(positions):
             yield _with_priors(table.iloc[positions], fitted.prior, account.pooling, pooled)
 
@@ -87,6 +87,10 @@ def _inclusive_line(model: FittedModel, level: float) -> str:
 
 def _closing_lines(model: FittedModel, level: float) -> Iterator[str]:
     critical_value(level)
+    if model.sampled:
+        yield f"Estimates are posterior medians, with central {100 * level:g}% intervals."
+        yield from (f"Note: {note}" for note in model.account.notes)
+        return
     is_t = np.isfinite(model.uncertainty.summarise(model.coefficients).df).any()
     yield (
         f"Intervals are {100 * level:g}% Wald intervals"
@@ -155,6 +159,9 @@ def _rows_line(account: Account) -> str:
 def _likelihood_line(model: FittedModel) -> str:
     account = model.account
     imputations = model.uncertainty.imputations
+    if draws := model.sampled:
+        each = f" for each of {imputations} imputations" * (imputations > 1)
+        return f"{draws.total:,} draws from the posterior, in {draws.chains} chains{each}."
     if imputations > 1:
         return (
             f"Pooled over {imputations} imputations by Rubin's rules; priors are the first fit's."
@@ -186,9 +193,9 @@ def _tree_lines(rule: TreeRule, account: Account, *, numbered: bool) -> Iterator
     yield from below(0, "")
 
 
-def _prior_line(stage: StageAccount) -> str:
+def _prior_line(stage: StageAccount, model: FittedModel) -> str:
     if stage.prior is None:
-        return "No prior: maximum likelihood."
+        return "The priors are flat." if model.sampled else "No prior: maximum likelihood."
     line = "Priors are in each column's own units"
     if stage.prior.bin_counts is not None and stage.prior.bin_counts.any():
         total = stage.prior.bin_counts.sum()
@@ -215,7 +222,9 @@ def _scale_lines(model: FittedModel) -> Iterator[str]:
             yield f"A group's effects are {related[0].across} across the {parts}."
         if any(term.root.shape[1] > len(term.root) for term in terms):
             yield "With so many effects, they are correlated through one common factor."
-        if any(stage.prior is not None for stage in account.stages):
+        if model.sampled:
+            yield "Their priors are Rayleigh(2.5), once standardised, and LKJ(1.5)."
+        elif any(stage.prior is not None for stage in account.stages):
             yield "Where a stage has priors, a weak Wishart prior keeps these off the boundary."
         elif related and related[0].across == "correlated" and model.spec.prior is None:
             yield "A weak Wishart prior keeps these off the boundary."

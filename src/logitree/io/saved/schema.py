@@ -14,6 +14,7 @@ from logitree.data.grouping import Grouping
 from logitree.data.table import Snapshot
 from logitree.data.variables import Input
 from logitree.formula.terms import Expression
+from logitree.inference.draws import Draws
 from logitree.inference.estimand import CovarianceFactor
 from logitree.inference.fitted import FittedModel
 from logitree.inference.uncertainty import EstimatedVariance, RubinsRules, Uncertainty
@@ -153,6 +154,7 @@ _UNCERTAINTY = _object(Uncertainty, "df clusters design_df", **_NORMAL)
 _POOLED_UNCERTAINTY = _object(
     RubinsRules, "df clusters design_df", imputations="count", between=_FACTOR, **_NORMAL
 )
+_DRAWS = _object(Draws, "chains divergences", draws="values", others=_LIST, imputations="count")
 _PRIOR = _object(CoefPrior, "mean scale df at_means bin_counts centres")
 _STAGE_ACCOUNT = _object(
     StageAccount,
@@ -186,30 +188,32 @@ _ACCOUNT = _object(
 
 
 def write(model: FittedModel) -> dict[str, Any]:
-    is_pooled = model.uncertainty.imputations > 1
+    uncertainty = _POOLED_UNCERTAINTY if model.uncertainty.imputations > 1 else _UNCERTAINTY
     return {
         "spec": _SPEC.write(model.spec),
         "structure": _STRUCTURE.write(model.structure),
         "estimates": model.params,
-        "uncertainty": (_POOLED_UNCERTAINTY if is_pooled else _UNCERTAINTY).write(
-            model.uncertainty
-        ),
+        "uncertainty": (_DRAWS if model.sampled else uncertainty).write(model.uncertainty),
         "account": _ACCOUNT.write(model.account),
     }
 
 
 def read(content: Mapping[str, Any], training: Snapshot | str) -> FittedModel:
-    is_pooled = "imputations" in content["uncertainty"]
+    saved = content["uncertainty"]
+    uncertainty = _POOLED_UNCERTAINTY if "imputations" in saved else _UNCERTAINTY
     model = FittedModel(
         spec=_SPEC.read(content["spec"]),
         structure=_STRUCTURE.read(content["structure"]),
         params=content["estimates"],
-        uncertainty=(_POOLED_UNCERTAINTY if is_pooled else _UNCERTAINTY).read(
-            content["uncertainty"]
-        ),
+        uncertainty=(_DRAWS if "draws" in saved else uncertainty).read(saved),
         account=_ACCOUNT.read(content["account"]),
         training=training,
     )
     if model.params.shape != (model.structure.size,):
         raise ValueError("its estimates do not match its structure")
+    if (draws := model.sampled) and (
+        draws.params.shape != (model.structure.size, draws.total)
+        or draws.total % (draws.count * draws.chains)
+    ):
+        raise ValueError("its draws do not match its structure")
     return model

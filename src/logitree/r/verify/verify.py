@@ -33,6 +33,7 @@ def verify(
     """
     if not isinstance(fit, Fit):
         raise SpecError(f"verify needs a fit; got {type(fit).__name__}. Use lt.load for a file.")
+    fit.require_mode("verify")
     if against is not None:
         if rscript is not None or data is not None:
             raise SpecError("against= compares two finished fits, so takes no rscript= or data=.")

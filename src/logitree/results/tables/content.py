@@ -213,7 +213,7 @@ def _facts(fit: FittedModel) -> Iterator[tuple[str, str]]:
     if fit.uncertainty.imputations > 1:
         yield "Imputations", f"{fit.uncertainty.imputations:,}"
     # A survey's weighted sum is no likelihood, and would invite comparisons that do not hold.
-    if math.isnan(account.loglik) or fit.spec.has_survey_design:
+    if math.isnan(account.loglik) or fit.spec.has_survey_design or fit.sampled:
         return
     yield "Log-likelihood" + " (REML)" * bool(fit.spec.reml), f"{account.loglik:,.1f}"
     if not fit.spec.kind.is_reduction:
@@ -236,7 +236,8 @@ def _notes(request: Request, table: pd.DataFrame) -> Iterator[str]:
         yield "Parentheses hold standard errors."
     if request.stars:
         marks = (f"{'*' * count}p<{bound}" for count, bound in enumerate(_STARS, 1))
-        yield f"Wald tests: {', '.join(marks)}."
+        is_sampled = all(fit.sampled for fit in request.fits.values())
+        yield "Wald tests: " * (not is_sampled) + f"{', '.join(marks)}."
 
 
 def _remarks(request: Request, name: str, fit: FittedModel, shown: set[str]) -> Iterator[str]:
@@ -255,6 +256,10 @@ def _remarks(request: Request, name: str, fit: FittedModel, shown: set[str]) -> 
         yield f"The stages share one slope for {', '.join(renamed)}"
     if fit.spec.has_survey_design:
         yield "Errors allow for the survey's design"
+    if fit.sampled:
+        yield "Estimates and errors are posterior medians and standard deviations"
+        if request.stars:
+            yield "Each p is twice the posterior probability of the other sign"
     if fit.spec.baseline_slope and request.stars:
         yield "The slope on a baseline is tested against 1"
 

@@ -1,0 +1,99 @@
+"""`fit.sample()`: for one data set, or for each imputation of a pool."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitree.arrays import Floats
+from logitree.data.table import Table
+from logitree.errors import SpecError
+from logitree.estimate.sampling.driver import (
+    FEWEST_DRAWS,
+    require_room,
+    sample_model,
+    warn_of,
+    with_draws,
+)
+from logitree.estimate.sampling.propriety import require_likelihood
+from logitree.inference.fitted import FittedModel
+from logitree.inference.rubin import places_in, pooled_account
+from logitree.model.structure import Structure
+from logitree.parallel import Progress
+from logitree.refitting.refit import imputed_tables, refit_one
+from logitree.spec.aliases import DataLike, Seed
+from logitree.spec.arguments import generator, positive_count
+
+
+def sample(model: FittedModel, draws: int, seed: Seed, data: DataLike | None) -> FittedModel:
+    require_likelihood(model)
+    if positive_count("draws", draws) < FEWEST_DRAWS:
+        raise SpecError(
+            f"draws must be at least {FEWEST_DRAWS:,}, since fewer cannot show whether the chains "
+            f"have mixed; got {draws}."
+        )
+    if not model.structure.size:
+        raise SpecError("This fit has no parameters to sample.")
+    rng = generator(seed)
+    table = model.training_table(data)
+    if data is not None:
+        model = replace(model, training=table.snapshot(model.account.columns))
+    count = model.uncertainty.imputations
+    each = max(-(-int(draws) // count), FEWEST_DRAWS)
+    require_room(model.structure, each * count)
+    if count > 1:
+        sampled, complaints = _mixed(model, imputed_tables(model, table), each, rng)
+    else:
+        # The chains start from the mode, which a sampled fit no longer has.
+        start = model
+        if model.sampled:
+            start = replace(refit_one(model, model.spec, table), spec=model.spec)
+        sampled, complaints = sample_model(start, table, each, rng)
+    warn_of(complaints)
+    return sampled
+
+
+def _mixed(
+    pool: FittedModel, tables: list[Table], draws: int, rng: np.random.Generator
+) -> tuple[FittedModel, list[str]]:
+    """The posterior is the equal mixture of those of the completed data sets."""
+    models = []
+    complaints = []
+    about_modes = set[str]()
+    with Progress("Sampling imputations", len(tables)) as progress:
+        for table in tables:
+            mode = refit_one(pool, pool.spec, table)
+            about_modes.update(mode.account.notes)
+            model, more = sample_model(mode, table, draws, rng)
+            models.append(model)
+            complaints += more
+            progress.done += 1
+    parts = [model.require_draws("Mixing") for model in models]
+    mixed = replace(
+        parts[0],
+        values=np.hstack([_in_pool(model, pool.structure, rng) for model in models]),
+        count=len(parts),
+        divergences=sum(part.divergences for part in parts),
+    )
+    # What the pool says about the imputations themselves still holds.
+    kept = [r for r in pool.account.stages[0].remarks if r not in about_modes]
+    first, *others = (account := pooled_account(models)).stages
+    first = replace(first, remarks=tuple(dict.fromkeys([*first.remarks, *kept])))
+    account = replace(account, call=pool.account.call, stages=(first, *others))
+    return with_draws(replace(pool, account=account), mixed), complaints
+
+
+def _in_pool(model: FittedModel, merged: Structure, rng: np.random.Generator) -> Floats:
+    """One data set's draws. A group that reached a stage only in others gets fresh effects."""
+    draws = model.require_draws("Mixing")
+    values = np.empty((merged.size + len(draws.others), draws.total))
+    for term, joint in zip(model.structure.groups, merged.groups, strict=True):
+        unseen = joint.slots[(joint.slots >= 0) & (term.slots < 0)]
+        normals = rng.standard_normal((term.root.shape[1], len(unseen), draws.total))
+        values[joint.effects[:, unseen]] = np.einsum(
+            "jkd,kgd->jgd", draws.values[term.root], normals
+        )
+    others = merged.size + np.arange(len(draws.others))
+    values[np.append(places_in(model.structure, merged), others)] = draws.values
+    return values
