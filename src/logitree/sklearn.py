@@ -34,6 +34,7 @@ from logitree.errors import DataError, IdentificationWarning, SpecError
 from logitree.formula.terms import Formula
 from logitree.frames import as_pandas
 from logitree.imputation.transfer import FittedImputer
+from logitree.inference.features import log_probabilities, spreads_by_column
 from logitree.results.fit import Fit
 from logitree.spec.aliases import DataLike, Engine, LinkLike, PoolingLike, PriorLike, TreeLike
 from logitree.spec.labels import spell
@@ -68,9 +69,13 @@ def _frame(
                 dtype=np.float64,
             )
         )
-    names = getattr(estimator, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
-    frame: pd.DataFrame = X.set_axis(list(names), axis=1)
+    frame: pd.DataFrame = X.set_axis(_names(estimator), axis=1)
     return frame
+
+
+def _names(estimator: Any) -> list[str]:
+    numbered = (f"x{j}" for j in range(estimator.n_features_in_))
+    return list(getattr(estimator, "feature_names_in_", numbered))
 
 
 def _training_frame(estimator: Any, X: Any) -> pd.DataFrame:
@@ -85,12 +90,30 @@ def _training_frame(estimator: Any, X: Any) -> pd.DataFrame:
     return frame
 
 
-def _predict(estimator: Any, X: Any) -> Any:
+def _new_frame(estimator: Any, X: Any) -> pd.DataFrame:
     check_is_fitted(estimator)
     frame = _frame(estimator, X, reset=False)
     for name, (unseen, baseline) in estimator.stand_ins_.items():
         frame[name] = frame[name].astype(object).mask(frame[name].isin(unseen), baseline)
-    return estimator.fit_.predict(frame)
+    return frame
+
+
+def _importances(estimator: Any) -> Floats:
+    """For each column of X, the standard deviation of its part in the linear predictors."""
+    check_is_fitted(estimator)
+    spreads = spreads_by_column(estimator.fit_)
+    return np.array([spreads.get(name, 0.0) for name in _names(estimator)])
+
+
+def _sample_weights(sample_weight: Any, count: int) -> Any:
+    if sample_weight is None:
+        return None
+    weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+    if weights.shape != (count,) or not weights.any():
+        raise DataError(
+            "sample_weight needs one weight for each sample, and they cannot all be zero."
+        )
+    return weights
 
 
 def _fit(model: str, frame: pd.DataFrame, y: Any, arguments: dict[str, Any]) -> Fit:
@@ -103,6 +126,12 @@ def _fit(model: str, frame: pd.DataFrame, y: Any, arguments: dict[str, Any]) -> 
     with warnings.catch_warnings(action="ignore", category=IdentificationWarning):
         formula = Formula.additive(_OUTCOME, names)
         return FITTING_FUNCTIONS[model](formula, frame.assign(**{_OUTCOME: y}), **given)
+
+
+def _by_predictor(fit: Fit) -> tuple[Floats, Floats]:
+    """The intercepts, and the slopes as linear predictors by the design's columns."""
+    weights = fit.structure.weights_on_columns(fit.params).T
+    return weights[:, 0], weights[:, 1:]
 
 
 def _target(y: Any) -> Any:
@@ -136,15 +165,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         y = _target(y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        weights = (
-            None
-            if sample_weight is None
-            else check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
-        )
-        if weights is not None and (weights.shape != codes.shape or not weights.any()):
-            raise DataError(
-                "sample_weight needs one weight for each sample, and they cannot all be zero."
-            )
+        weights = _sample_weights(sample_weight, len(codes))
         self.labels_ = _labels(self.classes_.tolist(), tree)
         present = list(compress(self.labels_, np.bincount(codes, weights) > 0))
         if len(present) < 2:
@@ -156,11 +177,25 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return frame, pd.Categorical.from_codes(places, pd.Index(present), ordered), weights
 
     def predict_proba(self, X: Features) -> Floats:
-        predicted = _predict(self, X)
-        return np.array(predicted.reindex(columns=self.labels_, fill_value=0.0))
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Features) -> Floats:
+        """Minus infinity for a class that had no weight."""
+        frame = _new_frame(self, X)
+        logs = np.full((len(frame), len(self.labels_)), -np.inf)
+        places = [self.labels_.index(category) for category in self.fit_.rule.categories]
+        logs[:, places] = log_probabilities(self.fit_, Table(frame, "X")).T
+        return logs
+
+    def decision_function(self, X: Features) -> Floats:
+        """For two classes, the log-odds of the second; for more, their log-probabilities."""
+        logs = self.predict_log_proba(X)
+        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
+
+    feature_importances_ = property(_importances)
 
     def predict(self, X: Features) -> NDArray[Any]:
-        best = self.predict_proba(X).argmax(axis=1)
+        best = self.predict_log_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
 
@@ -223,6 +258,7 @@ class NestedLogitClassifier(_Classifier):
                 outcome,
                 arguments | several | {"seed": seed, "n_jobs": self.n_jobs},
             )
+        self.intercept_, self.coef_ = _by_predictor(self.fit_)
         return self
 
 
@@ -244,10 +280,7 @@ class BayesGLMClassifier(_Classifier):
         self.fit_ = _fit(
             "nested", frame, outcome, arguments | {"engine": self.engine, "weights": weights}
         )
-        self.intercept_, self.coef_ = (
-            self.fit_.coef.to_numpy()[:1],
-            self.fit_.coef.to_numpy()[None, 1:],
-        )
+        self.intercept_, self.coef_ = _by_predictor(self.fit_)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -257,7 +290,10 @@ class BayesGLMClassifier(_Classifier):
 
 
 class BayesGLMRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """`lt.bayesglm` for a numeric outcome. After fitting, `fit_` is the full `Fit`."""
+    """`lt.bayesglm` for a numeric outcome. After fitting, `fit_` is the full `Fit`.
+
+    `sample_weight` is its `weights`, so that priors are scaled on the rows as given.
+    """
 
     def __init__(
         self,
@@ -272,14 +308,19 @@ class BayesGLMRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.prior = prior
         self.engine = engine
 
-    def fit(self, X: Features, y: ArrayLike) -> Self:
+    def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         frame = _training_frame(self, X)
-        self.fit_ = _fit("bayesglm", frame, _target(y).astype(np.float64), self.get_params())
+        weights = _sample_weights(sample_weight, len(frame))
+        arguments = self.get_params() | {"weights": weights}
+        self.fit_ = _fit("bayesglm", frame, _target(y).astype(np.float64), arguments)
         self.intercept_, self.coef_ = self.fit_.coef.iloc[0], self.fit_.coef.to_numpy()[1:]
         return self
 
     def predict(self, X: Features) -> NDArray[Any]:
-        return np.array(_predict(self, X))
+        frame = _new_frame(self, X)
+        return np.array(self.fit_.predict(frame))
+
+    feature_importances_ = property(_importances)
 
 
 class ChainedImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -40,6 +40,10 @@ def test_check_estimator(estimator):
     results = check_estimator(estimator, on_fail=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert len(results) > 30
+    if isinstance(estimator, BayesGLMRegressor):
+        # This check has more columns than rows, which leaves no residuals for a dispersion.
+        refusal = failed.pop("check_sample_weight_equivalence_on_dense_data")
+        assert "leave no residuals" in str(refusal)
     assert not failed
 
 
