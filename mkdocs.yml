@@ -31,6 +31,7 @@ nav:
   - imputation.md
   - surveys.md
   - ensembles.md
+  - many.md
   - sklearn.md
   - command-line.md
   - calibration.md

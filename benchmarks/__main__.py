@@ -9,6 +9,7 @@ import click
 
 SUITES = (
     "fitting",
+    "many",
     "twins",
     "prediction",
     "resources",

@@ -50,6 +50,8 @@ from logitree.version import __version__
 # A plain fit needs none of these, so each is imported when it is first used.
 if TYPE_CHECKING:
     from logitree.imputation.imputations import Imputations, impute
+    from logitree.many.api import bayesglm_many
+    from logitree.many.fits import ManyFits
     from logitree.r.verify.verify import verify
     from logitree.refitting.comparison import compare
     from logitree.refitting.elicit import elicit
@@ -69,6 +71,8 @@ else:
 _ON_FIRST_USE = {
     "Imputations": "imputation.imputations",
     "impute": "imputation.imputations",
+    "bayesglm_many": "many.api",
+    "ManyFits": "many.fits",
     "verify": "r.verify.verify",
     "compare": "refitting.comparison",
     "elicit": "refitting.elicit",
@@ -91,6 +95,7 @@ __all__ = [
     "LimitError",
     "LogitreeError",
     "LogitreeWarning",
+    "ManyFits",
     "Ordered",
     "Prior",
     "RError",
@@ -107,6 +112,7 @@ __all__ = [
     "WorkerError",
     "__version__",
     "bayesglm",
+    "bayesglm_many",
     "bayespolr",
     "compare",
     "elicit",

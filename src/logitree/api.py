@@ -30,7 +30,7 @@ from logitree.spec.replicates import Replicates
 from logitree.spec.spec import Spec
 
 
-def _request(
+def request(
     function: Callable[..., Fit], formula: str, data: DataLike, **options: Any
 ) -> tuple[Spec, Table]:
     """A call to `function`, as a spec and the table that it refers to."""
@@ -114,7 +114,7 @@ def nested(
             "sum", "helmert", "poly", "SAS", or a matrix with a row for each level.
         engine: "auto" uses R wherever R has the model; "r" or "numpy" insists.
     """
-    spec, table = _request(nested, **locals())
+    spec, table = request(nested, **locals())
     return Fit.of(fit_model(spec, table))
 
 
@@ -192,7 +192,7 @@ def bayesglm(
             the default, or else plain.
         engine: "auto" uses R wherever R has the model; "r" or "numpy" insists.
     """
-    spec, table = _request(bayesglm, **locals())
+    spec, table = request(bayesglm, **locals())
     return Fit.of(fit_model(spec, table))
 
 
@@ -222,7 +222,7 @@ def polr(
     `nominal` is a right side, such as "~ x", whose terms have a coefficient in each cutpoint
     in place of one slope, as in `ordinal::clm`. The other arguments are as in `nested`.
     """
-    spec, table = _request(polr, **locals())
+    spec, table = request(polr, **locals())
     return Fit.of(fit_model(spec, table))
 
 
@@ -256,7 +256,7 @@ def bayespolr(
     all). `scaled` divides each scale by its column's spread, as `bayesglm` does;
     `scaled=False` is what arm 1.14 does whatever it is told.
     """
-    spec, table = _request(bayespolr, **locals())
+    spec, table = request(bayespolr, **locals())
     return Fit.of(fit_model(spec, table))
 
 
@@ -286,7 +286,7 @@ def multinom(
     category, and these are correlated, under a weak prior unless `prior` is `Prior.flat()`.
     The other arguments are as in `nested`.
     """
-    spec, table = _request(multinom, **locals())
+    spec, table = request(multinom, **locals())
     return Fit.of(fit_model(spec, table))
 
 
@@ -322,7 +322,7 @@ def ensemble(
         seed: For sampling the trees.
         n_jobs: How many splits to fit at once, as in joblib.
     """
-    spec, table = _request(ensemble, **locals())
+    spec, table = request(ensemble, **locals())
     return Fit.of(fit_model(spec, table))
 
 
@@ -342,7 +342,7 @@ def one_vs_rest(
 
     `predict_stages` gives the raw probabilities, and the summary how far their sums were from one.
     """
-    spec, table = _request(one_vs_rest, **locals())
+    spec, table = request(one_vs_rest, **locals())
     return Fit.of(fit_model(spec, table))
 
 
@@ -364,7 +364,7 @@ def pairwise(
     `pairs` may leave some out, as long as the rest connect all the categories. With
     `available`, each row's probabilities come from the pairs in its own choice set.
     """
-    spec, table = _request(pairwise, **locals())
+    spec, table = request(pairwise, **locals())
     return Fit.of(fit_model(spec, table))
 
 
@@ -386,7 +386,7 @@ def output_codes(
     `code` is a number of splits to choose with `seed`, or a dict that gives each
     category its word of 1, -1 and 0 (left out). Up to five categories get every split.
     """
-    spec, table = _request(output_codes, **locals())
+    spec, table = request(output_codes, **locals())
     return Fit.of(fit_model(spec, table))
 
 

@@ -2,18 +2,57 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 from scipy.linalg import lapack
 
 from logitree.arrays import Floats
 
+# Below this size, NumPy's loop over a batch of matrices beats Python's loop over LAPACK.
+_LOOPED_FROM = 12
+
+
+def times(matrix: Floats, vector: Floats) -> Floats:
+    """matrix @ vector, where the vector, and perhaps the matrix, may have a leading batch axis."""
+    return matrix @ vector if vector.ndim == 1 else (matrix @ vector[..., None])[..., 0]
+
+
+def transposed_times(matrix: Floats, vector: Floats) -> Floats:
+    """Likewise, vector @ matrix."""
+    return vector @ matrix if vector.ndim == 1 else (vector[:, None] @ matrix)[:, 0]
+
+
+def scale(values: Floats, by: Floats | float) -> Floats:
+    """Times one number, or times one for each member of a batch."""
+    if isinstance(by, np.ndarray):
+        return np.asarray((values.T * by).T)
+    return values if by == 1 else values * by
+
 
 def inverse_factor(precision: Floats) -> Floats | None:
-    """An upper triangular F with F @ F.T = inv(precision); None unless positive definite."""
+    """An upper triangular F with F @ F.T = inv(precision); None unless positive definite.
+
+    Of a batch, the factors of those that are not are NaN.
+    """
+    if precision.ndim > 2:
+        return inverse_factors(precision)
     root, failed = lapack.dpotrf(precision)
     if failed or not np.isfinite(root.diagonal()).all():
         return None
     return invert_upper(root)
+
+
+def inverse_factors(precisions: Floats) -> Floats:
+    """`inverse_factor` along a leading batch axis, with NaN in place of None."""
+    if precisions.shape[-1] < _LOOPED_FROM:
+        with suppress(np.linalg.LinAlgError):
+            return np.asarray(np.linalg.inv(np.linalg.cholesky(precisions, upper=True)))
+    factors = np.empty(precisions.shape)
+    for member, precision in enumerate(precisions):
+        factor = inverse_factor(precision)
+        factors[member] = np.nan if factor is None else factor
+    return factors
 
 
 def invert_upper(root: Floats) -> Floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,16 @@ class Moments:
     sds: Floats
     spread: Floats
 
+    @classmethod
+    def of(cls, total: Any, means: Floats, variances: Floats, ranges: Floats) -> Moments:
+        """`ranges` are NaN for columns of more than two values. All may have a batch axis."""
+        # Weights that sum to under two cannot be counts, and get the factor for two.
+        correction = total / np.maximum(total - 1, total / 2)
+        constant = ranges == 0
+        sds = np.where(constant, 0.0, np.sqrt(np.maximum(variances, math.ulp(0)) * correction))
+        spread = np.where(constant, 1.0, np.where(np.isnan(ranges), 2 * sds, ranges))
+        return cls(total, means, sds, spread)
+
     @property
     def constant(self) -> Bools:
         return self.sds <= 0
@@ -47,9 +58,11 @@ class Basis:
     rotation: Floats | None = None
 
     def intercept_at(self, point: Floats) -> Floats:
-        """The map from the coefficients of `z` to those of `x - point`."""
-        matrix = np.eye(len(point))
-        matrix[0, 1:] = (point - self.centres)[1:]
+        """The map from the coefficients of `z` to those of `x - point`; or a batch of maps."""
+        matrix = np.eye(len(self.centres))
+        if point.ndim > 1:
+            matrix = np.tile(matrix, (len(point), 1, 1))
+        matrix[..., 0, 1:] = (point - self.centres)[..., 1:]
         return matrix if self.rotation is None else matrix @ self.rotation
 
     def to_original(self, coef: Floats) -> Floats:
@@ -117,11 +130,8 @@ def condition(x: Matrix, repeats: Floats | None, intercept: bool) -> tuple[Momen
             centres[at] = means[at]
             x = x.with_dense(x.dense - centres[x.dense_at])
             gram = x.gram(repeats)
-    # Weights that sum to under two cannot be counts, and get the factor for two.
-    correction = total / max(total - 1, total / 2)
-    sds = np.where(constant, 0.0, np.sqrt(np.maximum(variances, math.ulp(0)) * correction))
-    spread = np.where(constant, 1.0, np.where(few, high - low, 2 * sds))
-    return Moments(total, means, sds, spread), Basis(x, gram, centres)
+    moments = Moments.of(total, means, variances, np.where(few, high - low, np.nan))
+    return moments, Basis(x, gram, centres)
 
 
 def _few_valued(x: Matrix) -> tuple[Floats, Floats, Bools]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.data.conditioning import condition
+from logitree.data.conditioning import Basis, condition
 from logitree.data.matrix import Matrix
 from logitree.errors import ConvergenceError, RError
 from logitree.estimate import separation
@@ -26,6 +26,8 @@ from logitree.model.problem import MAX_STEPS, Problem
 
 # A plain fit that further steps improve by this much log-likelihood had not converged.
 _FALSE_CONVERGENCE = 1e-3
+# A linear predictor this large may have met R's guards.
+GUARDED_ETA = 30
 
 
 class _Start(NamedTuple):
@@ -92,14 +94,14 @@ def _starts(
         yield _Start(family.starting_means(problem.y, 1.0), controlled=True)
 
 
-def _penalties(setup: Setup) -> list[StudentByEM]:
+def arms_penalties(setup: Setup, basis: Basis) -> list[StudentByEM]:
     problem = setup.problem
     prior = setup.prior
     if problem.flat:
         return []
     # With scaled="outcome", arm looks at the columns' spreads on its first step alone.
     first_scale = prior.scale / setup.moments.spread if problem.scaled == "outcome" else None
-    return [StudentByEM(prior, *setup.prior_maps(setup.basis), first_scale)]
+    return [StudentByEM(prior, *setup.prior_maps(basis), first_scale)]
 
 
 class _Search:
@@ -108,7 +110,7 @@ class _Search:
     def __init__(self, setup: Setup, start: _Start) -> None:
         problem = setup.problem
         basis = setup.basis
-        penalties = _penalties(setup)
+        penalties = arms_penalties(setup, basis)
         self.basis = basis
         self.likelihood = GlmLikelihood(problem, basis, exact_tails=start.controlled)
         coef: Floats = np.zeros(basis.z.width)
@@ -185,18 +187,21 @@ def _weight_boost(problem: Problem) -> float:
     if x.width < len(x) * working.min():
         return 1.0
     basis = condition(x, None, problem.intercept)[1]
-    sizes = np.sqrt(np.maximum(basis.gram.diagonal(), 1e-280))
-    plain, weighted = (
-        gram / np.outer(sizes, sizes) for gram in (basis.gram, basis.z.gram(working))
-    )
-    leverage = float(np.linalg.lstsq(weighted, plain, rcond=1e-12)[0].trace()) / len(x)
-    return 1.0 if leverage < 1 else 2.0 ** round(math.log2(leverage * len(x) / x.width))
+    return boost_for(basis.gram, basis.z.gram(working), len(x))
+
+
+def boost_for(plain: Floats, weighted: Floats, rows: float) -> float:
+    """The weights' boost, from the columns' cross-products without and with working weights."""
+    sizes = np.sqrt(np.maximum(plain.diagonal(), 1e-280))
+    plain, weighted = (gram / np.outer(sizes, sizes) for gram in (plain, weighted))
+    leverage = float(np.linalg.lstsq(weighted, plain, rcond=1e-12)[0].trace()) / rows
+    return 1.0 if leverage < 1 else 2.0 ** round(math.log2(leverage * rows / len(plain)))
 
 
 def _diverged(setup: Setup, eta: Floats) -> bool:
     """Whether steps came to rest only because the probabilities hit R's guards."""
     problem = setup.problem
-    if problem.family.variance_name != "mu(1-mu)" or np.abs(eta).max() < 30:
+    if problem.family.variance_name != "mu(1-mu)" or np.abs(eta).max() < GUARDED_ETA:
         return False
     # No true mode fits the data worse than the centre of the prior does.
     centre = setup.prior.mean.copy()
@@ -241,7 +246,7 @@ def _prior_share(setup: Setup, coef: Floats, factor: Floats) -> Floats:
     share = np.zeros((len(coef), len(coef)))
     pseudo = setup.problem.pseudo
     in_basis, moves = map(setup.basis.from_original, (coef, factor))
-    for penalty in _penalties(setup):
+    for penalty in arms_penalties(setup, setup.basis):
         penalty.update(in_basis, moves)
         share += moves.T @ penalty.curvature(in_basis) @ moves
     if pseudo is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import special
@@ -17,6 +17,7 @@ from logitree.estimate.solver import Likelihood, Point
 from logitree.model.problem import Problem
 from logitree.model.stages.glm_terms import glm_terms
 from logitree.parallel import thread_map
+from logitree.spec.family import Family
 from logitree.spec.link import ProbabilityLink
 
 Result = TypeVar("Result")
@@ -127,10 +128,8 @@ class GlmLikelihood(Likelihood):
             return self._summed(
                 z, eta, lag, deviance, prior_weights * terms.score[0], prior_weights * terms.fisher
             )
-        if self.failures is None:
-            deviance = 2 * float(prior_weights @ family.variance.half_deviance(y, mean))
-        else:  # Each row's outcome has this probability, which saves a second logarithm.
-            deviance = -2 * float(prior_weights @ np.log(np.abs(self.failures[span] - mean)))
+        failures = None if self.failures is None else self.failures[span]
+        deviance = float(deviance_of(family, y, failures, mean, prior_weights))
         score, weights = family.score_and_weights(y, eta, mean, prior_weights)
         return self._summed(z, eta, lag, deviance, score, weights)
 
@@ -163,17 +162,35 @@ class GlmLikelihood(Likelihood):
         return sum(grams[1:], grams[0])
 
     def update(self, before: Point, after: Point, factor: Floats) -> Point:
-        """arm's step for the dispersion: the working residuals, plus the doubt about the fit."""
         if not self.family.has_dispersion:
             return after
         assert isinstance(before, GlmPoint)
         assert isinstance(after, GlmPoint)
         weights = before.rows("weights")
         residuals = before.rows("score") / weights + (before.rows("eta") - after.rows("eta"))
-        doubt = float(((self.basis.gram @ factor) * factor).sum()) * self.dispersion
         self.pearson = float(weights @ residuals**2)
-        self.dispersion = (self.pearson + doubt) / len(weights)
+        self.dispersion = float(
+            next_dispersion(self.dispersion, self.pearson, self.basis.gram, factor, len(weights))
+        )
         return after
+
+
+def deviance_of(
+    family: Family, y: Floats, failures: Floats | None, mean: Floats, weights: Floats
+) -> Any:
+    """Summed over the last axis. `failures` is 1 - y, if every outcome is a yes or a no."""
+    if failures is None:
+        return 2 * np.vecdot(weights, family.variance.half_deviance(y, mean))
+    # Each row's outcome has this probability, which saves a second logarithm.
+    logs = failures - mean
+    np.log(np.abs(logs, out=logs), out=logs)
+    return -2 * np.vecdot(weights, logs)
+
+
+def next_dispersion(dispersion: Any, pearson: Any, gram: Floats, factor: Floats, rows: Any) -> Any:
+    """arm's step for one dispersion, or a batch: the residuals, plus the doubt about the fit."""
+    doubt = ((gram @ factor) * factor).sum(axis=(-2, -1)) * dispersion
+    return (pearson + doubt) / rows
 
 
 def _proportional(values: Floats, ratio: float, repeats: Floats | None) -> bool:

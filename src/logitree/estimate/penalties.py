@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.estimate.solver import Likelihood, Penalty, Point
+from logitree.linear import times, transposed_times
 from logitree.model.beliefs import Statements
 from logitree.model.priors import CoefPrior
 
@@ -21,27 +24,36 @@ _STIFFNESS = 1e5
 
 
 def _rows_of(matrix: Floats, rows: Bools) -> Floats | sp.csr_array:
+    if matrix.ndim > 2:
+        return matrix[:, rows]
     is_sparse = matrix.shape[1] >= _SPARSE_FROM and np.count_nonzero(matrix) < matrix.size / 20
     return sp.csr_array(matrix[rows]) if is_sparse else matrix[rows]
 
 
 class _Student(Penalty):
-    """Independent t priors on `target @ coef`, each treated as a normal of some variance."""
+    """Independent t priors on `target @ coef`, each treated as a normal of some variance.
+
+    For a batch, the prior's scales and `target` have a leading axis.
+    """
 
     def __init__(self, prior: CoefPrior, target: Floats) -> None:
         self.prior = prior
-        self.proper = np.isfinite(prior.scale)
+        self.proper = np.isfinite(prior.scale if prior.scale.ndim == 1 else prior.scale[0])
         self.mean = prior.mean[self.proper]
-        self.variance = prior.scale[self.proper] ** 2
+        self.variance = prior.scale[..., self.proper] ** 2
         # That variance is a floor plus this share of the squared distance from the mean.
         self.share = 1 / (1 + prior.df[self.proper])
         self.floor = (1 - self.share) * self.variance
-        self.target = _rows_of(target, self.proper)
+        self.target: Any = _rows_of(target, self.proper)
 
     def _gaps(self, coef: Floats) -> Floats:
+        if self.target.ndim > 2:
+            return np.asarray(times(self.target, coef) - self.mean)
         return np.asarray((self.target @ coef).T - self.mean)
 
     def _precision(self, each: Floats) -> Floats:
+        if each.ndim > 1:
+            return np.asarray((self.target.mT * each[:, None]) @ self.target)
         precision = (self.target.T * each) @ self.target
         return precision if isinstance(precision, np.ndarray) else precision.toarray()
 
@@ -57,9 +69,9 @@ class StudentByEM(_Student):
         self, prior: CoefPrior, target: Floats, watched: Floats, first_scale: Floats | None = None
     ) -> None:
         super().__init__(prior, target)
-        self.watched = _rows_of(watched, self.proper)
+        self.watched: Any = _rows_of(watched, self.proper)
         if first_scale is not None:
-            self.variance = first_scale[self.proper] ** 2
+            self.variance = first_scale[..., self.proper] ** 2
         self._stated = prior, target, watched
 
     @classmethod
@@ -73,15 +85,24 @@ class StudentByEM(_Student):
         whole = cls(CoefPrior(mean, scale, df), np.vstack(targets), np.vstack(watched))
         return [whole, *(each for each in penalties if not isinstance(each, cls))]
 
+    def take(self, members: Ints) -> Self:
+        """Of a batch, some of its members."""
+        some = copy.copy(self)
+        for name in ("variance", "floor", "target", "watched"):
+            setattr(some, name, getattr(self, name)[members])
+        return some
+
     def value(self, coef: Floats) -> float:
         return float((self._gaps(coef) ** 2 / self.variance).sum())
 
     def expand(self, coef: Floats) -> tuple[Floats, Floats]:
-        return -(self._gaps(coef) / self.variance) @ self.target, self._precision(1 / self.variance)
+        pull = transposed_times(self.target, -(self._gaps(coef) / self.variance))
+        return pull, self._precision(1 / self.variance)
 
     def update(self, coef: Floats, factor: Floats) -> None:
         spread = self.watched @ factor
-        squares = (self.watched @ coef - self.mean) ** 2 + np.einsum("ij,ij->i", spread, spread)
+        doubt = np.einsum("...j,...j->...", spread, spread)
+        squares = (times(self.watched, coef) - self.mean) ** 2 + doubt
         self.variance = self.floor + self.share * squares
 
 

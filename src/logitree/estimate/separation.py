@@ -96,17 +96,25 @@ def has_maximum(setup: Setup, coef: Floats) -> bool:
         likelihood = StageLikelihood(problem, basis.z)
         start = np.linalg.solve(likelihood.by_predictor(basis.as_matrix()), coef)
         return any(is_settled(likelihood, step) for _, step in _newton_steps(likelihood, start))
+    if not any(problem.stage.margins(problem.y)):
+        return True
+    glm = GlmLikelihood(problem, basis, keep_rows=True)
+    for point, step in _newton_steps(glm, basis.from_original(coef)):
+        if proves_maximum(problem, point.rows("score"), point.rows("weights"), basis.z.times(step)):
+            return True
+    return False
+
+
+def proves_maximum(problem: Problem, score: Floats, weights: Floats, moves: Floats) -> Any:
+    """Whether a Newton step, which `moves` the rows, rules out separation; for a batch, in each.
+
+    After the step the scores cancel exactly, which with their signs intact is a proof.
+    """
     margins = [rows for rows, _ in problem.stage.margins(problem.y)]
     if not margins:
         return True
     side = (margins[0].astype(np.float64) - margins[1]) * (problem.weights > 0)
-    glm = GlmLikelihood(problem, basis, keep_rows=True)
-    for point, step in _newton_steps(glm, basis.from_original(coef)):
-        # After the step the scores cancel exactly, which with their signs intact is a proof.
-        left = point.rows("score") - 2 * point.rows("weights") * basis.z.times(step)
-        if (side * left > 0)[side != 0].all():
-            return True
-    return False
+    return ((side * (score - 2 * weights * moves) > 0) | (side == 0)).all(axis=-1)
 
 
 def is_settled(likelihood: StageLikelihood, step: Floats) -> bool:

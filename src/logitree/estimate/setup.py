@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -41,11 +40,17 @@ class Setup:
     def of(cls, problem: Problem) -> Setup:
         if problem.stage.family and problem.family.has_dispersion:
             _require_residual_variation(problem)
-        moments, centred, notes = examine(problem)
+        return cls.measured(problem, *examine(problem))
+
+    @classmethod
+    def measured(
+        cls, problem: Problem, moments: Moments, centred: Basis, notes: tuple[str, ...] = ()
+    ) -> Setup:
+        """From the columns' moments, which for a batch have its leading axis."""
         at_means = bool(problem.scaled) and problem.intercept
         scale = problem.prior.scale / problem.prior_divisors(moments.spread)
         prior = replace(problem.prior, scale=scale, at_means=at_means)
-        size = np.where(moments.constant, 1 / math.sqrt(moments.total), moments.sds)
+        size = np.where(moments.constant, 1 / np.sqrt(moments.total), moments.sds)
         movable = (centred.centres != 0) & at_means & (not problem.flat)
         far = movable & (np.abs(moments.means) > _FAR_FROM_ZERO * size)
         centres = np.where(far, moments.means, 0.0) if prior.centres is None else prior.centres

@@ -2,6 +2,7 @@
 
 A model is a likelihood and some penalties. Each step maximises their quadratic
 expansion, and each penalty may then revise itself, as in an EM algorithm.
+A plain step also takes a batch of models, as a leading axis of every array.
 """
 
 from __future__ import annotations
@@ -10,12 +11,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitree.arrays import Floats, Ints
-from logitree.linear import inverse_factor, positive_definite
+from logitree.linear import inverse_factor, positive_definite, scale, times, transposed_times
 from logitree.model.problem import MAX_STEPS
 from logitree.parallel import check_cancelled
 
@@ -31,7 +32,7 @@ _SETTLED_ROUND = 1e-10
 # Rounds that come to rest with this much still to gain have stalled, and not converged.
 _STALLED = 1e-3
 # Plain steps that have gone uphill this often are going round in circles.
-_MOST_UPHILL_STEPS = 50
+MOST_UPHILL_STEPS = 50
 # Controlled steps that have not settled by now give way to a slower and surer method.
 _QUICK_STEPS = 60
 
@@ -103,11 +104,18 @@ class Solution:
     step: Floats
 
 
+class Step(NamedTuple):
+    """Where a plain step led, whether R would stop there, and whether it made the fit worse."""
+
+    reached: Solution
+    settled: Any
+    uphill: Any
+
+
 class _Stepping(NamedTuple):
     """How `solve` was asked to step."""
 
     starts_cold: bool
-    controlled: bool
     tolerance: float
     refinements: int
     max_steps: int
@@ -128,22 +136,22 @@ def solve(
 
     A cold start expands the likelihood about starting means instead, and passes that
     as `first`. Plain steps are R's, and stop where R's do. `controlled` steps are
-    halved until they improve the penalised deviance. Penalties may revise themselves up
-    to `refinements` more times on each expansion, which costs no pass over the data.
+    halved until they improve the penalised deviance. Penalties may then revise themselves
+    up to `refinements` more times on each expansion, which costs no pass over the data.
     """
     has_recourse = controlled and bool(penalties) and likelihood.dispersion == 1
     states = [dict(vars(penalty)) for penalty in penalties]
-    steps = (
-        min(max_steps, _QUICK_STEPS * (1 + 3 * likelihood.is_rough)) if has_recourse else max_steps
-    )
+    quick_steps = _QUICK_STEPS * (1 + 3 * likelihood.is_rough)
+    steps = min(max_steps, quick_steps) if has_recourse else max_steps
     if (point := first or likelihood.at(coef)) is None:
         return None
     if all(type(penalty).update is Penalty.update for penalty in penalties):
         refinements = 0
-    options = _Stepping(first is not None, controlled, tolerance, refinements, steps)
+    options = _Stepping(first is not None, tolerance, refinements, steps)
     quick = None
     with suppress(np.linalg.LinAlgError):
-        quick = _by_steps(likelihood, penalties, coef, point, options)
+        by_steps = _by_controlled_steps if controlled else _by_plain_steps
+        quick = by_steps(likelihood, penalties, coef, point, options)
     if quick or not has_recourse or (first and (point := likelihood.at(coef)) is None):
         return quick
     # Rounding has decided where the steps got to, so the rounds begin afresh.
@@ -153,15 +161,55 @@ def solve(
     return _in_rounds(likelihood, penalties, coef, point, tolerance, max_steps - steps)
 
 
-def _by_steps(
+def plain_step(
+    likelihood: Likelihood, penalties: Sequence[Penalty], coef: Floats, point: Point, *, cold: bool
+) -> Step | None:
+    """One of arm's steps, for one model or for a batch; None if it cannot be taken."""
+    check_cancelled()
+    dispersion = likelihood.dispersion
+    if (expansion := _penalised(point, penalties, coef, dispersion, 0)) is None:
+        return None
+    gradient, _, factor = expansion
+    step = times(factor, transposed_times(factor, gradient))
+    moved = _move(likelihood, penalties, coef, step, to_beat=None, may_shorten=not cold)
+    if moved is None:
+        return None
+    _revise(penalties, moved[0], factor, dispersion)
+    after = likelihood.update(point, moved[1], factor)
+    settled = _close(after.deviance, point.deviance) & _close(likelihood.dispersion, dispersion)
+    reached = Solution(moved[0], factor, after, step)
+    return Step(reached, settled & (not cold), after.deviance > 1.01 * point.deviance)
+
+
+def _by_plain_steps(
     likelihood: Likelihood,
     penalties: Sequence[Penalty],
     coef: Floats,
     point: Point,
     options: _Stepping,
 ) -> Solution | None:
-    starts_cold, controlled, tolerance, refinements, max_steps = options
     uphill = 0
+    for count in range(options.max_steps):
+        cold = options.starts_cold and not count
+        step = plain_step(likelihood, penalties, coef, point, cold=cold)
+        if step is None or step.settled:
+            return step and step.reached
+        coef = step.reached.coef
+        point = step.reached.point
+        uphill += step.uphill
+        if uphill > MOST_UPHILL_STEPS:
+            break
+    return None
+
+
+def _by_controlled_steps(
+    likelihood: Likelihood,
+    penalties: Sequence[Penalty],
+    coef: Floats,
+    point: Point,
+    options: _Stepping,
+) -> Solution | None:
+    starts_cold, tolerance, refinements, max_steps = options
     pace = 1.0
     last_move = np.zeros_like(coef)
     for count in range(max_steps):
@@ -174,22 +222,16 @@ def _by_steps(
         whitened = gradient @ factor
         settled = float(whitened @ whitened) < tolerance * (0.1 + abs(point.deviance))
         cold = starts_cold and not count
-        if controlled:
-            # Revised penalties can send steps back and forth, each downhill in its own terms.
-            turned_back = -gradient @ last_move > 0.5 * (last_move @ precision @ last_move)
-            pace = pace / 2 if turned_back else min(1.0, pace * 1.25)
-        moved = _move(
-            likelihood,
-            penalties,
-            coef,
-            pace * (factor @ whitened),
-            to_beat=point if controlled and not (cold or settled) else None,
-            may_shorten=controlled or not cold,
-        )
+        # Revised penalties can send steps back and forth, each downhill in its own terms.
+        turned_back = -gradient @ last_move > 0.5 * (last_move @ precision @ last_move)
+        pace = pace / 2 if turned_back else min(1.0, pace * 1.25)
+        step = factor @ whitened
+        to_beat = None if cold or settled else point
+        moved = _move(likelihood, penalties, coef, pace * step, to_beat=to_beat)
         if moved is None:
             return None
         last_move = moved[0] - coef
-        if controlled and np.abs(last_move).max() <= 1e-9 * np.abs(factor @ whitened).max():
+        if np.abs(last_move).max() <= 1e-9 * np.abs(step).max():
             # Rounding has stalled the steps: at the optimum, or else against a boundary.
             settled = bool(whitened @ whitened < _R_TOLERANCE * (0.1 + abs(point.deviance)))
             if not settled:
@@ -199,12 +241,8 @@ def _by_steps(
         _revise(penalties, coef, factor, dispersion)
         point = likelihood.update(previous, point, factor)
         settled &= point is moved[1]
-        steady = settled if controlled else _close(point.deviance, previous.deviance)
-        if steady and not cold and _close(likelihood.dispersion, dispersion):
-            return Solution(coef, factor, point, factor @ whitened)
-        uphill += not controlled and point.deviance > 1.01 * previous.deviance
-        if uphill > _MOST_UPHILL_STEPS:
-            return None
+        if settled and not cold and _close(likelihood.dispersion, dispersion):
+            return Solution(coef, factor, point, step)
     return None
 
 
@@ -255,7 +293,7 @@ def _mended(
     point: Point, penalties: Sequence[Penalty], coef: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """As `_penalised`, even where rounding has left the precision short of positive."""
-    gradient, precision = _with_penalties(point.gradient, point.information(), penalties, coef, 1.0)
+    gradient, precision = _with_penalties(point, point.information(), penalties, coef, 1.0)
     if (factor := inverse_factor(precision)) is None:
         factor = inverse_factor(precision := positive_definite(precision))
     if factor is None:
@@ -279,7 +317,7 @@ def _descend(
         step = inverse @ gradient
         if step @ gradient < enough:
             break
-        moved = _move(likelihood, penalties, coef, factor @ step, to_beat=point, may_shorten=True)
+        moved = _move(likelihood, penalties, coef, factor @ step, to_beat=point)
         if moved is None or np.abs(moved[0] - coef).max() / np.abs(factor @ step).max() < 1e-9:
             break
         step = np.linalg.solve(factor, moved[0] - coef)
@@ -300,11 +338,8 @@ def _penalised(
     information = point.information()
     last_step: Floats | float = 0.0
     for remaining in range(refinements, -1, -1):
-        gradient, precision = _with_penalties(
-            point.gradient, information, penalties, coef, dispersion
-        )
-        factor = inverse_factor(precision)
-        if factor is None:
+        gradient, precision = _with_penalties(point, information, penalties, coef, dispersion)
+        if (factor := inverse_factor(precision)) is None:
             return None
         if not remaining:
             break
@@ -318,23 +353,19 @@ def _penalised(
 
 
 def _with_penalties(
-    gradient: Floats,
-    precision: Floats,
-    penalties: Sequence[Penalty],
-    coef: Floats,
-    dispersion: float,
+    point: Point, precision: Floats, penalties: Sequence[Penalty], coef: Floats, dispersion: float
 ) -> tuple[Floats, Floats]:
+    gradient = point.gradient
     for penalty in penalties:
         pull, stiffness = penalty.expand(coef)
-        gradient = gradient + dispersion * pull
-        precision = precision + (stiffness if dispersion == 1 else dispersion * stiffness)
+        gradient = gradient + scale(pull, dispersion)
+        precision = precision + scale(stiffness, dispersion)
     return gradient, precision
 
 
 def _revise(penalties: Sequence[Penalty], coef: Floats, factor: Floats, dispersion: float) -> None:
-    scaled = factor if dispersion == 1 else factor * dispersion**0.5
     for penalty in penalties:
-        penalty.update(coef, scaled)
+        penalty.update(coef, scale(factor, dispersion**0.5))
 
 
 def _close(new: float, old: float) -> bool:
@@ -348,7 +379,7 @@ def _move(
     step: Floats,
     *,
     to_beat: Point | None,
-    may_shorten: bool,
+    may_shorten: bool = True,
 ) -> tuple[Floats, Point] | None:
     """Take the step, halved until it lands on possible means that do as well as `to_beat`."""
 

@@ -36,26 +36,31 @@ def tidy(model: FittedModel, level: float, exponentiate: bool = False) -> pd.Dat
     summary = model.uncertainty.summarise(model.coefficients)
     table = summary.table(dict(coefficient_index(model).to_frame(index=False)), level)
     df = summary.df
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistic = (summary.estimate - model.null_values) / summary.std_error
-    table = table.assign(statistic=statistic, p_value=summary.p_values(model.null_values))
+    table = table.assign(**summary.tests(model.null_values))
     if exponentiate:
         ratio_names(model)
         # The inclusive value's coefficient belongs to no stage, and is no log of a ratio.
         in_stages = table.index.isin(np.concatenate(model.structure.stage_coefficients))
-        limits = ["estimate", "conf_low", "conf_high"]
-        with np.errstate(over="ignore"):
-            table.loc[in_stages, limits] = np.exp(table.loc[in_stages, limits])
-        table.loc[in_stages, "std_error"] *= table.loc[in_stages, "estimate"]
+        exponentiate_lines(table, in_stages)
     return table.assign(**model.uncertainty.more_columns(model.coefficients, df))
+
+
+def exponentiate_lines(table: pd.DataFrame, lines: Bools) -> None:
+    """In place, with errors by the delta method."""
+    limits = ["estimate", "conf_low", "conf_high"]
+    with np.errstate(over="ignore"):
+        table.loc[lines, limits] = np.exp(table.loc[lines, limits])
+    table.loc[lines, "std_error"] *= table.loc[lines, "estimate"]
 
 
 def ratio_names(model: FittedModel) -> list[str]:
     """What the stages' exponentiated slopes are. A stage whose are nothing is refused."""
-    return list(dict.fromkeys(_ratio_name(model, stage) for stage in model.rule.stages))
+    is_named = model.spec.kind.part == "stage"
+    names = (ratio_name(stage, model.account.outcome, is_named) for stage in model.rule.stages)
+    return list(dict.fromkeys(names))
 
 
-def _ratio_name(model: FittedModel, stage: Stage) -> str:
+def ratio_name(stage: Stage, outcome: str = "", is_named: bool = False) -> str:
     # The multinomial logit is the one stage with no link to choose.
     link = str(getattr(stage, "link", "logit"))
     if link == "logit":
@@ -66,9 +71,9 @@ def _ratio_name(model: FittedModel, stage: Stage) -> str:
     if link == "log":
         variance = stage.family and stage.family.variance_name
         return {"mu(1-mu)": "risk ratios", "mu": "rate ratios"}.get(str(variance), "mean ratios")
-    if link == "identity" and _is_natural_log(model.account.outcome):
+    if link == "identity" and _is_natural_log(outcome):
         return "geometric mean ratios"
-    where = f" of the stage {stage.name!r}" if model.spec.kind.part == "stage" else ""
+    where = f" of the stage {stage.name!r}" if is_named else ""
     raise SpecError(
         f"Under the {link} link{where}, an exponentiated coefficient is not a ratio of anything. "
         "Leave out exponentiate=, and see effects() for differences in the outcome."

@@ -55,6 +55,12 @@ class Summary:
         df = self.df
         return 2 * (special.ndtr(below) if np.isinf(df).all() else special.stdtr(df, below))
 
+    def tests(self, null: Floats) -> dict[str, Floats]:
+        """The `statistic` and `p_value` of each quantity's two-sided test against `null`."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = (self.estimate - null) / self.std_error
+        return {"statistic": statistic, "p_value": self.p_values(null)}
+
     def table(self, keys: dict[str, Any], level: float) -> pd.DataFrame:
         numbers = (self.estimate, self.std_error, *self.limits(level))
         return pd.DataFrame(keys | dict(zip(INTERVAL_COLUMNS, numbers, strict=True)))

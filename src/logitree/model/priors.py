@@ -60,16 +60,16 @@ class CoefPrior:
         return replace(self, mean=mean, scale=scale, df=df, centres=centres)
 
 
-def scale_divisors(scaled: Scaling, spread: Floats, gaussian_y: Floats | None = None) -> Floats:
+def scale_divisors(
+    scaled: Scaling, spread: Floats, gaussian_sd: Floats | float | None = None
+) -> Floats:
     """What turns a stated prior scale into one in its column's own units.
 
     `spread` is each column's range if it takes two values, and otherwise twice its standard
-    deviation. A Gaussian outcome's spread counts too.
+    deviation. A Gaussian outcome's standard deviation counts too. Both may be those of a batch.
     """
-    divisors = spread if scaled is True else np.ones(len(spread))
-    return (
-        divisors / (2 * gaussian_y.std(ddof=1)) if scaled and gaussian_y is not None else divisors
-    )
+    divisors = spread if scaled is True else np.ones(spread.shape)
+    return divisors / (2 * gaussian_sd) if scaled and gaussian_sd is not None else divisors
 
 
 def spell_out(

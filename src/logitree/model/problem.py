@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -139,15 +140,19 @@ class Problem:
         return self.family.loglik(self.y[rows], eta[rows], self.weights[rows])
 
     @property
+    def outcome_variance(self) -> Any:
+        return float(self.y.var(ddof=1))
+
+    @property
     def starting_dispersion(self) -> float:
         """arm starts from next to no noise, so that its first step all but ignores the prior."""
         family = self.stage.family
-        return float(self.y.var(ddof=1)) / 1e4 if family and family.has_dispersion else 1.0
+        return self.outcome_variance / 1e4 if family and family.has_dispersion else 1.0
 
     def prior_divisors(self, spread: Floats, scaled: Scaling | None = None) -> Floats:
         family = self.stage.family
-        y = self.y if family and family.name == "gaussian" else None
-        return scale_divisors(self.scaled if scaled is None else scaled, spread, y)
+        sd = np.sqrt(self.outcome_variance) if family and family.name == "gaussian" else None
+        return scale_divisors(self.scaled if scaled is None else scaled, spread, sd)
 
     def with_columns(self, kept: Ints) -> Problem:
         return replace(

@@ -85,7 +85,7 @@ def _ready_for_tests(model: FittedModel, data: DataLike | None) -> FittedModel:
     return refit(model, spec, model.training_table())
 
 
-def _is_weak(stage: StageAccount, null: float) -> bool:
+def is_weak(stage: StageAccount, null: float) -> bool:
     """Whether the slopes' priors are no stronger than the default, and so hardly move a ratio."""
     prior = stage.stated_prior
     if prior is None:
@@ -103,7 +103,7 @@ def suits_ratios(model: FittedModel, test: str, *, by_stage: bool, variances: bo
     obstacles = {
         "it has informative priors": bool(model.spec.beliefs)
         or not all(
-            _is_weak(stage, bool(model.spec.baseline_slope)) for stage in model.account.stages
+            is_weak(stage, bool(model.spec.baseline_slope)) for stage in model.account.stages
         ),
         "its stages are pooled": by_stage and model.account.pooling is not None,
         "its stages are many, and fitted together": by_stage

@@ -113,7 +113,7 @@ class Family:
             return y < 0, "zero or more"
         if self.variance_name != "constant" or self.link.name != "identity":
             return y <= 0, "positive"
-        return np.zeros(len(y), dtype=bool), "finite"
+        return np.zeros(y.shape, dtype=bool), "finite"
 
     def starting_means(self, y: Floats, weights: Floats | float) -> Floats:
         """Where R's iterations begin."""

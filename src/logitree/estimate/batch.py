@@ -1,0 +1,252 @@
+"""A batch of generalised linear models on one design, taken through arm's steps together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logitree.arrays import Bools, Floats, Ints
+from logitree.data.conditioning import Basis
+from logitree.estimate.glm import GUARDED_ETA, arms_penalties, boost_for
+from logitree.estimate.glm_likelihood import deviance_of, next_dispersion
+from logitree.estimate.separation import proves_maximum
+from logitree.estimate.setup import Setup
+from logitree.estimate.solver import MOST_UPHILL_STEPS, Likelihood, Point, plain_step
+from logitree.linear import inverse_factors, times, transposed_times
+from logitree.model.problem import Problem
+from logitree.spec.link import ProbabilityLink
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchProblem(Problem):
+    """Problems with the same `x`, whose `y` is members by rows.
+
+    So are `weights` and `offset`, unless all members share them. `repeats` is zero in the rows
+    that a member lacks, as its weights are, and otherwise one.
+    """
+
+    @cached_property
+    def counts(self) -> Floats:
+        """Each member's number of rows."""
+        everything = np.full(len(self.y), float(len(self.x)))
+        return everything if self.repeats is None else self.repeats.sum(axis=1)
+
+    @cached_property
+    def outcome_variance(self) -> Floats:
+        present = True if self.repeats is None else self.repeats > 0
+        return np.asarray(self.y.var(axis=1, ddof=1, keepdims=True, where=present))
+
+    def take(self, members: Ints) -> BatchProblem:
+        names = ("y", "weights", "offset", "repeats")
+        return replace(self, **{name: _of(getattr(self, name), members) for name in names})
+
+
+def _of(values: Any, members: Ints) -> Any:
+    """Some members' rows; or else whatever all members share."""
+    return values[members] if np.ndim(values) == 2 else values
+
+
+@dataclass(frozen=True)
+class BatchEstimates:
+    """For each member: its coefficients, a factor of their covariance, and its deviance.
+
+    They hold only where the member is `sound`. Any other needs the care that one fit gets.
+    """
+
+    coef: Floats
+    factor: Floats
+    deviance: Floats
+    sound: Bools
+
+
+class _BatchPoint(Point):
+    """A batch at linear predictors `eta`, which `lag` behind a cold start's coefficients.
+
+    Derivatives wait until they are asked for, since no step is taken from a last point.
+    """
+
+    def __init__(
+        self, likelihood: _BatchLikelihood, eta: Floats, mean: Floats, lag: Floats | None = None
+    ) -> None:
+        problem = likelihood.problem
+        self.problem = problem
+        self.z = likelihood.basis.z
+        self.eta = eta
+        self.mean = mean
+        self.lag = lag
+        self.deviance: Any = deviance_of(
+            problem.family, problem.y, likelihood.failures, mean, problem.weights
+        )
+        if problem.family.link.name == "sqrt":
+            self.deviance[eta.min(axis=1) <= 0] = np.nan
+
+    @cached_property
+    def score_and_weights(self) -> tuple[Floats, Floats]:
+        problem = self.problem
+        return problem.family.score_and_weights(problem.y, self.eta, self.mean, problem.weights)
+
+    @cached_property
+    def gradient(self) -> Floats:  # type: ignore[override]
+        score, weights = self.score_and_weights
+        return self.z.transposed_times(
+            (score if self.lag is None else score + weights * self.lag).T
+        ).T
+
+    def information(self) -> Floats:
+        return self.z.grams(self.score_and_weights[1])
+
+
+class _BatchLikelihood(Likelihood):
+    """`grams` are the members' cross-products, without weights. Only a dispersion needs them."""
+
+    def __init__(self, problem: BatchProblem, basis: Basis, grams: Floats, is_yes_no: bool) -> None:
+        self.problem = problem
+        self.basis = basis
+        self.grams = grams
+        self.failures = 1 - problem.y if is_yes_no else None
+        self.dispersion: Any = 1.0
+        self.pearson = np.zeros(len(problem.y))
+
+    def take(self, members: Ints) -> _BatchLikelihood:
+        some = _BatchLikelihood(
+            self.problem.take(members), self.basis, self.grams[members], self.failures is not None
+        )
+        if self.problem.family.has_dispersion:
+            some.dispersion = self.dispersion[members]
+        return some
+
+    def moves(self, coef: Floats) -> Floats:
+        z = self.basis.z
+        # In this order, each member's rows lie together in memory.
+        return coef @ z.dense.T if z.sparse is None else np.ascontiguousarray(z.times(coef.T).T)
+
+    def at(self, coef: Floats) -> _BatchPoint:
+        """A member whose means are impossible has a deviance that is not finite."""
+        eta = self.moves(coef)
+        if self.problem.offset is not None:
+            eta += self.problem.offset
+        return _BatchPoint(self, eta, self.problem.family.link.mean(eta))
+
+    def cold_start(self) -> _BatchPoint:
+        """The expansion about R's starting means, for a step from coefficients of zero."""
+        problem = self.problem
+        means = problem.family.starting_means(problem.y, problem.weights)
+        eta = problem.family.link.predictor(means)
+        return _BatchPoint(
+            self, eta, means, eta if problem.offset is None else eta - problem.offset
+        )
+
+    def update(self, before: Point, after: Point, factor: Floats) -> Point:
+        if not self.problem.family.has_dispersion:
+            return after
+        assert isinstance(before, _BatchPoint)
+        assert isinstance(after, _BatchPoint)
+        score, weights = before.score_and_weights
+        residuals = before.eta - after.eta
+        residuals += score / np.maximum(weights, 1e-300)
+        self.pearson = np.vecdot(weights, residuals * residuals)
+        self.dispersion = next_dispersion(
+            self.dispersion, self.pearson, self.grams, factor, self.problem.counts
+        )
+        return after
+
+
+def fit_batch(setup: Setup, basis: Basis, grams: Floats) -> BatchEstimates:
+    """Fit the setup's `BatchProblem`, whose members' cross-products in `basis` are `grams`."""
+    problem = setup.problem
+    assert isinstance(problem, BatchProblem)
+    family = problem.family
+    is_yes_no = (
+        family.is_binomial
+        and isinstance(family.link, ProbabilityLink)
+        and not np.vdot(problem.y, 1 - problem.y)
+    )
+    likelihood = _BatchLikelihood(problem, basis, grams, is_yes_no)
+    boosts: Floats = np.ones(len(problem.y))
+    if family.has_dispersion:
+        likelihood.dispersion = np.ravel(problem.starting_dispersion)
+        boosts = _boosts(likelihood)
+        if (boosts != 1).any():
+            likelihood.problem = replace(problem, weights=problem.weights * boosts[:, None])
+    found = _step_until_settled(setup, likelihood)
+    if np.isinf(problem.prior.scale).any():
+        found.sound[:] &= _has_maximum(likelihood, found.coef)
+    to_original = basis.as_matrix()
+    return BatchEstimates(
+        found.coef @ to_original.T, to_original @ found.factor, found.deviance / boosts, found.sound
+    )
+
+
+def _step_until_settled(setup: Setup, likelihood: _BatchLikelihood) -> BatchEstimates:
+    """Each member leaves the batch at the very step at which its own fit would stop."""
+    problem = likelihood.problem
+    family = problem.family
+    size = len(problem.y)
+    width = problem.x.width
+    penalties = arms_penalties(setup, likelihood.basis)
+    coef: Floats = np.zeros((size, width))
+    found = BatchEstimates(
+        coef.copy(), np.zeros((size, width, width)), np.zeros(size), np.zeros(size, dtype=bool)
+    )
+    members: Ints = np.arange(size)
+    is_running: Bools = np.ones(size, dtype=bool)
+    uphill: Ints = np.zeros(size, dtype=np.intp)
+    point: Any = likelihood.cold_start()
+    for count in range(problem.max_steps):
+        step = plain_step(likelihood, penalties, coef, point, cold=not count)
+        assert step is not None
+        coef = step.reached.coef
+        point = step.reached.point
+        uphill += step.uphill
+        if len(settled := np.flatnonzero(step.settled & is_running)):
+            at = members[settled]
+            found.coef[at] = coef[settled]
+            found.factor[at] = step.reached.factor[settled]
+            found.deviance[at] = point.deviance[settled]
+            found.sound[at] = True
+            if family.has_dispersion:
+                dispersions = likelihood.pearson[settled] / (problem.counts[at] - width)
+                found.factor[at] *= np.sqrt(dispersions)[:, None, None]
+            if family.variance_name == "mu(1-mu)":
+                found.sound[at] = np.abs(point.eta[settled]).max(axis=1) < GUARDED_ETA
+        is_running &= ~step.settled & np.isfinite(point.deviance) & (uphill <= MOST_UPHILL_STEPS)
+        running = np.flatnonzero(is_running)
+        if not len(running):
+            break
+        # Narrowing the batch costs about half a step, so a few that have ended are carried along.
+        if len(running) < 0.7 * len(members):
+            members = members[running]
+            coef = coef[running]
+            uphill = uphill[running]
+            is_running = is_running[running]
+            likelihood = likelihood.take(running)
+            penalties = [penalty.take(running) for penalty in penalties]
+            point = _BatchPoint(likelihood, point.eta[running], point.mean[running])
+    return found
+
+
+def _boosts(likelihood: _BatchLikelihood) -> Floats:
+    """What one fit would multiply each member's weights by."""
+    problem = likelihood.problem
+    working = likelihood.cold_start().score_and_weights[1]
+    present = True if problem.repeats is None else problem.repeats > 0
+    least = working.min(axis=1, where=present, initial=np.inf)
+    boosts = np.ones(len(working))
+    if len(light := np.flatnonzero(problem.x.width >= problem.counts * least)):
+        for member, weighted in zip(light, likelihood.basis.z.grams(working[light]), strict=True):
+            if np.isfinite(weighted).all():
+                boosts[member] = boost_for(
+                    likelihood.grams[member], weighted, problem.counts[member]
+                )
+    return boosts
+
+
+def _has_maximum(likelihood: _BatchLikelihood, coef: Floats) -> Any:
+    """The members whose likelihoods alone can be shown to have one."""
+    point = likelihood.at(coef)
+    factor = inverse_factors(point.information())
+    moves = likelihood.moves(times(factor, transposed_times(factor, point.gradient)))
+    return proves_maximum(likelihood.problem, *point.score_and_weights, moves)

@@ -1,0 +1,1 @@
+"""`lt.bayesglm_many`: one design, and thousands of outcomes."""
