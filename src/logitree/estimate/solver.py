@@ -236,10 +236,9 @@ def _by_controlled_steps(
             settled = bool(whitened @ whitened < _R_TOLERANCE * (0.1 + abs(point.deviance)))
             if not settled:
                 return None
-        previous = point
-        (coef, point) = moved
+        coef = moved[0]
         _revise(penalties, coef, factor, dispersion)
-        point = likelihood.update(previous, point, factor)
+        point = likelihood.update(point, moved[1], factor)
         settled &= point is moved[1]
         if settled and not cold and _close(likelihood.dispersion, dispersion):
             return Solution(coef, factor, point, step)
@@ -320,7 +319,7 @@ def _descend(
         moved = _move(likelihood, penalties, coef, factor @ step, to_beat=point)
         if moved is None or np.abs(moved[0] - coef).max() / np.abs(factor @ step).max() < 1e-9:
             break
-        step = np.linalg.solve(factor, moved[0] - coef)
+        step = np.asarray(np.linalg.solve(factor, moved[0] - coef), np.float64)
         coef = moved[0]
         point = likelihood.update(point, moved[1], factor)
         change = gradient - (latest := posterior_gradient(point, penalties, coef) @ factor)
@@ -355,7 +354,7 @@ def _penalised(
 def _with_penalties(
     point: Point, precision: Floats, penalties: Sequence[Penalty], coef: Floats, dispersion: float
 ) -> tuple[Floats, Floats]:
-    gradient = point.gradient
+    gradient: Floats = point.gradient
     for penalty in penalties:
         pull, stiffness = penalty.expand(coef)
         gradient = gradient + scale(pull, dispersion)
