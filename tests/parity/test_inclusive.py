@@ -68,9 +68,15 @@ def test_the_summary_says_which_model_the_data_lean_to(weight, model):
     true, false = (
         fit.anova(fit.update(inclusive=value, engine="numpy")) for value in (weight, 1 - weight)
     )
-    assert true.df.item() == 1
+    assert (true.df.item(), true.test.item()) == (1, "Wald")
+    assert true.larger.item() == "y ~ x, inclusive='estimate'"
     assert true.p_value.item() > 0.01
     assert false.p_value.item() < 1e-6
+
+
+def test_the_summary_says_so_if_the_two_models_are_one():
+    fit = lt.nested("y ~ I(x > 0)", sample(1), tree=TREE, inclusive="estimate")
+    assert "can hardly tell them apart" in " ".join(str(fit.summary()).split())
 
 
 def test_with_one_and_groups_it_is_the_multilevel_multinomial_logit():

@@ -129,7 +129,7 @@ def test_quadrature_maximises_the_exact_likelihood(probabilities):
     assert_close(
         (np.append(default.coef, default.scales.estimate) - found) / errors, 0, DEFAULT_ERROR
     )
-    assert_close(default.loglik, fit.loglik, 0.15)
+    assert_close(default.loglik, fit.loglik, 0.02)
 
 
 def test_nested_groups_are_integrated_level_by_level():
@@ -306,6 +306,7 @@ def test_counts_are_simulated_with_a_new_group_sharing_its_effects():
     assert counts.columns.names == ["draw", "category"]
     assert counts[0].sum(axis=1, skipna=False).tolist()[:3] == [30, 30, 30]
     assert counts.iloc[3].isna().all()
+    assert fit.simulate(new.head(2), trials=7, seed=0).sum(axis=1).tolist() == [7, 7]
     shares = counts.iloc[:3].T.groupby(level="category").mean().T / 30
     assert_close(shares.to_numpy(), fit.predict(new.head(3)).to_numpy(), 0.025)
     together = counts.xs("a", axis=1, level="category").T.corr().iloc[0]
@@ -355,3 +356,22 @@ def test_likelihood_ratios_of_tied_stages_are_those_of_refits():
 def test_refusals(right, options, error, message):
     with pytest.raises(error, match=message):
         lt.nested(f"y ~ {right}", sample(), tree=list("abc"), **options)
+
+
+def test_pairs_with_four_effects_each_get_the_nodes_that_they_need():
+    """Errors along single axes are then small beside those of the axes together."""
+    rows = sample(1000, 2, 4, sd=2.0)
+    default, finer = (lt.nested("y ~ x + (1 | g)", rows, quadrature=n) for n in (None, 6))
+    assert_close((default.coef - finer.coef) / finer.se, 0, DEFAULT_ERROR)
+    gaps = (default.scales.estimate - finer.scales.estimate) / finer.scales.std_error
+    assert_close(gaps, 0, DEFAULT_ERROR)
+
+
+def test_two_fits_are_compared_under_one_approximation():
+    rows = sample(400, 3, sd=2.5)
+    larger, rough = (lt.polr("y ~ x + z + (1 | g)", rows, quadrature=n) for n in (None, 1))
+    smaller = rough.update(". ~ . - z")
+    assert larger.loglik - rough.loglik > 3
+    assert_close(larger.anova(smaller).statistic, 2 * (rough.loglik - smaller.loglik), 1e-6)
+    crossed = lt.polr("y ~ x + z + (1 | g) + (1 | item)", rows)
+    assert_close(crossed.anova(larger).statistic, 2 * (crossed.loglik - rough.loglik), 1e-6)

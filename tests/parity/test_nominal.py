@@ -51,6 +51,8 @@ def test_cutpoints_that_cross_in_new_rows_give_no_negative_probability(groups):
     new = pd.DataFrame({"x": np.linspace(-60, 60, 41), "z": 0.0, "g": -1})
     cutpoints = fit.coef.to_numpy()[1:].reshape(3, 2) @ [np.ones(41), new.x]
     assert (np.diff(cutpoints, axis=0) < 0).any()
+    with pytest.warns(lt.IdentificationWarning, match="make cutpoints cross in"):
+        fit.predict(new)
     for predicted in (fit.predict(new), fit.predict(new, average=True)):
         assert (predicted >= 0).all(axis=None)
         assert_close(predicted.sum(axis=1), 1, 1e-12)

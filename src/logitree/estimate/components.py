@@ -13,7 +13,7 @@ from logitree.arrays import Floats
 from logitree.data.conditioning import Basis
 from logitree.errors import LimitError
 from logitree.estimate import separation
-from logitree.estimate.groups.checks import boundary_notes, check_groups, laplace_remarks
+from logitree.estimate.groups.checks import boundary_notes, check_groups, integration_remarks
 from logitree.estimate.groups.effects import group_estimate
 from logitree.estimate.groups.lme4 import fit_by_lme4
 from logitree.estimate.groups.marginal import MarginalLikelihood
@@ -256,7 +256,11 @@ class Multilevel(Component):
         nodes = marginal.quadrature.most_nodes
         how = f"adaptive quadrature, up to {nodes:,} nodes" if nodes > 1 else "Laplace"
         estimates = super().estimates(
-            point, params, factor, method=f"{BY_NUMPY} ({'REML' if marginal.reml else how})"
+            point,
+            params,
+            factor,
+            method=f"{BY_NUMPY} ({'REML' if marginal.reml else how})",
+            nodes=marginal.chooser.nodes if marginal.chooser else 1,
         )
         if isinstance(self.plain, Coupled):
             estimates = self.plain.with_inclusive(estimates, params, factor)
@@ -266,7 +270,7 @@ class Multilevel(Component):
             account=replace(
                 first.account,
                 notes=self.notes + first.account.notes + boundary_notes(point),
-                remarks=(*first.account.remarks, *laplace_remarks(point)),
+                remarks=(*first.account.remarks, *integration_remarks(point)),
             ),
             dispersion=marginal.residual_variance(point.params),
             df=point.residual_df,

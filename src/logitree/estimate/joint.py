@@ -140,8 +140,9 @@ def fit_jointly(
                 "tolerance": tolerance,
             }
             return fit_jointly(problems, engine, other_likelihood=other_likelihood, **options)
+        advice = problems[0].stage.prior_advice if problems[0].flat else ", or a tighter prior."
         raise ConvergenceError(
-            f"Cannot fit {where}: it did not converge. Try fewer terms, or a tighter prior."
+            f"Cannot fit {where}: it did not converge. Try fewer terms{advice}"
         ) from None
     except RError as error:
         raise ConvergenceError(

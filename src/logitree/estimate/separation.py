@@ -125,7 +125,8 @@ def is_settled(likelihood: StageLikelihood, step: Floats) -> bool:
 
 def _newton_steps(likelihood: Likelihood, coef: Floats) -> Iterator[tuple[Any, Floats]]:
     for _ in range(_PROBING_STEPS):
-        point = likelihood.at(coef)
+        with np.errstate(all="ignore"):
+            point = likelihood.at(coef)
         factor = None if point is None else inverse_factor(point.information())
         if point is None or factor is None:
             return

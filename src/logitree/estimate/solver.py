@@ -313,7 +313,7 @@ def _descend(
     gradient = posterior_gradient(point, penalties, coef) @ factor
     for _ in range(_QUICK_STEPS):
         check_cancelled()
-        step = inverse @ gradient
+        step: Floats = inverse @ gradient
         if step @ gradient < enough:
             break
         moved = _move(likelihood, penalties, coef, factor @ step, to_beat=point)
@@ -387,7 +387,7 @@ def _move(
 
     ceiling = None if to_beat is None else objective(coef, to_beat)
     for _ in range(_MOST_HALVINGS if may_shorten else 1):
-        trial = coef + step
+        trial: Floats = coef + step
         if len(kept := likelihood.positive):
             # Shortening the whole step for one of these would leave it jammed against zero.
             trial[kept] = np.maximum(trial[kept], coef[kept] * _LEAST_SHARE)

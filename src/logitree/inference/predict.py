@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse as sp
 
 from logitree.arrays import Floats, Ints
-from logitree.errors import SpecError
+from logitree.errors import IdentificationWarning, SpecError, warn
 from logitree.inference.draws import DrawnSummary
 from logitree.inference.fitted import FittedModel
 from logitree.inference.spread import ByRow, Spread, Spreads
@@ -21,6 +21,9 @@ from logitree.model.rows import NewRows
 from logitree.model.rules.base import Context, Nodes, Rule
 from logitree.model.structure import Rows
 
+# In the fitted rows, cutpoints that meet may overlap by less than this.
+_CROSSING = 0.01
+
 
 def predict(model: FittedModel, new: NewRows, *, average: bool) -> pd.DataFrame | pd.Series[float]:
     values = (
@@ -29,6 +32,22 @@ def predict(model: FittedModel, new: NewRows, *, average: bool) -> pd.DataFrame 
         else new.fill((len(model.rule.outputs),), model.predictions)
     )
     return model.rule.labelled(values, new.table.index)
+
+
+def warn_of_crossing(model: FittedModel, new: NewRows) -> None:
+    """Of rows so far from the fitted ones that nominal terms put cutpoints out of order."""
+    for stage, span in zip(model.rule.stages, model.rule.spans, strict=True):
+        if "cutpoint" not in stage.roles or stage.is_lone(-1):
+            continue
+        cutpoints = new.fill((model.rule.spans[-1].stop,), model.linear_predictors)[span][1:]
+        crossed = np.asarray(np.diff(cutpoints, axis=0).min(axis=0) < -_CROSSING)
+        if crossed.any():
+            warn(
+                f"The nominal terms make cutpoints cross in {new.table.describe_rows(crossed)}. "
+                "They change places there, so no probability is negative, but the data do not "
+                "support those predictions.",
+                IdentificationWarning,
+            )
 
 
 def _averaged(model: FittedModel, new: NewRows) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from logitree.spec.arguments import generator, positive_count
 
 
 def simulate(
-    model: FittedModel, new: NewRows, draws: int, seed: Seed, trials: ColumnLike | None
+    model: FittedModel, new: NewRows, draws: int, seed: Seed, trials: ColumnLike | int | None
 ) -> pd.DataFrame:
     rng = generator(seed)
     draws = positive_count("draws", draws)
@@ -136,7 +137,9 @@ class UnknownGroups:
         return eta
 
 
-def _read_trials(model: FittedModel, new: NewRows, trials: ColumnLike | None) -> Ints | None:
+def _read_trials(model: FittedModel, new: NewRows, trials: ColumnLike | int | None) -> Ints | None:
+    if isinstance(trials, Real):
+        trials = np.full(len(new.table), trials)
     if (name := new.table.attach("trials", trials)) is None:
         return None
     if model.rule.count_distribution != "multinomial":

@@ -45,7 +45,8 @@ class StageAccount:
     subtracted from columns too far from zero, the fit was `restarted` from milder
     means, and the weights were multiplied by `weight_boost`. `controlled` steps are
     not ones that arm would take. `notes` say what the data leave undetermined, and are also
-    raised as warnings; `remarks` are worth reading, but are no fault.
+    raised as warnings; `remarks` are worth reading, but are no fault. Any group effects had so
+    many `nodes` each: 1 is Laplace's method, and None as many as each group needed.
     """
 
     name: str
@@ -63,6 +64,7 @@ class StageAccount:
     weight_boost: float = 1.0
     controlled: bool = False
     pseudo: PseudoRows | None = None
+    nodes: int | None = 1
 
 
 @dataclass(frozen=True)

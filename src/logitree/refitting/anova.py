@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -26,12 +27,14 @@ from logitree.refitting.nesting import nesting_of
 from logitree.refitting.refit import refit
 from logitree.spec.aliases import DataLike
 from logitree.spec.prior import DEFAULT_SCALE
+from logitree.spec.spec import Spec
 
 RATIO = "likelihood ratio"
 # With fewer degrees of freedom than this, a likelihood ratio's chi-squared rejects too often.
 _FEW_DEGREES = 50
 # Stages that are fitted together are all refitted for each stage's test, which is for a few only.
 _MOST_JOINT_REFITS = 6
+_SHAPING = ("nominal", "inclusive", "across_stages")
 
 
 def anova(model: FittedModel, data: DataLike | None, test: str) -> pd.DataFrame:
@@ -204,7 +207,18 @@ def compare_nested(
         for model in (small, large):
             suits_ratios(model, "lr", by_stage=False, variances=True)
         small, large = map(_by_maximum_likelihood, (small, large))
-    if nesting.groups_differ or all(suits_ratios(m, test, by_stage=False) for m in (small, large)):
+    # The inclusive value's prior is too strong for a ratio of likelihoods.
+    tests_inclusive = large.spec.inclusive == "estimate" != small.spec.inclusive
+    if tests_inclusive and (test == "lr" or nesting.groups_differ):
+        raise SpecError(
+            "An estimated inclusive value has an informative prior, so its test is a Wald test, "
+            "between fits with the same group terms."
+        )
+    is_ratio = not tests_inclusive and all(
+        suits_ratios(m, test, by_stage=False) for m in (small, large)
+    )
+    if nesting.groups_differ or is_ratio:
+        small, large = _integrated_alike(small, large)
         gain = large.account.loglik - small.account.loglik
         df = large.account.parameters - small.account.parameters
         name = f"{RATIO}, at a boundary" if nesting.variances else RATIO
@@ -214,9 +228,40 @@ def compare_nested(
     if not found.df:
         raise SpecError("The fits are the same model, so this test has nothing to set to zero.")
     return pd.DataFrame(
-        [(small.spec.formula, large.spec.formula, *found.line())],
+        [(*_names(nesting.small.spec, nesting.large.spec), *found.line())],
         columns=["smaller", "larger", *TEST_COLUMNS],
     )
+
+
+def _names(*specs: Spec) -> Iterator[str]:
+    """Each one's formula and, if those are the same, the options that tell them apart."""
+    is_same = specs[0].formula == specs[1].formula
+    options = [n for n in _SHAPING if is_same and getattr(specs[0], n) != getattr(specs[1], n)]
+    for spec in specs:
+        given = (f"{n}={value!r}" for n in options if (value := getattr(spec, n)) is not None)
+        yield ", ".join([spec.formula, *given])
+
+
+def _integrated_alike(*models: FittedModel) -> list[FittedModel]:
+    """Laplace's error in a log-likelihood can dwarf a ratio, unless both fits have it."""
+    used = [
+        {
+            stage.nodes
+            for s, stage in enumerate(model.account.stages)
+            if model.structure.groups_in(s)
+        }
+        for model in models
+    ]
+    every = set().union(*used)
+    if len(every) < 2 or used[0] == used[1]:
+        return list(models)
+    nodes = 1 if 1 in every else None
+    return [
+        model
+        if own <= {nodes}
+        else refit(model, replace(model.spec, quadrature=nodes), model.training_table())
+        for model, own in zip(models, used, strict=True)
+    ]
 
 
 def _by_maximum_likelihood(model: FittedModel) -> FittedModel:

@@ -229,13 +229,13 @@ class Estimates(FittedModel):
         draws: int = 1,
         *,
         seed: Seed = None,
-        trials: ColumnLike | None = None,
+        trials: ColumnLike | int | None = None,
         latent: bool = False,
         groups: Groups = "fitted",
     ) -> pd.DataFrame:
         """One new outcome for each row, in a column for each draw of the coefficients.
 
-        `trials` (a column or an array) asks instead for counts in so many trials: of each
+        `trials` (a number, a column or an array) asks instead for counts in so many trials: of each
         category, in columns by draw and category, or of a binomial `bayesglm`'s successes.
         `latent` asks for a long table of each stage's score, noise and decision.
         """
@@ -262,6 +262,8 @@ class Estimates(FittedModel):
 
     def _rows(self, new: DataLike | None, groups: str) -> NewRows:
         if new is not None:
-            return NewRows.read(self.structure, Table(new, "the new data"), groups)
+            rows = NewRows.read(self.structure, Table(new, "the new data"), groups)
+            predict.warn_of_crossing(self, rows)
+            return rows
         # Rows that were left out of the fit may hold levels that it never saw.
         return NewRows.read(self.structure, self.training_table(), groups, refuse_new_levels=False)

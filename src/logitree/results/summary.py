@@ -72,7 +72,9 @@ def _inclusive_line(model: FittedModel, level: float) -> str:
     row = tidy(model, level).iloc[-1]
     fits_tree, fits_multinomial = (row.conf_low <= value <= row.conf_high for value in (0, 1))
     nearer = "the multinomial logit" if row.estimate > 0.5 else "the plain tree"
-    if fits_tree and fits_multinomial:
+    if fits_tree and fits_multinomial and row.std_error > 0.9 * PRIOR_SD:
+        verdict = "The data can hardly tell them apart."
+    elif fits_tree and fits_multinomial:
         verdict = f"The data lean to {nearer}, but allow either."
     elif fits_tree or fits_multinomial:
         verdict = f"The data lean to {nearer}."

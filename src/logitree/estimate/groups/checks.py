@@ -63,9 +63,15 @@ def boundary_notes(point: MarginalPoint) -> tuple[str, ...]:
     )
 
 
-def laplace_remarks(point: MarginalPoint) -> Iterator[str]:
-    """For each factor whose groups are too small for Laplace's method, if that was used."""
+def integration_remarks(point: MarginalPoint) -> Iterator[str]:
+    """Where the groups are too small for Laplace's method, or for the nodes that could be had."""
     likelihood = point.likelihood
+    if likelihood.is_in_doubt:
+        yield (
+            f"In {likelihood.where}, the data leave the groups' effects far from normal, and the "
+            "nodes that can be had may leave the estimates a standard error or so from the exact "
+            "ones. Fewer effects in a group, as with across_stages='shared', are easier."
+        )
     if likelihood.gaussian or likelihood.chooser:
         return
     stage = likelihood.problem.stage

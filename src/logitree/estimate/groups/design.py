@@ -123,7 +123,7 @@ class GroupDesign:
 
     def starting_values(self) -> Floats:
         loadings = np.concatenate([shape.loadings for shape in self.shapes])
-        return self.units * (_STARTING_SD * self.scales + _STARTING_LOADING * loadings)
+        return np.asarray(self.units * (_STARTING_SD * self.scales + _STARTING_LOADING * loadings))
 
     def roots(self, values: Floats) -> list[Floats]:
         return [

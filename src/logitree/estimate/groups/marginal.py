@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from logitree.estimate.groups.design import GroupDesign
 from logitree.estimate.groups.mode import Given, Mode, find_mode, right_times, sandwiched
 from logitree.estimate.groups.nested import GroupSystem, NestedSystem
 from logitree.estimate.groups.nodes import Average, Patches
-from logitree.estimate.groups.point import MarginalPoint
+from logitree.estimate.groups.point import FAINT, MarginalPoint
 from logitree.estimate.groups.quadrature import LAPLACE, MOST_AXES, Chooser, Quadrature
 from logitree.estimate.groups.rows import Blocks, Cells, GroupedRows
 from logitree.estimate.groups.steps import Steps
@@ -34,7 +35,11 @@ _HEAVY_TAILS = ("cauchit", "robit", "robust")
 _NEAR = 10.0
 # They are chosen again if some parameter has since moved the predictors this far.
 _REACH = 0.15
-_MOST_CHOICES = 4
+_MOST_CHOICES = 10
+# Nodes will do if more would move no estimate by this many standard errors.
+_NEAR_ENOUGH = 0.2
+# If the last step to finer nodes moved one by more than this, another might tell.
+_GREAT_CHANGE = 1.0
 _LATEST_CHOICE = 3
 # With more coefficients than this in several predictors, their curvature is the normal model's.
 _MOST_DIFFERENCES = 16
@@ -89,6 +94,8 @@ class MarginalLikelihood(Likelihood):
         self.chooser = self._chooser()
         self.quadrature = LAPLACE
         self.steps = Steps(self.positive)
+        # How far the last step to finer nodes moved the estimates, or the next would.
+        self._last_change = 0.0
         self._chosen_at = list[Floats]()
         self._last: MarginalPoint | None = None
 
@@ -248,6 +255,11 @@ class MarginalLikelihood(Likelihood):
             is_due = length < _NEAR or self.steps.count >= _LATEST_CHOICE + self.chooser.axes
         return self._with_nodes_chosen(after) if is_due else after
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the limit on nodes, or on choices of them, came before they were seen to do."""
+        return self._last_change > _GREAT_CHANGE or len(self._chosen_at) >= _MOST_CHOICES
+
     def choose_nodes_at(self, params: Floats) -> None:
         """For an estimate that was found elsewhere."""
         if self.chooser and (point := self.at(params)):
@@ -256,13 +268,32 @@ class MarginalLikelihood(Likelihood):
     def _with_nodes_chosen(self, point: MarginalPoint) -> MarginalPoint:
         assert self.chooser is not None
         self._chosen_at.append(point.params)
-        earlier = self.quadrature
+        chosen = None
         with np.errstate(all="ignore"):
-            self.quadrature = self.chooser.choose(point.mode)
-        if (earlier.bins or self.quadrature.bins) and (found := self.at(point.params, point)):
-            return found
-        self.quadrature = earlier
-        return point
+            for quadrature in self.chooser.candidates(point.mode, self.quadrature):
+                if not (quadrature.bins or point.quadrature.bins):
+                    finer: MarginalPoint | None = replace(point, quadrature=quadrature)
+                else:
+                    finer = self.at(point.params, point, quadrature)
+                if finer is None:
+                    break
+                self._last_change = self._distance(chosen, finer) if chosen else 0.0
+                if chosen and self._last_change < _NEAR_ENOUGH:
+                    break
+                chosen = finer
+        self.quadrature = (chosen or point).quadrature
+        return chosen or point
+
+    def _distance(self, one: MarginalPoint, other: MarginalPoint) -> float:
+        """How far apart two quadratures would put some estimate, in standard errors."""
+        gap = (one.gradient - other.gradient) * self.units
+        if not gap.any():
+            return 0.0
+        if (information := self.steps.latest_information) is None:
+            information = one.information()
+        precision = information * self.units * self.units[:, None] + FAINT * np.eye(len(gap))
+        covariance = np.linalg.inv(precision)
+        return float((np.abs(covariance @ gap) / np.sqrt(np.abs(covariance.diagonal()))).max())
 
     def loglik(self, point: MarginalPoint) -> float:
         """With every constant but a binomial's coefficients."""

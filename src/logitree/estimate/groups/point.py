@@ -22,8 +22,8 @@ _DIFFERENCE = 1e-5
 # Effects that move this much faster are about to change modes, so differences reach further.
 _AT_A_JUMP = 50
 _ACROSS_A_JUMP = 0.1
-# Below this information, for a unit of eta, a rough one says nothing of its ties to the scales.
-_FAINT = 0.05
+# About the precision of a weak prior, for a unit of eta. A rough information says nothing below it.
+FAINT = 0.05
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,11 @@ class MarginalPoint(Point):
         likelihood = self.likelihood
         width = likelihood.width
         if not likelihood.is_rough:
-            return self._with_scales(self._differences(range(width, len(self.params)))[0])
-        return np.asarray(likelihood.steps.information(self.params, self._rough, self._observed))
+            information = self._with_scales(self._differences(range(width, len(self.params)))[0])
+        else:
+            information = likelihood.steps.information(self.params, self._rough, self._observed)
+        likelihood.steps.latest_information = information
+        return information
 
     def _rough(self) -> Floats:
         likelihood = self.likelihood
@@ -77,7 +80,7 @@ class MarginalPoint(Point):
             curvature[width:] += likelihood.design.prior_precision(self.params[width:])
         units = likelihood.units[:width, None]
         fixed = positive_definite(self.normal_model.information) * units * units.T
-        damped = fixed @ np.linalg.solve(fixed + _FAINT * np.eye(width), curvature[:width] * units)
+        damped = fixed @ np.linalg.solve(fixed + FAINT * np.eye(width), curvature[:width] * units)
         return self._with_scales(np.vstack([damped / units, curvature[width:]]))
 
     def _observed(self) -> Floats:

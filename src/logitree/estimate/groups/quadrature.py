@@ -25,15 +25,25 @@ _LADDER = (1, 3, 5, 9, 15, 25, 51, 99)
 _USUAL_TOP = _LADDER.index(25)
 # The error allowed in a group's log-likelihood, where it has one effect.
 _TOLERANCE = 2e-4
-# With several effects nodes are dear, so more is allowed: this, over the roots of the numbers of
-# groups and of axes. It leaves the estimates within about a fifth of a standard error.
+# With several effects nodes are dear, so at first more is allowed: this, over the roots of the
+# numbers of groups and of axes.
 _LOOSE_TOLERANCE = 0.04
+# Trials along single axes miss what the axes do together. So each further level allows this share
+# of the last one's error, and gives every axis at least so many nodes.
+_STRICTER = 0.4
+_FLOORS = (1, 3, 4, 6, 9)
+# Observations times nodes: so few that a level is taken without a trial; and few enough for once.
+_CHEAP = 150_000
+_ONCE = 4_000_000
 # More nodes than R's usual best, 25, are for groups that are still this far out, and never
 # for a model that is to be glmer's.
 _GROSS_ERROR = 5e-3
 # Nodes change the curvature by under 1% if Laplace's error is this small in a typical group.
 _SLIGHT_ERROR = 2e-3
-_MOST_NODES = 320
+# That error times the root of the number of groups is about a tenth of how far it moves the
+# estimates, in standard errors. Below this, no finer level is tried.
+_NO_TRIAL = 0.025
+_MOST_NODES = 1_300
 MOST_AXES = 12
 
 
@@ -54,12 +64,14 @@ class Quadrature:
     Attributes:
         offsets: Of the outer groups' nodes from the joint mode, in their own units.
         is_slight: Whether the nodes change so little that Laplace's curvature will do.
+        level: Which of the `_FLOORS` it has.
         shortfall: About how much log-likelihood more nodes would add.
     """
 
     bins: list[Bin]
     offsets: Floats
     is_slight: bool = False
+    level: int = 0
     shortfall: float = 0.0
 
     def at_nodes(self, mode: Mode) -> Iterator[tuple[AtNodes, Nodes, Nodes]]:
@@ -93,6 +105,7 @@ class Chooser:
         self.top = _USUAL_TOP if integration.as_glmer or self.axes > 1 else len(_LADDER) - 1
         self.groups = np.arange(design.counts[-1])
         self.no_offsets = np.zeros((self.axes - self.inner_axes, len(self.groups)))
+        self.observations = sum(float(piece.problem.weights.sum()) for piece in patches.rows.pieces)
         # A group's rows at all its nodes must fit in memory at once.
         self.affordable = min(MAX_GROUP_NODES, MAX_NODE_VALUES / patches.costs.max())
         if nodes and nodes**self.axes > self.affordable:
@@ -101,12 +114,31 @@ class Chooser:
                 f"{nodes**self.axes:,} nodes in each row of a group. Use fewer, or leave it out."
             )
 
-    def choose(self, mode: Mode) -> Quadrature:
+    def candidates(self, mode: Mode, earlier: Quadrature) -> Iterator[Quadrature]:
+        """Ever finer ones, from the level of an `earlier` choice, while they can be had."""
         if self.nodes:
-            found = Quadrature([self._bin(self.groups, (self.nodes,) * self.axes)], self.no_offsets)
-        else:
-            found = self._as_needed(mode)
-        return self._centred(mode, found) if found.bins and len(self.no_offsets) else found
+            bins = [self._bin(self.groups, (self.nodes,) * self.axes)]
+            yield self._centred(mode, Quadrature(bins, self.no_offsets))
+            return
+        levels = [level for level in range(len(_FLOORS)) if self._is_possible(level)]
+        cheap = [
+            level
+            for level in levels
+            if self._size(self._floors(level)) * self.observations < _CHEAP
+        ]
+        first = max([earlier.level, *cheap])
+        allowed = self._allowed(mode)
+        strictness = _STRICTER ** min(first + 1, levels[-1])
+        gains, errors = self._climb(mode, self._influence(mode) / allowed / strictness)
+        errors *= strictness
+        count = len(self.patches.parent_of)
+        typical = float((errors[0] * allowed).sum()) / count
+        is_slight = typical < _SLIGHT_ERROR
+        for level in levels[first : first + 1 if typical * count**0.5 < _NO_TRIAL else None]:
+            bins, shortfall = self._as_needed(gains, errors / _STRICTER**level, self._floors(level))
+            yield self._centred(
+                mode, Quadrature(bins, self.no_offsets, is_slight, level, shortfall)
+            )
 
     def best_gain(self, mode: Mode, quadrature: Quadrature) -> float:
         """What quadrature adds to Laplace's log-likelihood, as nearly as can be had cheaply.
@@ -115,10 +147,28 @@ class Chooser:
         comparison of two fits.
         """
         most = quadrature.most_nodes
-        if self.axes == 1 and not self.nodes:
-            counts = (max(most, min(2 * most + 5, _LADDER[_USUAL_TOP])),)
-            quadrature = Quadrature([self._bin(self.groups, counts)], self.no_offsets)
+        count = max(most, min(2 * most + 5, _LADDER[_USUAL_TOP]))
+        if self.axes > 1:
+            budget = min(
+                (_CHEAP if quadrature.is_slight else _ONCE) / self.observations, self.affordable
+            )
+            count = min(int(budget ** (1 / self.axes)), 15)
+        if not self.nodes and count > 3 and count**self.axes >= most:
+            offsets = quadrature.offsets if quadrature.bins else self.no_offsets
+            quadrature = Quadrature([self._bin(self.groups, (count,) * self.axes)], offsets)
         return quadrature.average(mode).gain + quadrature.shortfall
+
+    def _floors(self, level: int) -> Counts:
+        """Outer groups are larger, and can do with fewer."""
+        inner = (_FLOORS[level],) * self.inner_axes
+        counts = inner + (_FLOORS[max(level - 1, 0)],) * len(self.no_offsets)
+        return counts if self._can_have(counts) else inner + (1,) * len(self.no_offsets)
+
+    def _is_possible(self, level: int) -> bool:
+        return not level or (self.axes > 1 and self._can_have(self._floors(level)))
+
+    def _can_have(self, counts: Sequence[int]) -> bool:
+        return self._size(counts) <= min(_MOST_NODES, self.affordable)
 
     def _bin(self, groups: Ints, counts: Counts) -> Bin:
         rule = gauss_hermite if self.nodes else economical
@@ -134,6 +184,8 @@ class Chooser:
 
     def _centred(self, mode: Mode, quadrature: Quadrature) -> Quadrature:
         """With many inner groups, the joint mode can lie well away from the outer group's own."""
+        if not (quadrature.bins and len(self.no_offsets)):
+            return quadrature
         centre = gauss_hermite((1,) * len(self.no_offsets))
         rough = Quadrature(
             [each._replace(outer=centre) for each in quadrature.bins], self.no_offsets
@@ -145,40 +197,43 @@ class Chooser:
                 break
         return replace(quadrature, offsets=rough.offsets)
 
-    def _as_needed(self, mode: Mode) -> Quadrature:
-        influence = self._influence(mode)
-        allowed = self._allowed(mode)
-        gains, errors = self._climb(mode, influence / allowed)
-        levels = (errors <= 1).argmax(axis=0).max(axis=0)
-        by_rungs: dict[Counts, list[Ints]] = {}
-        for level in np.unique(levels[levels > 0]):
-            groups = np.flatnonzero(levels == level)
-            by_rungs.setdefault(self._rungs(errors[..., groups].mean(axis=2)), []).append(groups)
-        by_rungs.pop((0,) * self.axes, None)
+    def _as_needed(self, gains: Floats, errors: Floats, floors: Counts) -> tuple[list[Bin], float]:
+        """The bins, and their shortfall. Groups whose worst axes need alike go together."""
+        needs = (errors <= 1).argmax(axis=0).max(axis=0)
+        by_counts: dict[Counts, list[Ints]] = {}
+        for need in np.unique(needs[needs > 0]):
+            groups = np.flatnonzero(needs == need)
+            by_counts.setdefault(self._counts(errors[..., groups].mean(axis=2), floors), []).append(
+                groups
+            )
+        by_counts.pop((1,) * self.axes, None)
         bins = []
         shortfall = float(gains[-1].sum())
-        for rungs, parts in by_rungs.items():
+        for counts, parts in by_counts.items():
             groups = np.sort(np.concatenate(parts))
-            bins.append(self._bin(groups, tuple(_LADDER[rung] for rung in rungs)))
-            shortfall -= float(gains[rungs, range(self.axes)][:, groups].sum())
-        typical = float((errors[0] * allowed).sum()) / len(self.patches.parent_of)
-        return Quadrature(bins, self.no_offsets, typical < _SLIGHT_ERROR, shortfall)
+            bins.append(self._bin(groups, counts))
+            shortfall -= float(
+                gains[np.searchsorted(_LADDER, counts), range(self.axes)][:, groups].sum()
+            )
+        return bins, shortfall
 
-    def _rungs(self, errors: Floats) -> Counts:
+    def _counts(self, errors: Floats, floors: Counts) -> Counts:
         """From errors by rung by axis, add nodes where they help most, up to the limit."""
         rungs = np.zeros(self.axes, dtype=np.intp)
         wanted = (errors <= 1).argmax(axis=0)
-        inner = wanted[: self.inner_axes]
-        if np.count_nonzero(inner) >= 3:
-            # One more axis is then cheap, and brings in its products with the others.
-            np.maximum(inner, 1, out=inner)
+
+        def counts() -> Counts:
+            return tuple(
+                max(_LADDER[rung], floor) for rung, floor in zip(rungs, floors, strict=True)
+            )
+
         while (rungs < wanted).any():
             axis = np.where(rungs < wanted, errors[rungs, np.arange(self.axes)], -1).argmax()
             rungs[axis] += 1
-            if self._size([_LADDER[rung] for rung in rungs]) > min(_MOST_NODES, self.affordable):
+            if not self._can_have(counts()):
                 rungs[axis] -= 1
                 wanted[axis] = rungs[axis]
-        return tuple(rungs.tolist())
+        return counts()
 
     def _influence(self, mode: Mode) -> Floats:
         """Axes by outer groups. An error moves the estimates as far as an effect is left open."""

@@ -27,6 +27,7 @@ class Steps:
     def __init__(self, positive: Ints) -> None:
         self.positive = positive
         self.count = 0
+        self.latest_information: Floats | None = None
         self._rough: Floats | None = None
         self._latest = list[tuple[Floats, Floats]]()
         # The true curvature, where it was found, and when.
@@ -72,5 +73,5 @@ class Steps:
             return True
         information, origin, count = self._observed
         drift = params - origin
-        has_moved = drift @ information @ drift > _SHORT_STEP / 100
+        has_moved = bool(drift @ information @ drift > _SHORT_STEP / 100)
         return self._is_large(drift, params) or (has_moved and self.count >= count + _FEW_STEPS)

@@ -14,6 +14,8 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
         term["across"] = "independent"
         term["predictors"] = np.full(len(term["columns"]), term.pop("predictor"))
         term["blocks"] = np.repeat(np.arange(len(term["blocks"])), term["blocks"])
+    for stage in content["account"]["stages"]:
+        stage["nodes"] = 1
     spec = content["spec"]
     made_with: dict[str, Any] = {"quadrature": 1} if terms else {}
     if spec["function"] == "nested":

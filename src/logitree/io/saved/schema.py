@@ -158,7 +158,7 @@ _DRAWS = _object(Draws, "chains divergences", draws="values", others=_LIST, impu
 _PRIOR = _object(CoefPrior, "mean scale df at_means bin_counts centres")
 _STAGE_ACCOUNT = _object(
     StageAccount,
-    "name engine method scaled centres restarted weight_boost",
+    "name engine method scaled centres restarted weight_boost nodes",
     log_likelihood="loglik",
     controlled_steps="controlled",
     counts=_LIST,

@@ -118,7 +118,8 @@ class CumulativeStage(CategoryStage):
         return eta[0] - eta[1:].min(axis=0), noise, (eta[0] + noise > eta[1:]).sum(axis=0)
 
     def describe(self, categories: Sequence[Label]) -> str:
-        return f"Cumulative {self.link} link (a positive slope goes with later categories)"
+        nominal = ", and a positive nominal term with earlier ones" * bool(self.nominal)
+        return f"Cumulative {self.link} link (a positive slope goes with later categories{nominal})"
 
 
 def _between(link: ProbabilityLink, bounds: Floats) -> Floats:

@@ -58,7 +58,7 @@ def _ordinal_fit(code: StageCode) -> list[str]:
     else:
         summands = [".z" if each == "z" else "offset(.shift)" for each in summands]
         before, bars = code.group_terms(as_factors=True)
-        nodes = code.exported.twin_nodes(code.block)
+        nodes = code.block.twin_nodes
         arguments = [f".outcome ~ {' + '.join(['1', *summands, bars])}"]
         arguments += ["data = beside(d[rows, ], s)", "weights = .weight", link]
         arguments += [f"nAGQ = {nodes}", f"control = precise_clmm({nodes})"]

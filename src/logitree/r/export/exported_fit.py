@@ -143,26 +143,10 @@ class ExportedFit:
             return reaches
         return reaches & offered_branches(stage.branches, available).all(axis=0)
 
-    def _is_nested(self, block: Block) -> bool:
-        """Whether it has one grouping, or one within another."""
-        if len(block.terms) != 2:
-            return len(block.terms) == 1
-        if set(block.terms[0].predictors) != set(block.terms[1].predictors):
-            return False
-        rows = np.any([self._reaching(position) for position in block.stages], axis=0)
-        codes = np.stack([self.encoded.groups[term.grouping][rows] for term in block.terms])
-        return len(np.unique(codes.T, axis=0)) == len(np.unique(codes[0]))
-
-    def nodes(self, block: Block) -> int | None:
-        return block.nodes(is_nested=self._is_nested(block))
-
-    def twin_nodes(self, block: Block) -> int | None:
-        return block.twin_nodes(is_nested=self._is_nested(block))
-
     def is_lme4_model(self, position: int) -> bool:
         if self.account.joint or self.has_robust_link or self.account.stages[position].prior:
             return False
-        if self.twin_nodes(self.blocks[position]) is None:
+        if self.blocks[position].twin_nodes is None:
             return False
         return not (self.rule.gives_probabilities and (self._observations % 1).any())
 

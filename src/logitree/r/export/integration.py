@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from logitree.estimate.groups.lme4 import GLMER_NODES
-from logitree.estimate.groups.quadrature import MOST_AXES
 from logitree.inference.fitted import FittedModel
 from logitree.model.group_terms import GroupTerm
 
@@ -32,28 +31,17 @@ class Block:
         found = re.search(r"(?:up to|nAGQ =) ([\d,]+)", method)
         return int(found[1].replace(",", "")) if found else 1
 
-    def nodes(self, *, is_nested: bool) -> int | None:
+    @property
+    def nodes(self) -> int | None:
         """For each effect: 1 is Laplace's method, and None as many as each group needs."""
-        model = self.model
-        stages = model.rule.stages
-        account = model.account
-        if not self.terms or model.spec.reml is not None:
-            return 1
-        if model.spec.quadrature is not None:
-            return model.spec.quadrature
-        as_glmer = (
-            all(stage.family for stage in stages)
-            and all(stage.prior is None for stage in account.stages)
-            and (model.spec.across_stages == "independent" or len(stages) == 1)
-        )
-        return None if is_nested and self.axes <= (1 if as_glmer else MOST_AXES) else 1
+        return self.model.account.stages[self.stages[0]].nodes
 
-    def twin_nodes(self, *, is_nested: bool) -> int | None:
+    @property
+    def twin_nodes(self) -> int | None:
         """The `nAGQ` that matches; None if there is none, since R has it only for one effect."""
-        nodes = self.nodes(is_nested=is_nested)
-        if nodes != 1 and self.axes > 1:
+        if self.nodes != 1 and self.axes > 1:
             return None
-        return nodes or max(GLMER_NODES, self.most_nodes)
+        return self.nodes or max(GLMER_NODES, self.most_nodes)
 
 
 def blocks_of(model: FittedModel) -> list[Block]:

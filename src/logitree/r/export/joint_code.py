@@ -120,7 +120,7 @@ def _lme4_arguments(code: StageCode, family: Family) -> list[str]:
 
 def _lme4_fit(code: StageCode, family: Family, response: str) -> list[str]:
     function = "lmer" if family.name == "gaussian" else "glmer"
-    nodes = code.exported.twin_nodes(code.block)
+    nodes = code.block.twin_nodes
     before, bars = code.group_terms()
     arguments = [f"{response} ~ 0 + .z + {bars}", *_lme4_arguments(code, family)]
     arguments += r.named(nAGQ=None if nodes == 1 else nodes, control=f"precise({function}Control)")

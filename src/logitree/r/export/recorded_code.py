@@ -45,7 +45,7 @@ def _evaluation(code: StageCode) -> list[str]:
     block = code.block
     has_twin = code.has_clm_twin or exported.has_multinom_twin
     # A twin has the likelihood, which leaves only the predictions to find.
-    nodes = 1 if has_twin else exported.nodes(block)
+    nodes = 1 if has_twin else block.nodes
     lines = [r.comment("The predictions at Python's estimates." if has_twin else NO_TWIN)]
     arguments = [f"list({', '.join(f'stage{position + 1}' for position in block.stages)})"]
     if block.terms:

@@ -76,7 +76,7 @@ class StageCode:
         if not terms:
             # A note says that cutpoints were kept from crossing, or that some are infinite.
             return bool(stage.nominal and not account.notes)
-        nodes = self.exported.twin_nodes(self.block)
+        nodes = self.block.twin_nodes
         # clmm needs three groups. Its quadrature is for an intercept, and a symmetric link.
         is_plain = not terms[0].columns.any() and stage.link.name in ("logit", "probit")
         has_nodes = nodes == 1 or (nodes is not None and is_plain)
@@ -86,7 +86,7 @@ class StageCode:
     def chosen_nodes(self) -> list[str]:
         """An argument to say what Python chose each group's nodes for, if for anything."""
         purpose = "log-likelihood" if self.account.engine == "r" else "estimates"
-        return [f"chosen = {r.string(purpose)}"] * (self.exported.nodes(self.block) is None)
+        return [f"chosen = {r.string(purpose)}"] * (self.block.nodes is None)
 
     def varying_columns(self, effects: Formula, target: str) -> list[str]:
         """Code that leaves the design matrix of one group term's `effects` in `target`."""

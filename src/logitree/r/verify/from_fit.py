@@ -17,9 +17,8 @@ from logitree.data.encoding import Variable
 from logitree.data.table import fingerprint
 from logitree.errors import SpecError
 from logitree.inference.estimand import rows_for
-from logitree.r.export.exported_fit import ExportedFit
 from logitree.r.export.folder import export
-from logitree.r.export.integration import Block, blocks_of
+from logitree.r.export.integration import blocks_of
 from logitree.r.verify.description import (
     RESIDUAL,
     Coding,
@@ -96,17 +95,10 @@ def describe_stages(fit: Fit) -> Iterator[Stage]:
             sandwich=fit.spec.has_survey_design,
             sampling_weights=bool(fit.spec.sampling_weights),
             additions=tuple(name for name, present in additions.items() if present),
-            nodes=_nodes(fit, block),
+            nodes=block.nodes,
             across_stages=across,
             is_tied=is_tied,
         )
-
-
-def _nodes(fit: Fit, block: Block) -> int | None:
-    if len(block.terms) == 2 and fit.has_rows and fit.uncertainty.imputations == 1:
-        return ExportedFit.of(fit, fit.training_table(None)).nodes(block)
-    # Without the rows, only the use of nodes shows that one grouping is within another.
-    return block.nodes(is_nested=len(block.terms) == 1 or block.most_nodes > 1)
 
 
 def _coding(fit: Fit, variable: Variable) -> str:
