@@ -247,8 +247,12 @@ def test_what_read_stata_makes_of_labels_is_explained(tmp_path):
         lt.DataError, match="'age' is a Categorical of 30 numbers and the labels 'refused'"
     ):
         lt.impute(read)
+    with pytest.raises(lt.DataError, match="'age' is a Categorical of 30 numbers"):
+        lt.nested("party ~ age", read, engine="numpy")
     read["age"] = pd.to_numeric(read["age"].astype(object), errors="coerce")
     assert notes(lt.impute(read, m=1))["party"] == "taken as ordered, from 'red' to 'blue'"
+    summary = str(lt.nested("party ~ age", read, engine="numpy").summary())
+    assert "party is ordered, so it is chained in its order" in summary
 
 
 def test_a_fit_that_fails_does_not_end_the_run(monkeypatch):

@@ -23,6 +23,7 @@ from logitree.data.encoding import (
     without_gaps,
 )
 from logitree.data.grouping import Grouping, group_labels
+from logitree.data.labelled import refuse_labelled_numbers
 from logitree.data.matrix import Matrix
 from logitree.data.table import Table
 from logitree.data.variables import evaluate, inputs_of, polynomial_contrasts
@@ -267,6 +268,7 @@ def _learn(expression: Expression, column: Column, fitted: Bools, total: float) 
         return Variable(expression, suffixes=column.suffixes)
     if column.kind == "logical":
         return Variable(expression, column.levels)
+    refuse_labelled_numbers(column, expression.label)
     used = column.used(fitted)
     levels = tuple(level for level, occurs in zip(column.levels, used, strict=True) if occurs)
     if len(levels) < 2:

@@ -101,6 +101,11 @@ def _closing_lines(model: FittedModel, level: float) -> Iterator[str]:
     )
     if model.spec.has_survey_design:
         yield _design_line(model)
+    if model.spec.model == "nested" and model.rule.ordered and "tree" not in model.spec.stated:
+        yield (
+            f"{model.account.outcome} is ordered, so it is chained in its order. If that order "
+            "means nothing, pass tree='frequency'."
+        )
     if model.spec.baseline_slope:
         yield "A slope of 1 takes the baseline at its word, so that slope is tested against 1."
     yield from (f"Note: {note}" for note in model.account.notes)
