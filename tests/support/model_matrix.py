@@ -24,7 +24,8 @@ class Design:
     def __init__(self, formula, rows, keep_order=False):
         table = Table(rows)
         parsed = parse_formula(formula, table.names, keep_order=keep_order)
-        training = prepare([parsed], table, np.ones(len(table)), as_repeats=False)
+        ones = np.ones(len(table))
+        training = prepare([parsed], table, ones, counted=ones)
         self.encoding = training.encoding
         (self._side,) = training.sides
         self.names = [self.encoding.names[j] for j in self._side.columns]

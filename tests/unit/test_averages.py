@@ -137,7 +137,8 @@ def test_a_new_groups_cells_share_one_effect():
     with pytest.warns(lt.LogitreeWarning, match="taken as new groups"):
         apart = fit.average(several, weights="people")
     assert apart.std_error[0] == pytest.approx(np.sqrt(fixed + variance / 40), rel=0.08)
-    contrast = fit.effects({"town": ("new", "newer")})
+    with pytest.warns(lt.LogitreeWarning, match="no fitted group of 'town'"):
+        contrast = fit.effects({"town": ("new", "newer")})
     assert contrast.std_error[0] == pytest.approx(np.sqrt(2 * variance), rel=0.08)
 
 

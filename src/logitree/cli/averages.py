@@ -20,7 +20,8 @@ from logitree.cli.options import (
 )
 from logitree.cli.output import protect_inputs, show
 from logitree.cli.use import data_option, training_rows
-from logitree.inference.effects import usual_groups
+from logitree.data.table import is_attached
+from logitree.errors import listing
 from logitree.results.fit import Fit, load
 from logitree.results.printing import folded, screen_width
 from logitree.spec.aliases import Groups
@@ -166,8 +167,7 @@ def effects_command(
     )
     settings: Any = dict(_values(fit, text, "age=20,40") for text in at) or None
     if over is not None:
-        mode = groups or usual_groups(fit, asked, None, by)
-        settings = _population(fit, over, mode, by, weights, reading)
+        settings = _population(fit, over, groups, by, weights, reading)
     if data is None or over is not None:
         training = training_rows(fit, model, data, reading)
     else:
@@ -191,19 +191,37 @@ def effects_command(
 def _population(
     fit: Fit,
     path: Path,
-    groups: str,
+    groups: str | None,
     by: tuple[str, ...],
     weights: str | None,
     reading: dict[str, Any],
 ) -> pd.DataFrame:
-    """Rows to average over. A fit with weights or counts of its own needs to be told of theirs."""
+    """Rows to average over, with whichever of the fit's weights and groups the file holds."""
     structure = fit.structure
     spec = fit.spec
-    if weights is None and (spec.weights or spec.sampling_weights or spec.terms.count_names):
-        click.echo(f"Note: each row of {path} counts once, as there is no --weights.", err=True)
     names = [*structure.source_columns, *filter(None, [weights])]
-    names += structure.encoding.group_columns if groups == "fitted" else []
-    return read_for_model(fit, path, names, reading, by)
+    counted: list[str] = []
+    if weights is None:
+        counted += filter(None, (spec.weights, spec.sampling_weights))
+        if spec.terms.count_names:
+            counted += [name for part in spec.terms.response for name in part.inputs]
+    group_columns = structure.encoding.group_columns if groups in (None, "fitted") else ()
+    names += group_columns if groups else ()
+    # A column that splits the rows may be a weight or a group too, and is then typed as one.
+    names += [name for name in (*counted, *group_columns) if name in by and name not in names]
+    rows = read_for_model(fit, path, names, reading, by, [*counted, *group_columns])
+    absent = [name for name in counted if name not in rows]
+    if any(map(is_attached, absent)):
+        raise click.UsageError(
+            f"The fit's weights were given as an array, which {path} cannot hold. Give --weights."
+        )
+    if counted and absent == counted:
+        click.echo(
+            f"Note: each row of {path} counts once, as it lacks {listing(absent)} and there is "
+            "no --weights.",
+            err=True,
+        )
+    return rows
 
 
 def _categories(fit: Fit, given: tuple[str, ...]) -> dict[str, list[str]] | None:

@@ -145,9 +145,16 @@ def _recalled(fit: Fit, names: Sequence[str], reading: dict[str, Any]) -> dict[s
 
 
 def read_for_model(
-    fit: Fit, path: Path, names: Sequence[str], reading: dict[str, Any], keep: Sequence[str] = ()
+    fit: Fit,
+    path: Path,
+    names: Sequence[str],
+    reading: dict[str, Any],
+    keep: Sequence[str] = (),
+    optional: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Read the columns `names`, typed as they were when `fit` was trained."""
+    """Read the columns `names`, and any of the `optional`, typed as when `fit` was trained."""
+    optional = [name for name in dict.fromkeys(optional) if name not in (*names, *keep)]
+    names = [*names, *optional]
     reading = _recalled(fit, names, reading)
     encoding = fit.structure.encoding
     rule = fit.rule
@@ -176,6 +183,7 @@ def read_for_model(
         Request(
             path=path,
             wanted=names,
+            optional=optional,
             predicting=True,
             levels=listed | levels | reading["levels"],
             numbers=[*numbers, *reading["numbers"]],

@@ -10,7 +10,7 @@ import click
 from logitree.cli.options import EXISTING_FILE, NEW_FILE
 from logitree.cli.output import protect_inputs, show
 from logitree.results.fit import load
-from logitree.results.tables.table import ModelTable, table
+from logitree.results.tables.table import ModelTable, require_ratios, table
 
 _FORMATS = {
     ".txt": "table",
@@ -35,6 +35,9 @@ _WRITERS = {
 @click.option("--name", "names", multiple=True, help="Each model's heading, in turn.")
 @click.option("--exponentiate", is_flag=True, help="Show odds ratios, or rate ratios.")
 @click.option(
+    "--exponentiate-only", multiple=True, metavar="NAME", help="The same, for just these models."
+)
+@click.option(
     "--below",
     type=click.Choice(["std_error", "interval", "none"]),
     help="What goes under each estimate.",
@@ -55,6 +58,8 @@ _WRITERS = {
 def table_command(
     models: tuple[Path, ...],
     names: tuple[str, ...],
+    exponentiate: bool,
+    exponentiate_only: tuple[str, ...],
     terms: tuple[str, ...],
     labels: tuple[str, ...],
     out: Path | None,
@@ -75,8 +80,16 @@ def table_command(
     names = names or tuple(path.stem for path in models)
     if len(names) != len(models) or len(set(names)) < len(names):
         raise click.UsageError(f"Give a different --name for each of the {len(models)} models.")
+    if exponentiate and exponentiate_only:
+        raise click.UsageError("Choose one of --exponentiate and --exponentiate-only.")
+    fits = dict(zip(names, map(load, models), strict=True))
+    ratios = names if exponentiate else exponentiate_only
+    advice = "Leave out --exponentiate, and see `logitree effects` for differences in the outcome."
+    advice += " Name each of the other models with --exponentiate-only." * (len(fits) > 1)
+    require_ratios(fits, ratios, advice)
     made = table(
-        dict(zip(names, map(load, models), strict=True)),
+        fits,
+        exponentiate=ratios,
         terms=dict(zip(terms, labels or terms, strict=True)) or None,
         **options,
     )

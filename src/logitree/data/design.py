@@ -96,7 +96,7 @@ def prepare(
     table: Table,
     observations: Floats,
     *,
-    as_repeats: bool,
+    counted: Floats | None = None,
     like: Encoding | None = None,
     contrasts: Mapping[str, Any] | None = None,
     stages: Sequence[tuple[int, Bools]] | None = None,
@@ -104,8 +104,8 @@ def prepare(
     """Evaluate the right sides of `formulas`, and choose the rows to fit.
 
     `observations` is each row's weight, NaN where the outcome or another argument is
-    missing. With `as_repeats`, bases are learned as if each fitted row were repeated
-    that often; otherwise from all rows as given, as in R. Or they are those of `like`.
+    missing. Bases are learned as if each fitted row were repeated that often; or, as in R,
+    from all the rows that are `counted` once, fitted or not. Or they are those of `like`.
     `stages` give each stage's formula, by position, and which of its branches each row was
     offered: a gap that only a skipped stage would need drops no row.
     """
@@ -124,7 +124,7 @@ def prepare(
     if stages:
         by_stage = [_labels_in(formulas[position]) for position, _ in stages]
         needed = needed_rows(list(by_label), by_stage, [offered for _, offered in stages])
-    evaluated, complete = _evaluate(expressions, table, observations, as_repeats, needed)
+    evaluated, complete = _evaluate(expressions, table, observations, counted, needed)
     fitted = complete & (observations > 0)
     if not fitted.any():
         raise _no_rows(evaluated, observations)
@@ -211,7 +211,7 @@ def _evaluate(
     expressions: list[Expression],
     table: Table,
     observations: Floats,
-    as_repeats: bool,
+    counted: Floats | None,
     needed: Mapping[str, Bools] | None,
 ) -> tuple[list[tuple[Expression, Column]], Bools]:
     """The variables, and the rows that have no missing value."""
@@ -223,8 +223,8 @@ def _evaluate(
         return rows_without_gaps(labelled, table, known & ~weightless, needed)
 
     def attempt(rows: Bools) -> list[tuple[Expression, Column]]:
-        times = _repeats(observations, rows) if as_repeats else np.ones(len(table))
-        return evaluate(expressions, inputs_of(expressions, table), table, times)
+        times = _repeats(observations, rows) if counted is None else counted
+        return evaluate(expressions, inputs_of(expressions, table), table, times, ~weightless)
 
     evaluated = evaluate([e for e in expressions if not e.code], (), table)
     fitted = fitted_rows(evaluated)
@@ -233,7 +233,7 @@ def _evaluate(
         evaluated = attempt(fitted)
         fitted = fitted_rows(evaluated)
         learned = [expression for expression, _ in evaluated] != expressions
-        if as_repeats and learned and fitted.any() and (fitted != expected).any():
+        if counted is None and learned and fitted.any() and (fitted != expected).any():
             evaluated = attempt(fitted)
     return evaluated, fitted | weightless
 

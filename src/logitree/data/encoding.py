@@ -164,7 +164,8 @@ class Encoding:
         """
         expressions = [variable.expression for variable in self.variables]
         if len(table):
-            columns = [column for _, column in evaluate(expressions, self.inputs, table)]
+            evaluated = evaluate(expressions, self.inputs, table, among=among)
+            columns = [column for _, column in evaluated]
         else:
             columns = [Column("number", np.empty(0))] * len(expressions)
         if not refuse_new_levels:

@@ -103,7 +103,7 @@ class CategoryResponse(Response):
         """`known` are the categories that a fit has, whatever order these data give them."""
         formula = spec.terms
         repeats = frequency_weights(spec, table)
-        columns = _evaluate(formula, table)
+        columns = _evaluate(spec, table)
         codes = None
         counts = None
         if formula.count_names is None:
@@ -170,6 +170,15 @@ class CategoryResponse(Response):
                 "at least two categories are needed."
             )
         if empty := [label for label in needed if label not in seen]:
+            if (
+                self.codes is not None
+                and np.isin(list(map(self.position, empty)), self.codes).any()
+            ):
+                advice = (
+                    "Only rows of zero weight, or with a gap, have it. Keep those rows, but make "
+                    "that value missing (in a Categorical, by .cat.remove_categories()), and "
+                    "leave it out of any tree."
+                )
             raise DataError(
                 f"No fitted rows have {self.name!r} equal to {listing(empty)}. {advice}"
             )
@@ -216,7 +225,7 @@ class NumericResponse(Response):
     ) -> NumericResponse:
         formula = spec.terms
         weights = frequency_weights(spec, table)
-        columns = _evaluate(formula, table)
+        columns = _evaluate(spec, table)
         name = formula.response_label
         labels: tuple[Label, ...] = ()
         trials = None
@@ -237,7 +246,8 @@ class NumericResponse(Response):
                     f", but the {spec.family} family needs numbers. Use family='binomial', or "
                     "lt.nested."
                 )
-            column = _two_categories(columns[0].recode(known) if known else columns[0], name)
+            column = columns[0].recode(known) if known else columns[0]
+            column = _two_categories(column, name, weights != 0)
             y = np.where(column.values < 0, np.nan, column.values)
             labels = column.labels
         else:
@@ -299,13 +309,22 @@ def _sampling_weights(spec: Spec, table: Table) -> Floats | None:
     return table.amounts(name, "Sampling weights") if name else None
 
 
-def _evaluate(formula: Formula, table: Table) -> list[Column]:
+def subpopulation(spec: Spec, table: Table) -> Floats:
+    """One for each row, but zero for those that a sampling weight of zero leaves out."""
+    sampling = _sampling_weights(spec, table)
+    if sampling is None or not sampling.any():
+        return np.ones(len(table))
+    return np.asarray(sampling != 0, dtype=np.float64)
+
+
+def _evaluate(spec: Spec, table: Table) -> list[Column]:
     """The left side's one column, or one for each argument of cbind()."""
+    formula = spec.terms
     if not len(table):
         raise DataError("The data have no rows.")
     table.require_for_formula(name for part in formula.response for name in part.inputs)
     inputs = inputs_of(formula.response, table)
-    evaluated = evaluate(formula.response, inputs, table, np.ones(len(table)))
+    evaluated = evaluate(formula.response, inputs, table, subpopulation(spec, table))
     if any(column.values.ndim > 1 for _, column in evaluated):
         raise FormulaError(f"The outcome {formula.response_label} must be one column, or cbind().")
     return [column for _, column in evaluated]
@@ -326,9 +345,9 @@ def _as_categories(column: Column, formula: Formula, table: Table) -> Column:
     return column.as_categories() if response.code else table.categories(response.inputs[0])
 
 
-def _two_categories(column: Column, name: str) -> Column:
+def _two_categories(column: Column, name: str, weighted: Bools) -> Column:
     if len(column.labels) > 2:
-        column = column.recode(list(compress(column.labels, column.used())))
+        column = column.recode(list(compress(column.labels, column.used(weighted))))
     if len(column.labels) != 2:
         advice = "Use lt.nested" if column.labels[2:] else "Use 0 and 1, or a Categorical of both"
         raise DataError(

@@ -70,6 +70,11 @@ def fingerprint(table: Table, names: Iterable[str]) -> str:
     return "sha256:" + digest.hexdigest()
 
 
+def is_attached(name: str) -> bool:
+    """Whether a column's name is one that `Table.attach` gives to an array."""
+    return name[:1] + name[-1:] == "()"
+
+
 class Table:
     """A user's data, read by column name. `argument` is what messages call the data."""
 
@@ -106,6 +111,11 @@ class Table:
     def names(self) -> tuple[str, ...]:
         return tuple(self._keys)
 
+    @property
+    def distinct_names(self) -> list[str]:
+        """Those that belong to just one column."""
+        return [name for name, keys in self._keys.items() if len(keys) == 1]
+
     def series(self, name: str) -> pd.Series[Any]:
         if name in self._series:
             return self._series[name]
@@ -113,7 +123,7 @@ class Table:
             hint = _R_CONSTANTS.get(name) or suggestion(name, self.names)
             if name in self.index.names:
                 hint = "It is in the index: call reset_index() first."
-            if name[:1] + name[-1:] == "()":
+            if is_attached(name):
                 hint = f"The fit's {name[1:-1]} was given as an array. Add it under that name."
             raise DataError(f"There is no column {name!r} in {self.argument}. {hint}")
         if len(self._keys[name]) > 1:
@@ -183,7 +193,7 @@ class Table:
     def adopt_attached(self, other: Table, names: Iterable[str]) -> None:
         """Take over those of `names` that `other` was given as arrays, if the rows are the same."""
         for name in names:
-            if name.startswith("(") and name not in self and self.index.equals(other.index):
+            if is_attached(name) and name not in self and self.index.equals(other.index):
                 self.put(name, other.series(name))
 
     def amounts(self, name: str, what: str, column: Column | None = None) -> Floats:

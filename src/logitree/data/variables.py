@@ -81,23 +81,29 @@ def evaluate(
     inputs: Sequence[Input],
     table: Table,
     times: Floats | None = None,
+    among: Bools | None = None,
 ) -> list[tuple[Expression, Column]]:
     """Each variable's values, with the expression that gives them on any other rows.
 
     With `times`, whatever a variable learns from the data (a mean, the knots of a
-    spline) is learned from rows repeated that often, and frozen into its code.
+    spline) is learned from rows repeated that often, and frozen into its code. Only the rows
+    `among` those that matter can cause a warning.
     """
     read = cache(partial(_read_input, {each.name: each for each in inputs}, table))
     return [
         (expression, table.column(expression.inputs[0]))
         if expression.code is None
-        else _evaluate_code(expression, read, table, times)
+        else _evaluate_code(expression, read, table, times, among)
         for expression in expressions
     ]
 
 
 def _evaluate_code(
-    expression: Expression, read: ColumnReader, table: Table, times: Floats | None
+    expression: Expression,
+    read: ColumnReader,
+    table: Table,
+    times: Floats | None,
+    among: Bools | None,
 ) -> tuple[Expression, Column]:
     tree = tree_of(expression)
     # A column that cannot be read is refused in its own words, and not as part of the variable.
@@ -108,6 +114,9 @@ def _evaluate_code(
         with refusals_about(expression.label), np.errstate(all="ignore"):
             frozen = tree if times is None else Freezer(evaluator, times).freeze(tree)
             column = _as_column(evaluator.value(frozen))
+            if evaluator.warnings and among is not None and not among.all():
+                evaluator = Evaluator(partial(_read_among, read, among))
+                evaluator.value(frozen)
     except FormulaError:
         # An infinite value is the likelier cause, and the more useful one to hear of.
         for name in expression.inputs:
@@ -120,6 +129,14 @@ def _evaluate_code(
         # Code that could not be read back must fail now, and not at the first prediction.
         tree_of(expression)
     return expression, column
+
+
+def _read_among(read: ColumnReader, among: Bools, name: str, as_labels: bool) -> Vector:
+    """A column whose numbers are missing in the other rows."""
+    vector = read(name, as_labels)
+    if vector.kind != "number":
+        return vector
+    return replace(vector, values=np.where(among, vector.values, np.nan))
 
 
 def _read_input(inputs: dict[str, Input], table: Table, name: str, as_labels: bool) -> Vector:

@@ -13,14 +13,15 @@ from scipy import special
 from logitree.arrays import Floats, Ints
 from logitree.inference.averager import Averages
 from logitree.inference.draws import DrawnSummary, Draws
-from logitree.inference.new_groups import POINTS
-from logitree.inference.uncertainty import Uncertainty, critical_value
+from logitree.inference.fitted import FittedModel
+from logitree.inference.new_groups import POINTS, POINTS_ALONE
+from logitree.inference.uncertainty import critical_value
 
 _LINES_AT_ONCE = 2_000
 
 
 def interval_table(
-    uncertainty: Uncertainty,
+    model: FittedModel,
     averages: Averages,
     keys: dict[str, Any],
     level: float,
@@ -31,13 +32,18 @@ def interval_table(
     New groups' effects can be large, so their part is not linearised. A line that has any takes
     its limits from their equally likely values, each with some of the parameters' own noise.
     """
-    if isinstance(uncertainty, Draws):
+    if isinstance(model.uncertainty, Draws):
         draws = averages.value[:, None] + averages.departures
         return DrawnSummary.of(draws, averages.value).table(keys, level)
     among_groups = np.zeros(len(averages.value))
+    names = [grouping.name for grouping in model.structure.encoding.groupings]
+    parts: Floats = np.zeros((len(names), len(among_groups)))
     for lines, departures in _with_new_groups(averages):
-        among_groups[lines] = departures.var(axis=1)
-    summary = uncertainty.summarise(averages, among_groups if among_groups.any() else None)
+        among_groups[lines] = departures[:, :POINTS].var(axis=1)
+        alone = departures[:, POINTS:].reshape(len(lines), -1, POINTS_ALONE).var(axis=2).T + 1e-300
+        parts[:, lines] = among_groups[lines] * (alone / alone.sum(axis=0))
+    by_grouping = dict(zip(names, parts, strict=True)) if among_groups.any() else None
+    summary = model.uncertainty.summarise(averages, by_grouping)
     table = summary.table(keys, level)
     if bounds is None and not among_groups.any():
         return table
@@ -51,7 +57,7 @@ def interval_table(
     stretch = np.broadcast_to(critical_value(level, summary.df) / critical_value(level), len(table))
     for lines, departures in _with_new_groups(averages):
         scale = _Scale(value[lines], bounds[lines])
-        points = scale.forth(value[lines] + np.sort(departures, axis=1))
+        points = scale.forth(value[lines] + np.sort(departures[:, :POINTS], axis=1))
         points += scale.slope * own_error[lines] * _spread_normals()
         low, middle, high = np.quantile(
             points, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=1, method="hazen"

@@ -15,7 +15,7 @@ from logitree.errors import DataError
 from logitree.inference.cells import Cells, with_values
 from logitree.inference.estimand import Linear
 from logitree.inference.fitted import FittedModel
-from logitree.inference.new_groups import POINTS, NewGroups
+from logitree.inference.new_groups import POINTS, POINTS_ALONE, NewGroups
 from logitree.inference.quantities import Quantities
 from logitree.model.rows import NewRows
 from logitree.model.rules.base import Context
@@ -32,8 +32,8 @@ class Averages(Linear):
     """Cells by quantities, flattened. The gradient is sparse, as a cell has few of the groups.
 
     `departures` has a column for each of some equally likely sets of effects of new groups: how
-    far the averages would then be from their `value`. It is sparse too. A sampled fit has no
-    gradient, and a dense column of departures for each draw.
+    far the averages would then be from their `value`. It is sparse too, and laid out as
+    `NewGroups.columns` says. A sampled fit has no gradient, and a dense column for each draw.
     """
 
     departures: Any
@@ -118,18 +118,18 @@ class Averager:
             predicted = structure.rule.predict(eta, Context(rows.available).for_draws())
             gaps = quantities.values(predicted) - expected[:, None, positions]
             sums = _Sums(self.cells.codes[positions], count)
-            return sums.entries(sums.of(gaps * shares[positions]))
+            return sums.entries(sums.of(gaps * shares[positions]), new_groups.columns)
 
         size = len(self.cells) * count
         totals, gradients = zip(*new.map(block, len(structure.predictors) * count), strict=True)
         drawn = []
         if new_groups:
             among = replace(new, complete=new_groups.positions)
-            drawn = among.map(departures, POINTS * len(structure.rule.outputs))
+            drawn = among.map(departures, len(new_groups.columns) * len(structure.rule.outputs))
         return Averages(
             _summed(totals, (size, 1)).toarray()[:, 0],
             _summed(gradients, (size, structure.size)),
-            _summed(drawn, (size, POINTS)),
+            _summed(drawn, (size, POINTS + POINTS_ALONE * len(structure.encoding.groupings))),
         )
 
     def _by_draw(

@@ -36,14 +36,14 @@ def average(
     if pairs is None:
         keys = {"category": quantities.labels * len(cells)}
         bounds = np.tile(quantities.bounds, (len(cells), 1))
-        return cells.labelled(interval_table(model.uncertainty, averages, keys, level, bounds))
+        return cells.labelled(interval_table(model, averages, keys, level, bounds))
     compared, references = pairs
     if model.sampled:
         model.sampled.require_room(len(compared) * len(quantities))
     each = sp.eye_array(len(cells), format="csr")
     differences = sp.kron(each[compared] - each[references], sp.eye_array(len(quantities)), "csr")
     table = interval_table(
-        model.uncertainty,
+        model,
         averages.combined(differences),
         {
             "versus": cell_names(cells.keys).array[references.repeat(len(quantities))],

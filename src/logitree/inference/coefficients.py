@@ -9,10 +9,13 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from logitree.arrays import Bools
+from logitree.arrays import Bools, Ints
 from logitree.errors import SpecError
 from logitree.inference.fitted import FittedModel
 from logitree.model.stages.base import Stage
+
+WITHOUT_RATIOS = "Leave out exponentiate=, and see effects() for differences in the outcome."
+OPPOSITE_SIGNS = "A term of one cutpoint is for the earlier categories, and a slope for the later"
 
 
 def coefficient_index(model: FittedModel) -> pd.Index[Any]:
@@ -39,9 +42,7 @@ def tidy(model: FittedModel, level: float, exponentiate: bool = False) -> pd.Dat
     table = table.assign(**summary.tests(model.null_values))
     if exponentiate:
         ratio_names(model)
-        # The inclusive value's coefficient belongs to no stage, and is no log of a ratio.
-        in_stages = table.index.isin(np.concatenate(model.structure.stage_coefficients))
-        exponentiate_lines(table, in_stages)
+        exponentiate_lines(table, log_ratios(model))
     return table.assign(**model.uncertainty.more_columns(model.coefficients, df))
 
 
@@ -53,14 +54,38 @@ def exponentiate_lines(table: pd.DataFrame, lines: Bools) -> None:
     table.loc[lines, "std_error"] *= table.loc[lines, "estimate"]
 
 
-def ratio_names(model: FittedModel) -> list[str]:
+def log_ratios(model: FittedModel) -> Bools:
+    """Which coefficients to exponentiate.
+
+    The inclusive value's, which belongs to no stage, and a baseline's are read against 1 already.
+    """
+    positions = np.arange(len(model.structure.labels))
+    in_stages = np.isin(positions, np.concatenate(model.structure.stage_coefficients))
+    return np.asarray(in_stages & (model.null_values == 0))
+
+
+def cutpoints(model: FittedModel) -> Ints:
+    """The positions of the cutpoints, and of any terms that move them."""
+    pairs = zip(model.rule.roles, model.structure.predictors, strict=True)
+    return np.concatenate([np.arange(0), *(p.params for role, p in pairs if role == "cutpoint")])
+
+
+def has_nominal_terms(model: FittedModel) -> bool:
+    return bool(model.structure.coefficient_columns[cutpoints(model)].any())
+
+
+def ratio_names(model: FittedModel, advice: str = WITHOUT_RATIOS) -> list[str]:
     """What the stages' exponentiated slopes are. A stage whose are nothing is refused."""
     is_named = model.spec.kind.part == "stage"
-    names = (ratio_name(stage, model.account.outcome, is_named) for stage in model.rule.stages)
+    names = (
+        ratio_name(stage, model.account.outcome, is_named, advice) for stage in model.rule.stages
+    )
     return list(dict.fromkeys(names))
 
 
-def ratio_name(stage: Stage, outcome: str = "", is_named: bool = False) -> str:
+def ratio_name(
+    stage: Stage, outcome: str = "", is_named: bool = False, advice: str = WITHOUT_RATIOS
+) -> str:
     # The multinomial logit is the one stage with no link to choose.
     link = str(getattr(stage, "link", "logit"))
     if link == "logit":
@@ -76,7 +101,7 @@ def ratio_name(stage: Stage, outcome: str = "", is_named: bool = False) -> str:
     where = f" of the stage {stage.name!r}" if is_named else ""
     raise SpecError(
         f"Under the {link} link{where}, an exponentiated coefficient is not a ratio of anything. "
-        "Leave out exponentiate=, and see effects() for differences in the outcome."
+        + advice
     )
 
 

@@ -11,24 +11,27 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
+from logitree.data.grouping import NEW_GROUP
 from logitree.data.table import Table
 from logitree.errors import LimitError, RWarning, SpecError, suggestion
 from logitree.inference.average_intervals import interval_table
 from logitree.inference.averager import Averager, Averages
 from logitree.inference.cells import Cells, with_values
 from logitree.inference.fitted import FittedModel
+from logitree.inference.named_groups import check_typed, groups_in
 from logitree.inference.observed import Observed
 from logitree.inference.population import Population
 from logitree.inference.predictors import PredictorColumn, combinations
 from logitree.inference.quantities import Quantities
 from logitree.limits import MAX_CONTRASTED_ROWS
+from logitree.model.rows import NewRows
 from logitree.spec.labels import spell
 
 _STEP = 1e-4
 
 
 def usual_groups(model: FittedModel, variables: Any, at: Any, by: Any) -> str:
-    """The population of groups, unless the question names a grouping column.
+    """The population of groups, unless the question names a grouping column or its rows hold one.
 
     The groups' own effects are shrunk, so that averages over them would be too extreme.
     """
@@ -37,7 +40,17 @@ def usual_groups(model: FittedModel, variables: Any, at: Any, by: Any) -> str:
     named += [by] if isinstance(by, str) else by if isinstance(by, list | tuple) else []
     named += [name for name in _as_requests(variables, []) if name not in encoding.source_columns]
     columns = encoding.group_columns
+    if columns and not (at is None or isinstance(at, Mapping)):
+        table = Table(at, "at")
+        held = [name for name in columns if name in table and _names_groups(table, name)]
+        # The rows hold every predictor in any case, so those alone say nothing.
+        named += [n for n in held if n not in encoding.source_columns or len(held) == len(columns)]
     return "average" if columns and not any(name in columns for name in named) else "fitted"
+
+
+def _names_groups(table: Table, name: str) -> bool:
+    """False for the placeholder that `grid` gives a grouping column."""
+    return not table.series(name).isin([NEW_GROUP]).all()
 
 
 def effects(
@@ -55,9 +68,10 @@ def effects(
     if at is None or isinstance(at, Mapping):
         population = Population.fitted(observed, by, weights)
     else:
-        table = Table(at, "at")
-        table.adopt_attached(observed.new.table, model.spec.columns)
-        population = Population.of(model, table, observed.new.groups_mode, by, weights)
+        fitted = observed.new
+        population = Population.of(
+            model, Table(at, "at"), fitted.groups_mode, by, weights, fitted.table
+        )
         at = None
     known = [*structure.source_columns, *structure.encoding.group_columns]
     for name in set(at or ()) - set(known):
@@ -68,11 +82,16 @@ def effects(
     columns = {name: PredictorColumn.of(observed, name) for name in asked}
     for name, pair in asked.items():
         if name not in structure.encoding.source_columns:
+            columns[name] = _with_new_groups(columns[name], population.new)
             _check_grouping(columns[name], pair, population)
+            check_typed(population.new, name, () if pair is None else pair, "variables")
+    settings = combinations(at or {})
+    for name in at or ():
+        check_typed(population.new, name, (setting[name] for setting in settings), "at")
     smooth = [name for name, pair in asked.items() if pair is None and not columns[name].levels]
     categories = quantities.labels * len(cells)
     parts = []
-    for setting in combinations(at or {}):
+    for setting in settings:
         linear = _linear_slopes(average, smooth, setting)
         for name, pair in asked.items():
             found = (
@@ -82,11 +101,18 @@ def effects(
             )
             for contrast, estimand in found:
                 keys = {"term": name, "contrast": contrast, "category": categories}
-                lines = cells.labelled(interval_table(model.uncertainty, estimand, keys, level))
+                lines = cells.labelled(interval_table(model, estimand, keys, level))
                 parts.append(Cells(pd.DataFrame([setting]), cells.codes).labelled(lines))
     if not parts:
         raise SpecError("The model has no predictors, and so no effects.")
     return pd.concat(parts, ignore_index=True)
+
+
+def _with_new_groups(column: PredictorColumn, new: NewRows) -> PredictorColumn:
+    """A grouping column, with any groups that only the rows have after the fitted ones."""
+    known = {NEW_GROUP, *map(spell, column.levels)}
+    found = groups_in(new, column.name) if new.groups else []
+    return replace(column, levels=(*column.levels, *(g for g in found if spell(g) not in known)))
 
 
 def _check_grouping(column: PredictorColumn, pair: Any, population: Population) -> None:

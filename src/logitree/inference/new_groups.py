@@ -19,6 +19,8 @@ from logitree.model.structure import Rows
 from logitree.spec.labels import spell
 
 POINTS = 512
+# So many of them, with one grouping's effects alone, tell roughly its share of the variance.
+POINTS_ALONE = 64
 
 
 @dataclass(frozen=True)
@@ -65,17 +67,32 @@ class NewGroups:
             orders.append(_orders(new, grouping, new.complete[unseen][first]))
         return cls(new, new.complete[is_new], effects, groups, orders)
 
+    @property
+    def columns(self) -> Ints:
+        """The places of the points of `shifts`, among all that there could be.
+
+        Those are `POINTS` with every effect, and then `POINTS_ALONE` for each grouping.
+        """
+        has_new = np.repeat([len(groups) > 0 for groups in self.groups], POINTS_ALONE)
+        return np.append(np.arange(POINTS), POINTS + np.flatnonzero(has_new))
+
     def shifts(self, rows: Rows) -> Floats:
         """What the new groups add to the linear predictors: those by points by rows."""
         structure = self.new.structure
-        shifts = np.zeros((len(structure.predictors), POINTS, len(rows.x)))
+        columns = self.columns
+        shifts = np.zeros((len(structure.predictors), len(columns), len(rows.x)))
         for term, effects in zip(structure.groups, self.effects, strict=True):
+            if not len(self.groups[term.grouping]):
+                continue
+            start = int(np.searchsorted(columns, POINTS + POINTS_ALONE * term.grouping))
             unseen = np.flatnonzero(rows.slots(term) < 0)
             places = np.searchsorted(self.groups[term.grouping], rows.groups[term.grouping][unseen])
             order = self.orders[term.grouping][places].T
             multipliers = rows.multipliers(term)[:, unseen]
             for predictor, values, z in zip(term.predictors, effects, multipliers, strict=True):
-                shifts[predictor][:, unseen] += values[order] * z
+                added = values[order] * z
+                shifts[predictor][:POINTS, unseen] += added
+                shifts[predictor][start : start + POINTS_ALONE, unseen] += added[:POINTS_ALONE]
         return shifts
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Bools, Floats
-from logitree.data.grouping import group_labels
 from logitree.data.response import frequency_weights
-from logitree.data.table import Table
-from logitree.errors import DataError, listing, warn
+from logitree.data.table import Table, is_attached
+from logitree.errors import DataError
 from logitree.inference.cells import Cells
 from logitree.inference.fitted import FittedModel
+from logitree.inference.matching import adopt_arrays
+from logitree.inference.named_groups import check_rows
 from logitree.inference.observed import Observed
 from logitree.model.rows import NewRows
 
@@ -38,14 +39,27 @@ class Population:
         return cls._in_cells(replace(new, complete=np.flatnonzero(amounts > 0)), amounts, by)
 
     @classmethod
-    def of(cls, model: FittedModel, table: Table, groups: str, by: Any, weights: Any) -> Population:
-        """Other rows. With `weights` they are a census, which must have no gaps."""
+    def of(
+        cls,
+        model: FittedModel,
+        table: Table,
+        groups: str,
+        by: Any,
+        weights: Any,
+        training: Table | None = None,
+    ) -> Population:
+        """Other rows. With `weights` they are a census, which must have no gaps.
+
+        `training` are the rows of the fit, in case it was saved without them.
+        """
+        if training is not None or model.has_rows:
+            adopt_arrays(model, table, model.training_table() if training is None else training)
         if weights is None:
             amounts = _weights_as_fitted(model, table)
         else:
             amounts = _read_weights(table, weights, np.ones(len(table), dtype=bool))
         new = NewRows.read(model.structure, table, groups, amounts > 0)
-        _check_group_labels(new)
+        check_rows(new)
         if weights is not None:
             _refuse_gaps(new, Cells.of(table, by, new.complete), amounts > 0)
         return cls._in_cells(new, amounts, by)
@@ -76,8 +90,13 @@ def _read_weights(table: Table, given: Any, among: Bools) -> Floats:
 def _weights_as_fitted(model: FittedModel, table: Table) -> Floats:
     """Other rows count as the fitted ones do, by whichever weights and counts they hold."""
     spec = model.spec
-    if model.has_rows:
-        table.adopt_attached(model.training_table(), spec.columns)
+    for given in filter(None, (spec.weights, spec.sampling_weights)):
+        if is_attached(given) and given not in table and len(table) > 1:
+            raise DataError(
+                f"The fit's {given[1:-1]} were given as an array, which cannot be matched to the "
+                f"rows of {table.argument}. Pass weights=, as a column's name or a value for each "
+                "row; ones count the rows alike."
+            )
     held: dict[str, Any] = {
         option: name if (name := getattr(spec, option)) and name in table else None
         for option in ("weights", "sampling_weights")
@@ -110,35 +129,3 @@ def _refuse_gaps(new: NewRows, cells: Cells, counted: Bools) -> None:
         f"{cause} in {table.describe_rows(lost)} of {table.argument}, which has a positive "
         "weight. Fill the gaps, or drop those rows."
     )
-
-
-def _check_group_labels(new: NewRows) -> None:
-    """A label that the fit has not seen is a new group, unless it looks like a mistake."""
-    known: dict[str, set[str]] = {}
-    for grouping in new.structure.encoding.groupings if new.groups else ():
-        for name, keys in zip(grouping.columns, grouping.keys, strict=True):
-            known.setdefault(name, set()).update(keys)
-    for name, fitted in known.items():
-        column = group_labels(new.table, name)
-        found = {column.levels[code] for code in np.unique(column.values[new.complete])}
-        unseen = sorted(found - fitted)
-        absent = sorted(fitted - found)
-        by_spelling = {_loosely(label): label for label in absent} if unseen else {}
-        for label in unseen:
-            if match := by_spelling.get(_loosely(label)):
-                raise DataError(
-                    f"{name!r} has the value {label!r} in {new.table.argument}, but {match!r} in "
-                    "the fit. Spell them alike, or it would be taken for a new group."
-                )
-        if unseen and absent and len(found) > 1:
-            warn(
-                f"In {new.table.argument}, {name!r} lacks the fitted groups {listing(absent, 4)}, "
-                f"and has {listing(unseen, 4)}, which are taken as new groups. If they are the "
-                "same groups under other labels, recode them."
-            )
-
-
-def _loosely(label: str) -> str:
-    """Without case, outer spaces or the zeros that pad a code."""
-    bare = label.strip().casefold()
-    return (bare.lstrip("0") or "0") if bare.isdigit() else bare

@@ -19,6 +19,7 @@ from logitree.data.variables import evaluate
 from logitree.errors import DataError, SpecError, suggestion
 from logitree.formula.terms import is_stepped
 from logitree.inference.cells import with_values
+from logitree.inference.named_groups import check_typed
 from logitree.inference.observed import Observed
 from logitree.spec.labels import Label, spell
 
@@ -187,11 +188,11 @@ def grid(observed: Observed, values: Mapping[str, Any]) -> pd.DataFrame:
         name: PredictorColumn.of(observed, name).span() if given is None else given
         for name, given in values.items()
     }
+    settings = combinations(asked)
+    for name in asked:
+        check_typed(observed.new, name, (chosen[name] for chosen in settings), "the values given")
     return pd.DataFrame(
-        [
-            chosen | {k: v for k, v in fixed.items() if k not in chosen}
-            for chosen in combinations(asked)
-        ]
+        [chosen | {k: v for k, v in fixed.items() if k not in chosen} for chosen in settings]
     )
 
 

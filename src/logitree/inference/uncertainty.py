@@ -148,16 +148,20 @@ class Uncertainty:
             covariance[np.ix_(moved, moved)] += rows @ rows.T
         return covariance
 
-    def summarise(self, estimand: Estimand, new_groups: Floats | None = None) -> Summary:
-        """`new_groups` is any further variance, of groups that the fit has not seen."""
+    def summarise(
+        self, estimand: Estimand, new_groups: Floats | dict[str, Floats] | None = None
+    ) -> Summary:
+        """`new_groups` is any further variance, of groups that the fit has not seen.
+
+        By grouping, each part has that one's degrees of freedom; as a whole, the fewest of any.
+        """
+        further = {"": new_groups} if isinstance(new_groups, np.ndarray) else new_groups or {}
         variance = self.variance(estimand)
-        df = self._degrees(estimand, variance, new_groups)
-        return Summary(
-            estimand.value, np.sqrt(variance if new_groups is None else variance + new_groups), df
-        )
+        df = self._degrees(estimand, variance, further)
+        return Summary(estimand.value, np.sqrt(sum(further.values(), variance)), df)
 
     def _degrees(
-        self, estimand: Estimand, variance: Floats, new_groups: Floats | None
+        self, estimand: Estimand, variance: Floats, new_groups: dict[str, Floats]
     ) -> Floats | float:
         """Satterthwaite's, from each part's share of the variance."""
         if not self.estimated_variances:
@@ -168,10 +172,13 @@ class Uncertainty:
         if self.design_df is not None:
             doubts = [(part / np.maximum(variance, _TINY)) ** 2 / df for part, df in parts]
             return np.asarray(1 / np.maximum(np.max(doubts, axis=0), 1 / self.df))
-        if new_groups is not None:
-            fewest = min(range(len(parts)), key=lambda position: parts[position][1])
-            parts[fewest] = parts[fewest][0] + new_groups, parts[fewest][1]
-            variance = variance + new_groups
+        for grouping, further in new_groups.items():
+            variance = variance + further
+            # The names are "stage: grouping". A grouping of many groups has none.
+            names = enumerate(self.estimated_variances)
+            if places := [i for i, name in names if not grouping or name.endswith(f": {grouping}")]:
+                fewest = min(places, key=lambda place: parts[place][1])
+                parts[fewest] = parts[fewest][0] + further, parts[fewest][1]
         total = np.maximum(np.maximum(variance, sum(part for part, _ in parts)), _TINY)
         rest = 1 - sum(part for part, _ in parts) / total
         doubt = sum((part / total) ** 2 / df for part, df in parts) + rest**2 / self.df
@@ -205,7 +212,7 @@ class Uncertainty:
         self.require_testable(count)
         df = self.df
         if self.estimated_variances and count:
-            each = Uncertainty._degrees(self, whitened, whitened.variance(self.factors), None)
+            each = Uncertainty._degrees(self, whitened, whitened.variance(self.factors), {})
             df = _joint_degrees(np.asarray(each))
         if self.design_df is None:
             return df, 1.0
@@ -249,10 +256,12 @@ class RubinsRules(Uncertainty):
         share = estimand.variance([self.between]) / np.maximum(self.variance(estimand), _TINY)
         return {"df": df, "fraction_missing": share + (1 - share) * 2 / (df + 3)}
 
-    def _degrees(self, estimand: Estimand, variance: Floats, new_groups: Floats | None) -> Floats:
+    def _degrees(
+        self, estimand: Estimand, variance: Floats, new_groups: dict[str, Floats]
+    ) -> Floats:
         between = estimand.variance([self.between])
         complete = super()._degrees(estimand, variance - between, new_groups)
-        total = variance if new_groups is None else variance + new_groups
+        total = sum(new_groups.values(), variance)
         return barnard_rubin(between / np.maximum(total, _TINY), self.count - 1, complete)
 
     def test(self, whitened: Linear) -> Test:

@@ -66,7 +66,7 @@ def _require_same_observations(one: Observed, other: Observed) -> None:
         table = observed.new.table
         return [
             observed.response.outcomes(rows),
-            observed.weights[rows],
+            observed.frequencies[rows],
             None if available is None else available[:, rows].astype(np.intp),
             None if observed.factors is None else observed.factors[rows],
             *(
@@ -90,7 +90,7 @@ def _require_same_observations(one: Observed, other: Observed) -> None:
     if not all(same) or one.model.spec.replicates != other.model.spec.replicates:
         raise SpecError(
             "Neither fit is nested in the other: their choice sets, sampling weights or clusters "
-            "differ, or the rest of their survey designs."
+            "differ, or the rest of their survey designs. Give both the same."
         )
 
 

@@ -53,7 +53,7 @@ class PriorModel:
                 "for a typical group."
             )
         repeats = table.amounts(weights, "Weights") if weights else np.ones(len(table))
-        design = prepare([parsed], table, repeats, as_repeats=True)
+        design = prepare([parsed], table, repeats)
         (side,) = design.sides
         name = parsed.response_label
         dtype = table.series(name).dtype if name in table else None

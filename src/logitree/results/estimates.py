@@ -153,7 +153,7 @@ class Estimates(FittedModel):
         return ResultFrame(coefficients.tidy(self, level, flag("exponentiate", exponentiate)))
 
     def glance(self) -> pd.DataFrame:
-        """One row for the whole fit."""
+        """One row for the whole fit. Its `loglik`, `aic` and `bic` ignore any survey design."""
         names = ("nobs", "parameters", "loglik", "aic", "bic", "missing_rows", "engine")
         return pd.DataFrame({name: [getattr(self.account, name)] for name in names})
 

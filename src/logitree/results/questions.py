@@ -132,7 +132,7 @@ class Questions(Estimates):
             scores: As in `average`.
             level: Of the delta-method intervals.
             groups: As in `predict`. By default "average" or, if `variables`, `at` or `by` names
-                a grouping column, "fitted".
+                a grouping column, or `at` is a DataFrame that holds one, "fitted".
             data: The training rows, for a fit that was saved without them.
         """
         quantities = Quantities.of(self.rule, categories, scores)

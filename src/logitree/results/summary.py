@@ -177,6 +177,8 @@ def _likelihood_line(model: FittedModel) -> str:
         return f"Log-likelihood {account.loglik:,.3f}."
     if math.isnan(account.loglik):
         return "A quasi family has no likelihood."
+    if model.spec.has_survey_design:
+        return "Under a survey's design, the log-likelihood, AIC and BIC do not apply."
     name = "Restricted (REML) log-likelihood" if model.spec.reml else "Log-likelihood"
     return f"{name} {account.loglik:,.3f}, AIC {account.aic:,.2f}, BIC {account.bic:,.2f}."
 

@@ -54,6 +54,7 @@ class Request:
 
     Attributes:
         wanted: Columns, which are found whatever their case.
+        optional: Those of them that the file may lack.
         patterns: Wildcards for the names of further columns that are wanted.
         everything: Whether the others are read too.
         copying: Whether the cells will be written out again. Dates are then read as dates.
@@ -70,6 +71,7 @@ class Request:
 
     path: Path
     wanted: Sequence[str]
+    optional: Sequence[str] = ()
     patterns: Sequence[str] = ()
     everything: bool = False
     copying: bool = False
@@ -99,6 +101,9 @@ class Request:
     def matched(self, header: Sequence[object]) -> Request:
         """This request with its columns found, and with one spelling of each one's name."""
         names = [str(cell).strip() for cell in header]
+        present = set(map(fold, names))
+        if absent := {name for name in self.optional if fold(name) not in present}:
+            return self._without(absent).matched(header)
         like = [name for name in names if any(fnmatchcase(name, p) for p in self.patterns)]
         places = {self._place(name, names): name for name in (*like, *self.verbatim, *self.wanted)}
 
@@ -114,6 +119,17 @@ class Request:
             places = {self._place(name, names): name for name in filter(None, names)} | places
         return replace(
             self, text=text, numbers=numbers, levels=levels, missing=missing, places=places
+        )
+
+    def _without(self, absent: set[str]) -> Request:
+        return replace(
+            self,
+            wanted=[name for name in self.wanted if name not in absent],
+            optional=(),
+            text=[name for name in self.text if name not in absent],
+            numbers=[name for name in self.numbers if name not in absent],
+            levels={name: given for name, given in self.levels.items() if name not in absent},
+            missing=[(name, code) for name, code in self.missing if name not in absent],
         )
 
     def _place(self, name: str, names: Sequence[str]) -> int:

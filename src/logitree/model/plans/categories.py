@@ -11,7 +11,7 @@ import numpy as np
 from logitree.arrays import Bools, Floats
 from logitree.data.design import Design, RightSide, prepare
 from logitree.data.encoding import Encoding
-from logitree.data.response import CategoryResponse
+from logitree.data.response import CategoryResponse, subpopulation
 from logitree.data.table import Table
 from logitree.errors import DataError, FormulaError
 from logitree.formula.terms import Formula
@@ -32,12 +32,12 @@ def design_of(
     stages: Sequence[tuple[int, Bools]] | None = None,
 ) -> Design:
     """Models of stages count weights as repeated rows when they learn knots; R's own do not."""
-    as_repeats = spec.kind.part == "stage"
+    counted = None if spec.kind.part == "stage" else subpopulation(spec, table)
     return prepare(
         formulas,
         table,
         observations,
-        as_repeats=as_repeats,
+        counted=counted,
         like=like,
         contrasts=spec.contrasts,
         stages=stages,

@@ -40,7 +40,13 @@ def coefficients(
     what = "Coefficient"
     if exponentiate:
         what = " or ".join(name.removesuffix("s") for name in coefs.ratio_names(fit)).capitalize()
-        table[_LIMITS] = np.exp(table[_LIMITS].clip(-300, 300))
+        ratios = coefs.log_ratios(fit)
+        table.loc[ratios, _LIMITS] = np.exp(table.loc[ratios, _LIMITS].clip(-300, 300))
+    title = f"{what}, with {100 * level:g}% interval" + _RESCALED * bool((changes != 1).any())
+    if exponentiate and fit.spec.baseline_slope:
+        title += "\nThe slope on a baseline is not exponentiated"
+    if coefs.has_nominal_terms(fit):
+        title += "\n" + coefs.OPPOSITE_SIGNS.replace(", ", ",\n")
     table["shared"] = coefs.shared_slopes(fit)
     slopes = structure.coefficient_terms > 0
     table = table[slopes] if slopes.any() else table
@@ -49,12 +55,13 @@ def coefficients(
         table,
         table["label"].tolist(),
         fit.spec.kind.part,
-        f"{what}, with {100 * level:g}% interval" + _RESCALED * bool((changes != 1).any()),
+        title,
         ax,
         reference=float(exponentiate),
         shared=table["shared"].to_numpy(),
     )
-    if exponentiate:
+    # A baseline's slope can reach below zero, where a logarithmic axis would lose it.
+    if exponentiate and (table["conf_low"] > 0).all():
         style.ratio_axis(ax)
     return ax
 

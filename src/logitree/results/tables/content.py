@@ -11,11 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitree.arrays import Ints
 from logitree.data.encoding import INTERCEPT
 from logitree.document import format_count, visible
 from logitree.errors import SpecError, listing, suggestion
-from logitree.inference.coefficients import ratio_names, shared_slopes, tidy
+from logitree.inference.coefficients import (
+    OPPOSITE_SIGNS,
+    cutpoints,
+    has_nominal_terms,
+    ratio_names,
+    shared_slopes,
+    tidy,
+)
 from logitree.inference.fitted import FittedModel
 from logitree.inference.groups import scales
 from logitree.inference.uncertainty import INTERVAL_COLUMNS
@@ -24,7 +30,16 @@ from logitree.spec.labels import spell
 
 _STARS = (0.05, 0.01, 0.001)
 _MOST_DECIMALS = 8
-_FACTS = ("Observations", "Groups", "Clusters", "Imputations", "Log-likelihood", "AIC", "BIC")
+_FACTS = (
+    "Observations",
+    "Groups",
+    "Clusters",
+    "Design",
+    "Imputations",
+    "Log-likelihood",
+    "AIC",
+    "BIC",
+)
 # A model's name and a stage's.
 Column = tuple[str, str]
 
@@ -56,7 +71,7 @@ def estimates(request: Request) -> pd.DataFrame:
             table.assign(
                 model=name,
                 stage=table[part].map(spell) if part else "",
-                is_cutpoint=np.isin(np.arange(len(table)), _cutpoints(fit)),
+                is_cutpoint=np.isin(np.arange(len(table)), cutpoints(fit)),
             )
         )
     table = pd.concat(parts, ignore_index=True)
@@ -87,12 +102,6 @@ def sheet(request: Request, table: pd.DataFrame) -> Sheet:
         tuple(map(visible, _notes(request, table))),
         request.caption and visible(request.caption),
     )
-
-
-def _cutpoints(fit: FittedModel) -> Ints:
-    """The positions of the cutpoints, and of any terms that move them."""
-    pairs = zip(fit.rule.roles, fit.structure.predictors, strict=True)
-    return np.concatenate([np.arange(0), *(p.params for role, p in pairs if role == "cutpoint")])
 
 
 def _stages(fit: FittedModel) -> list[str]:
@@ -210,6 +219,8 @@ def _facts(fit: FittedModel) -> Iterator[tuple[str, str]]:
         yield f"Groups of {grouping.name}", f"{len(grouping):,}"
     if fit.spec.cluster and fit.uncertainty.clusters:
         yield "Clusters", f"{fit.uncertainty.clusters:,}"
+    if fit.uncertainty.design_df is not None:
+        yield "Design degrees of freedom", format_count(fit.uncertainty.design_df)
     if fit.uncertainty.imputations > 1:
         yield "Imputations", f"{fit.uncertainty.imputations:,}"
     # A survey's weighted sum is no likelihood, and would invite comparisons that do not hold.
@@ -245,8 +256,10 @@ def _remarks(request: Request, name: str, fit: FittedModel, shown: set[str]) -> 
         yield f"Slopes are {' and '.join(ratio_names(fit))}"
         if fit.rule.couples_stages:
             yield "Ratios hold the branches' inclusive values fixed"
-        if fit.structure.coefficient_columns[_cutpoints(fit)].any():
-            yield "A term of one cutpoint is for the earlier categories, and a slope for the later"
+        if fit.spec.baseline_slope:
+            yield "The slope on a baseline is not exponentiated"
+    if has_nominal_terms(fit):
+        yield OPPOSITE_SIGNS
     if fit.spec.kind.part == "category":
         yield f"Each category is against {spell(fit.rule.categories[0])}"
     labels = zip(fit.structure.labels, shared_slopes(fit), strict=True)

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from logitree.errors import SpecError, require_choice, suggestion
-from logitree.inference.coefficients import ratio_names
+from logitree.inference.coefficients import WITHOUT_RATIOS, ratio_names
 from logitree.inference.fitted import FittedModel
 from logitree.io.atomic import replacing
 from logitree.results.printing import ResultFrame, screen_width
@@ -125,15 +125,20 @@ def _exponentiated(given: Any, fits: dict[str, FittedModel]) -> frozenset[str]:
         names = [given] if isinstance(given, str) else [spell(name) for name in given]
     else:
         names = list(fits) if flag("exponentiate", given) else []
+    others = " Name the other models, as in exponentiate=[name]." * (len(fits) > 1)
+    require_ratios(fits, names, WITHOUT_RATIOS + others)
+    return frozenset(names)
+
+
+def require_ratios(fits: Mapping[str, FittedModel], names: Sequence[str], advice: str) -> None:
+    """Refuse, with this `advice`, any of the named models whose slopes are not logs of ratios."""
     for name in names:
         if name not in fits:
             raise SpecError(f"There is no model {name!r} to exponentiate. {suggestion(name, fits)}")
         try:
-            ratio_names(fits[name])
+            ratio_names(fits[name], advice)
         except SpecError as error:
-            advice = " Name the other models, as in exponentiate=[name]." * (len(fits) > 1)
-            raise SpecError(f"In the model {name!r}: {error}{advice}") from None
-    return frozenset(names)
+            raise SpecError(f"In the model {name!r}: {error}") from None
 
 
 def _labels(terms: Any) -> dict[str, str] | None:
