@@ -10,15 +10,12 @@ import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Bools, Floats, Ints
-from logitree.data.availability import offered_branches
 from logitree.data.collapse import find_patterns
 from logitree.data.conditioning import condition
 from logitree.data.matrix import Matrix, as_slice
 from logitree.data.response import CategoryResponse
 from logitree.inference.observed import Observed
-from logitree.model.rules.base import Rule
-from logitree.model.rules.inclusive import InclusiveRule
-from logitree.model.stages.base import CategoryStage, Expansion, Stage
+from logitree.model.stages.base import Expansion, Stage
 from logitree.parallel import check_cancelled
 
 # A block's arrays, of rows by sets of weights, stay in a core's cache.
@@ -128,10 +125,10 @@ def reweighted_stages(
     positions, outcomes, weights = _distinct_rows(observed, ratios)
     rows = observed.new.encode(positions)
     eta = model.linear_predictors(rows)
-    for stage, span in _regressions(model.rule):
+    for stage, span in model.rule.regressions:
         predictors = structure.predictors[span]
         columns = np.unique(np.concatenate([predictor.columns for predictor in predictors]))
-        kept, y, offered = _decided_by(stage, outcomes, rows.available)
+        kept, y, offered = stage.decided_rows(outcomes, rows.available)
         if not len(columns):
             continue
         basis = condition(rows.x.columns(columns).rows(kept), None, columns[0] == 0)[1]
@@ -150,13 +147,6 @@ def reweighted_stages(
             maps=maps,
             weights=weights[:, kept] if isinstance(kept, slice) else weights.take(kept, axis=1),
         )
-
-
-def _regressions(rule: Rule) -> list[tuple[Stage, slice]]:
-    """The parts whose log-likelihoods add up to the model's, each with its linear predictors."""
-    if isinstance(rule, InclusiveRule):
-        return [(rule.whole, slice(None))]
-    return list(zip(rule.stages, rule.spans, strict=True))
 
 
 def _distinct_rows(observed: Observed, ratios: Floats) -> tuple[Ints, Floats | Ints, Floats]:
@@ -192,20 +182,3 @@ def _distinct_rows(observed: Observed, ratios: Floats) -> tuple[Ints, Floats | I
         weights[position] = by_row @ ratio
     weights[-1] = by_row.sum(axis=1)
     return positions[examples[order]], outcomes[examples[order]], weights
-
-
-def _decided_by(
-    stage: Stage, outcomes: Floats | Ints, available: Bools | None
-) -> tuple[Ints | slice, Floats, Bools | None]:
-    """The rows that a stage decides, their outcomes there, and the branches that they had."""
-    if not isinstance(stage, CategoryStage):
-        return slice(None), np.asarray(outcomes, dtype=np.float64), available
-    taken = np.full(len(outcomes), -1)
-    for place, branch in enumerate(stage.branches):
-        taken[np.isin(outcomes, branch)] = place
-    offered = None if available is None else offered_branches(stage.branches, available)
-    decided = taken >= 0 if offered is None else (taken >= 0) & (offered.sum(axis=0) > 1)
-    kept = as_slice(np.flatnonzero(decided))
-    if offered is None or not stage.takes_partial_offers:
-        return kept, stage.outcome(taken[kept]), None
-    return kept, stage.outcome(taken[kept]), offered[:, kept]

@@ -70,6 +70,11 @@ class Rule(ABC):
         return [slice(*span) for span in pairwise([0, *stops])]
 
     @property
+    def regressions(self) -> list[tuple[Stage, slice]]:
+        """The parts whose log-likelihoods add up to the model's, each with its predictors."""
+        return list(zip(self.stages, self.spans, strict=True))
+
+    @property
     def roles(self) -> tuple[Role, ...]:
         """Of all the linear predictors."""
         return tuple(role for stage in self.stages for role in stage.roles)

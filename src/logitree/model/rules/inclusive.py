@@ -12,7 +12,7 @@ from logitree.arrays import Floats, Ints
 from logitree.errors import SpecError
 from logitree.model.rules.base import Context
 from logitree.model.rules.tree import Factor, TreeRule
-from logitree.model.stages.base import Role
+from logitree.model.stages.base import Role, Stage
 from logitree.model.stages.inclusive import InclusiveTree, InclusiveValues
 
 
@@ -29,6 +29,10 @@ class InclusiveRule(TreeRule):
     def whole(self) -> InclusiveTree:
         splits = tuple(stage.branches for stage in self.stages)
         return InclusiveTree(splits=splits, value=self.inclusive)
+
+    @property
+    def regressions(self) -> list[tuple[Stage, slice]]:
+        return [(self.whole, slice(None))]
 
     @property
     def roles(self) -> tuple[Role, ...]:

@@ -15,6 +15,8 @@ from typing import ClassVar, Literal, Self, TypeAlias
 import numpy as np
 
 from logitree.arrays import Bools, Floats, Ints
+from logitree.data.availability import offered_branches
+from logitree.data.matrix import as_slice
 from logitree.errors import SpecError
 from logitree.model.stages.row_terms import Expansion as Expansion
 from logitree.model.stages.row_terms import RowTerms
@@ -90,6 +92,12 @@ class Stage(ABC):
         """What the prior's scales are multiplied by."""
         return 1.0
 
+    def decided_rows(
+        self, outcomes: Floats | Ints, available: Bools | None
+    ) -> tuple[Ints | slice, Floats, Bools | None]:
+        """The rows that it decides, their `y`, and the branches that they were offered."""
+        return slice(None), np.asarray(outcomes, dtype=np.float64), available
+
     def expand(self, eta: Floats, y: Floats, offered: Bools | None = None) -> Expansion:
         """`offered` is branches by rows. An impossible `eta` gives a log-likelihood of NaN."""
         return self.row_terms(eta, y, offered).expansion()
@@ -147,6 +155,19 @@ class CategoryStage(Stage):
     def outcome(self, taken: Ints) -> Floats:
         """The `y` of rows that took these branches."""
         return taken.astype(np.float64)
+
+    def decided_rows(
+        self, outcomes: Floats | Ints, available: Bools | None
+    ) -> tuple[Ints | slice, Floats, Bools | None]:
+        taken = np.full(len(outcomes), -1)
+        for place, branch in enumerate(self.branches):
+            taken[np.isin(outcomes, branch)] = place
+        offered = None if available is None else offered_branches(self.branches, available)
+        decided = taken >= 0 if offered is None else (taken >= 0) & (offered.sum(axis=0) > 1)
+        kept = as_slice(np.flatnonzero(decided))
+        if offered is None or not self.takes_partial_offers:
+            return kept, self.outcome(taken[kept]), None
+        return kept, self.outcome(taken[kept]), offered[:, kept]
 
     @abstractmethod
     def log_branches(self, eta: Floats) -> Floats:
