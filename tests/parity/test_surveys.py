@@ -307,6 +307,8 @@ def test_tests_of_terms_are_regtermtests(r, name):
 def test_imputations_are_combined_as_mitools_and_mice_do(r, name):
     rows, options, code = any_design(r, name)
     columns = ["HI_CHOL", "race", "agecat", "RIAGENDR"]
+    # As a number, it would not suit the formula, and `fit` would draw other values than R gets.
+    rows = rows.astype({"race": "category"})
     imputations = lt.impute(rows, m=3, iterations=1, predictors=columns, seed=0)
     expected = r(
         f"""fits <- lapply(list(a, b, c), function(d) {{
