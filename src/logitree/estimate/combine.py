@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from logitree.arrays import Floats, Ints
 from logitree.estimate.learned_scale import fit_with_learned_scale, learn_scale
@@ -16,7 +16,6 @@ from logitree.inference.estimand import CovarianceFactor
 from logitree.inference.uncertainty import Uncertainty
 from logitree.model.posterior import Posterior
 from logitree.model.rules.base import Context
-from logitree.model.rules.combinations import code_matrix
 from logitree.model.stage_rows import CategoryRows, StagePlan
 from logitree.model.structure import Rows, Structure
 
@@ -96,16 +95,11 @@ class _Members:
     def _scores(self, which: slice | Ints, rows: Rows, eta: Floats) -> Floats:
         """Models by rows: the derivative of each one's own log-likelihood, for one observation."""
         first, second = self.rule.stages[0].log_slopes(eta[None])[:, 0]
-        sides = self._sides[:, self.data.choices.category[which]]
+        sides = self.rule.code[:, self.data.choices.category[which]]
         scores = np.where(sides > 0, first, second) * (sides != 0)
         if rows.available is None:
             return np.asarray(scores)
-        offers = self.rule.reached_offers(rows.available)
-        return np.asarray(scores * [offered.all(axis=0) for offered in offers])
-
-    @cached_property
-    def _sides(self) -> Floats:
-        return code_matrix(self.rule)
+        return np.asarray(scores * self.rule.offered_sides(rows.available).all(axis=0))
 
     def _moves(self, rows: Rows, models: Sequence[int]) -> Floats:
         """Rows by models by each one's whitened coordinates."""
@@ -117,10 +111,10 @@ class _Members:
         """Each model keeps its own covariance, and they correlate as their scores do."""
         size = len(self.params)
         choices = self.data.choices
-        products = 1e-8 * np.eye(size)
+        products = np.diag(np.full(size, 1e-8))
         for category in np.unique(choices.category):
             # Only the models that hold a row's category have a score in it.
-            live = [i for i, stage in enumerate(self.rule.stages) if category in stage.categories]
+            live = np.flatnonzero(self.rule.code[:, category]).tolist()
             params = np.concatenate([self.factors[i].params for i in live])
             chosen = np.flatnonzero(choices.category == category)
             for block in np.array_split(chosen, 1 + len(chosen) * len(params) // _BLOCK_VALUES):
@@ -129,11 +123,12 @@ class _Members:
                 weighted = (scores * np.sqrt(choices.weights[block])).T[..., None]
                 flat = (self._moves(rows, live) * weighted).reshape(len(block), -1)
                 products[np.ix_(params, params)] += flat.T @ flat
-        joint = np.linalg.cholesky(products)
-        for factor in self.factors:
-            values, vectors = np.linalg.eigh(products[np.ix_(factor.params, factor.params)])
+        spectra = [np.linalg.eigh(products[np.ix_(f.params, f.params)]) for f in self.factors]
+        # The transpose is in LAPACK's order, so this large matrix is factored where it lies.
+        joint = linalg.cholesky(products.T, overwrite_a=True, check_finite=False).T
+        for factor, (values, vectors) in zip(self.factors, spectra, strict=True):
             whitening = (vectors / np.sqrt(values)) @ vectors.T
-            joint[factor.params] = factor.matrix @ (whitening @ joint[factor.params])
+            joint[factor.params] = factor.matrix @ whitening @ joint[factor.params]
         return CovarianceFactor(np.arange(size), joint)
 
     def stacked_weights(self) -> tuple[float, ...]:

@@ -23,6 +23,7 @@ from logitree.model.structure import Rows
 
 # In the fitted rows, cutpoints that meet may overlap by less than this.
 _CROSSING = 0.01
+_MOST_NODE_VALUES = 1_000_000
 
 
 def predict(model: FittedModel, new: NewRows, *, average: bool) -> pd.DataFrame | pd.Series[float]:
@@ -62,11 +63,15 @@ def _averaged(model: FittedModel, new: NewRows) -> Floats:
             yield members, _varied(model, members, eta, _root(covariance) @ points), weights
 
     most = max(normal_nodes(len(members))[0].shape[1] for members in spread.sets)
-    return new.fill(
-        (len(rule.outputs),),
-        lambda rows: rule.average(nodes(rows), Context(rows.available)),
-        max(spread.cost, most * max(4, rule.cost // 8)),
-    )
+    cost = max(spread.cost, most * max(4, rule.cost // 8))
+    # With many predictors, even the least block of rows has too many nodes to hold at once.
+    size = max(_MOST_NODE_VALUES // cost, 1)
+
+    def averages(rows: Rows) -> Floats:
+        parts = (rows.take(slice(start, start + size)) for start in range(0, len(rows.x), size))
+        return np.hstack([rule.average(nodes(part), Context(part.available)) for part in parts])
+
+    return new.fill((len(rule.outputs),), averages, cost)
 
 
 def _covariances(spread: Spread, rows: Rows) -> list[Floats]:

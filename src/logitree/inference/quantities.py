@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -65,7 +66,11 @@ class Quantities:
 
     def changes(self, outputs: Floats) -> Floats:
         """From changes in the outputs, or their derivatives."""
-        return np.tensordot(self.matrix, outputs, 1)
+        return outputs if self._are_outputs else np.tensordot(self.matrix, outputs, 1)
+
+    @cached_property
+    def _are_outputs(self) -> bool:
+        return np.array_equal(self.matrix, np.eye(self.matrix.shape[1]))
 
 
 def _sums(rule: Rule, given: Any) -> list[tuple[Label, Floats]]:

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from functools import cached_property
+from itertools import combinations_with_replacement, groupby
 from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats, Ints
+from logitree.data.matrix import as_slice
 from logitree.inference.estimand import CovarianceFactor, Estimand, Factors, rows_for
 from logitree.inference.fitted import FittedModel
 from logitree.model.structure import Rows, Structure
+from logitree.parallel import check_cancelled
+
+# A dense factor is worked through this many of its columns at a time.
+_TILE_WIDTH = 256
 
 
 @dataclass(frozen=True)
@@ -52,14 +60,58 @@ class Spread:
                 set_of[set_of == first] = min(joined)
         firsts, self._set_of = np.unique(set_of, return_inverse=True)
         self.sets = [np.flatnonzero(set_of == first) for first in firsts]
-        dense = (
-            len(ls) * f.matrix.shape[1] for f, ls in self.loadings if not sp.issparse(f.matrix)
+        dense = [(f, ls) for f, ls in self.loadings if not sp.issparse(f.matrix)]
+        is_dense = len(dense) == len(self.loadings) and not structure.groups
+        self._is_tiled = is_dense and len(self.sets) == 1 and len(structure.predictors) > 1
+        widest = _TILE_WIDTH if self._is_tiled else math.inf
+        self.cost = int(
+            max((len(ls) * min(f.matrix.shape[1], widest) for f, ls in dense), default=1)
         )
-        self.cost = max(dense, default=1)
+
+    @cached_property
+    def _tiles(self) -> list[tuple[Ints, list[tuple[Ints, Floats]]]]:
+        """For each few columns of the factors, the predictors that they move, and how.
+
+        Each run of predictors with the same design columns has those, and its rows of the factor
+        as columns by predictors by normals.
+        """
+        tiles = []
+        for factor, loadings in self.loadings:
+            for start in range(0, factor.matrix.shape[1], _TILE_WIDTH):
+                span = slice(start, start + _TILE_WIDTH)
+                # An ensemble's factor is triangular, so half of these are passed over.
+                moved = [loading for loading in loadings if loading.rows[:, span].any()]
+                runs = []
+                for _, alike in groupby(moved, key=lambda loading: loading.columns.tobytes()):
+                    run = list(alike)
+                    stacked = np.stack([loading.rows[:, span] for loading in run], axis=1)
+                    runs.append((run[0].columns, stacked))
+                if moved:
+                    tiles.append((np.array([loading.predictor for loading in moved]), runs))
+        return tiles
+
+    def _tiled_moves(self, rows: Rows) -> Iterator[tuple[Ints | slice, Floats]]:
+        """For each tile, its predictors and their moves: rows by those predictors by normals."""
+        count = len(rows.x)
+        for predictors, runs in self._tiles:
+            check_cancelled()
+            parts = [
+                rows.x.columns(columns)
+                .times(part.reshape(len(part), -1))
+                .reshape(count, *part.shape[1:])
+                for columns, part in runs
+            ]
+            yield as_slice(predictors), np.concatenate(parts, axis=1) if parts[1:] else parts[0]
 
     def covariances(self, rows: Rows) -> list[Floats]:
         """For each set, its predictors by its predictors by rows."""
         results: list[Floats] = [np.zeros((len(s), len(s), len(rows.x))) for s in self.sets]
+        if self._is_tiled:
+            by_row = np.zeros(results[0].shape[::-1])
+            for at, tile in self._tiled_moves(rows):
+                pairs = (at, at) if isinstance(at, slice) else np.ix_(at, at)
+                by_row[:, *pairs] += tile @ tile.mT
+            return [by_row.T]
         gradients = self.model.structure.group_gradients(rows)
         for factor, loadings in self.loadings:
             which = self._set_of[loadings[0].predictor]
@@ -78,12 +130,12 @@ class Spread:
     def variance(self, rows: Rows, slopes: list[Floats]) -> Floats:
         """The delta method, for quantities with these derivatives by each linear predictor."""
         total = np.zeros_like(slopes[0])
-        if len(self.sets) == 1 and len(slopes) >= len(total) and not self.model.structure.groups:
-            # With more predictors than quantities, their covariances would be the longer way.
-            for factor, loadings in self.loadings:
-                moves = np.stack([_move(factor, loading, rows, {}) for loading in loadings], axis=1)
-                rates = np.stack([slopes[loading.predictor].T for loading in loadings], axis=2)
-                total += ((rates @ moves) ** 2).sum(axis=2).T
+        if self._is_tiled and len(slopes) >= max(len(total) - 1, 2):
+            # With as many predictors as quantities, their covariances would be the longer way.
+            rates = np.stack(slopes).T.copy()
+            for predictors, tile in self._tiled_moves(rows):
+                moves = rates[..., predictors] @ tile
+                total += np.vecdot(moves, moves).T
             return total
         for members, covariance in zip(self.sets, self.covariances(rows), strict=True):
             for i, j in combinations_with_replacement(range(len(members)), 2):
@@ -152,7 +204,7 @@ def _loadings(structure: Structure, factor: CovarianceFactor) -> list[_Loading]:
         moved = at >= 0
         groups = position in with_groups
         if groups or moved.any():
-            rows = factor.matrix[at[moved]]
+            rows = factor.matrix[as_slice(at[moved])]
             loadings.append(_Loading(position, predictor.columns[moved], rows, groups))
     return loadings
 

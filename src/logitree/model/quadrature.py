@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -23,6 +24,8 @@ def normal_nodes(dimension: int, count: int = _SOBOL_POINTS) -> tuple[Floats, Fl
         return nodes[None], weights / weights.sum()
     from scipy.stats import qmc
 
+    # Too few points for their dimensions could not be given the right variance in them all.
+    count = max(count, 2 ** math.ceil(math.log2(2.25 * dimension)))
     half = special.ndtri(qmc.Sobol(dimension, seed=0).random(count // 2)).T
     points = np.hstack([half, -half])
     # With their first three moments exact, the points are all but exact for a narrow spread.

@@ -148,10 +148,24 @@ class Structure:
     def weights_on_columns(self, params: Floats) -> Floats:
         """Design columns by predictors, and then by draws if `params` has a column for each."""
         weights = np.zeros((self.encoding.starts[-1], len(self.predictors), *params.shape[1:]))
-        for position, predictor in enumerate(self.predictors):
-            weights[predictor.columns, position] = params[predictor.params]
-            weights[predictor.offsets, position] = 1.0
+        coefficients, sources, offsets = self._places_of_weights
+        weights[coefficients] = params[sources]
+        weights[offsets] = 1.0
         return weights
+
+    @cached_property
+    def _places_of_weights(self) -> tuple[tuple[Ints, Ints], Ints, tuple[Ints, Ints]]:
+        """The coefficients' columns and predictors, their parameters, and the offsets' places."""
+
+        def places(columns: list[Ints]) -> tuple[Ints, Ints]:
+            predictors = np.repeat(np.arange(len(columns)), list(map(len, columns)))
+            return np.concatenate(columns).astype(np.intp), predictors
+
+        return (
+            places([predictor.columns for predictor in self.predictors]),
+            np.concatenate([predictor.params for predictor in self.predictors]).astype(np.intp),
+            places([predictor.offsets for predictor in self.predictors]),
+        )
 
     def eta(self, rows: Rows, params: Floats) -> Floats:
         """Linear predictors by rows; or by draws by rows, for a matrix of `params`."""

@@ -14,6 +14,7 @@ from scipy import special
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.data.availability import offered_branches
+from logitree.data.matrix import as_slice
 from logitree.data.response import CategoryResponse
 from logitree.data.table import Table
 from logitree.errors import DataError, SpecError
@@ -33,10 +34,6 @@ class CategoryRule(Rule):
     @cached_property
     def outputs(self) -> pd.Index[Any]:
         return pd.Index(self.categories)
-
-    @property
-    def cost(self) -> int:
-        return len(self.categories) ** 2 * len(self.stages)
 
     def read_response(self, spec: Spec, table: Table) -> CategoryResponse:
         return CategoryResponse.read(spec, table, self.categories)
@@ -82,12 +79,22 @@ class CategoryRule(Rule):
 
     def branch_log_slopes(self, eta: Floats, context: Context) -> Iterator[Floats]:
         """For each linear predictor, the derivative of the log of each category's own branch."""
-        for position, (stage, span) in enumerate(zip(self.stages, self.spans, strict=True)):
-            for by_branch in self.stage_log_slopes(position, eta[span], context):
-                by_category = np.zeros((len(self.categories), *eta.shape[1:]))
-                for branch, slope in zip(stage.branches, by_branch, strict=True):
-                    by_category[list(branch)] = slope
-                yield by_category
+        for position, span in enumerate(self.spans):
+            by_branch = self.stage_log_slopes(position, eta[span], context)
+            categories, branches = self._branches_of_categories[position]
+            by_category = np.zeros((len(by_branch), len(self.categories), *eta.shape[1:]))
+            by_category[:, categories] = by_branch[:, branches]
+            yield from by_category
+
+    @cached_property
+    def _branches_of_categories(self) -> list[tuple[Ints | slice, Ints | slice]]:
+        """For each stage, its categories and the branch that each is in."""
+        found = []
+        for stage in self.stages:
+            sizes = list(map(len, stage.branches))
+            branches = np.repeat(np.arange(len(sizes)), sizes)
+            found.append((as_slice(np.concatenate(stage.branches)), as_slice(branches)))
+        return found
 
     def predict(self, eta: Floats, context: Context) -> Floats:
         return np.exp(self.log_probabilities(eta, context))

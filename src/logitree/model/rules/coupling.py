@@ -8,87 +8,193 @@ minimises the weighted cross-entropy between those and the ratios that it implie
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse as sp
 
 from logitree.arrays import Floats
+from logitree.parallel import check_cancelled
 
 # With sets of several categories the best fit can give one no probability at all. This
 # much of an observation of each category prevents that; pairs need none.
 SMOOTHING = 1e-3
 _MOST_STEPS = 300
+_MOST_HALVINGS = 6
+_TOLERANCE = 1e-11
+# Averages over nodes are far rougher than this.
+_NODE_TOLERANCE = 1e-6
+_MOST_CHORD_STEPS = 12
+# The rows that are coupled together have arrays of about this many values.
+_BLOCK_VALUES = 1_000_000
+
+
+class Code:
+    """A code's `matrix`, stages by categories, as the sets of categories that its loss is of.
+
+    The loss is a signed sum of the logs of those sets' probabilities. The sets are the stages'
+    first branches, their second, both together, each category, and all the categories.
+    """
+
+    def __init__(self, matrix: Floats) -> None:
+        self.matrix = matrix
+        categories = matrix.shape[1]
+        self.pairs = bool((np.abs(matrix).sum(axis=1) == 2).all())
+        sets = [matrix > 0, matrix < 0, matrix != 0, np.eye(categories), np.ones(categories)]
+        self.sets = np.vstack(sets)
+        self.is_everything = self.sets.all(axis=1)
+        self.smoothing = (not self.pairs) * SMOOTHING * np.append(np.ones(categories), -categories)
+
+    @cached_property
+    def inverse(self) -> Floats:
+        """From stages' log-odds to the scores that best give them, if the stages are pairs."""
+        return np.asarray(np.linalg.pinv(self.matrix).T)
+
+    @cached_property
+    def _products(self) -> sp.csr_array:
+        """Pairs of categories by sets: whether both are in the set."""
+        sets = sp.csr_array(self.sets)
+        ones = np.ones((1, sets.shape[1]))
+        return sp.csr_array(sp.kron(sets, ones, "csr").multiply(sp.kron(ones, sets, "csr")).T)
+
+    def overlaps(self, values: Floats) -> Floats:
+        """Rows by categories by categories: the sum of `values` over the sets that hold both."""
+        if not self.pairs:
+            return np.asarray((self.sets.T * values[:, None]) @ self.sets)
+        count = self.sets.shape[1]
+        return np.asarray((self._products @ values.T).T.reshape(-1, count, count))
+
+    @property
+    def cost(self) -> int:
+        """About how many values coupling holds for each row."""
+        sets, categories = self.sets.shape
+        return int(sets + categories**2 if self.pairs else sets * categories)
+
+
+class _Point:
+    """Rows' `scores`, with the two sides of the loss's gradient there."""
+
+    def __init__(self, code: Code, scores: Floats, counts: Floats) -> None:
+        self.code = code
+        self.counts = counts
+        self.p = _probabilities(scores)
+        self.totals = self.p @ code.sets.T
+        rates = counts / self.totals
+        self.gains = self.p * (np.maximum(rates, 0) @ code.sets)
+        self.losses = self.p * (np.maximum(-rates, 0) @ code.sets)
+
+    def _curvature(self, counts: Floats, diagonal: Floats) -> Floats:
+        hessian = self.code.overlaps(counts / self.totals**2) * self.p[:, None] * self.p[..., None]
+        np.einsum("nkk->nk", hessian)[...] += diagonal + 1e-14 * self.losses
+        return np.asarray(hessian)
+
+    def hessian(self) -> Floats:
+        """By the scores. The likeliest category's is held still, since only differences matter."""
+        is_top = np.arange(self.p.shape[1]) == self.p.argmax(axis=1)[:, None]
+        return self._curvature(self.counts, self.losses - self.gains + is_top)
+
+    def newton(self) -> Floats:
+        """A step for the scores, in whichever terms the loss is convex or nearest to it."""
+        descent = (self.gains - self.losses)[..., None]
+        if self.code.pairs:
+            step: Floats = np.linalg.solve(self.hessian(), descent)[..., 0]
+            return np.asarray(step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / 2, 1))
+        # By the probabilities themselves, with the smoothing as an interior-point method's barrier.
+        counts = self.counts * ~self.code.is_everything
+        curvature = self._curvature(counts, np.maximum(self.losses - self.gains, 0))
+        return np.log1p(np.linalg.solve(curvature, descent)[..., 0].clip(-0.95, 20))
+
+
+def _probabilities(scores: Floats) -> Floats:
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True) + 1e-150)
 
 
 class Coupling:
-    """`code` is stages by categories; `stated` and `weights` are stages by rows."""
+    """`stated` and `weights` are stages by rows."""
 
-    def __init__(self, code: Floats, stated: Floats, weights: Floats) -> None:
+    def __init__(self, code: Code, stated: Floats, weights: Floats) -> None:
         self.code = code
         self.weights = weights.T
         self.stated = stated.T.clip(1e-15, 1 - 1e-15)
-        categories = code.shape[1]
-        self.pairs = bool((np.abs(code).sum(axis=1) == 2).all())
-        # The loss is a signed sum of the logs of these sets' probabilities.
-        self.sets = np.vstack(
-            [code > 0, code < 0, code != 0, np.eye(categories), np.ones(categories)]
-        )
-        smoothing = (not self.pairs) * SMOOTHING * np.append(np.ones(categories), -categories)
-        first = self.weights * self.stated
-        second = self.weights * (1 - self.stated)
-        self.counts = np.hstack([first, second, -self.weights, np.tile(smoothing, (len(first), 1))])
+
+    def _counts(self, rows: Any) -> Floats:
+        weights = self.weights[rows]
+        stated = self.stated[rows]
+        smoothing = np.tile(self.code.smoothing, (len(stated), 1))
+        return np.hstack([weights * stated, weights * (1 - stated), -weights, smoothing])
 
     def _loss(self, scores: Floats, counts: Floats) -> Floats:
-        loss: Floats = -(
-            counts * np.log(special.softmax(scores, axis=1) @ self.sets.T + 1e-300)
-        ).sum(axis=1)
-        return loss
-
-    def _expand(self, scores: Floats, counts: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """The gradient's two sides, the Hessian made invertible, and the sets' shares."""
-        p = special.softmax(scores, axis=1) + 1e-150
-        shares = self.sets * p[:, None] / (p @ self.sets.T)[..., None]
-        gains, losses = (
-            np.einsum("ns,nsk->nk", np.maximum(sign * counts, 0), shares) for sign in (1, -1)
-        )
-        hessian = (shares * counts[..., None]).swapaxes(1, 2) @ shares + (losses - gains)[
-            ..., None
-        ] * np.eye(p.shape[1])
-        # The likeliest category's score is held still, since only differences matter.
-        top = np.eye(p.shape[1])[p.argmax(axis=1)]
-        return (
-            gains,
-            losses,
-            hessian + (top + 1e-14 * losses)[..., None] * np.eye(p.shape[1]),
-            shares,
-        )
+        return np.asarray(-np.vecdot(counts, np.log(_probabilities(scores) @ self.code.sets.T)))
 
     @cached_property
     def scores(self) -> Floats:
         """Categories by rows: log-probabilities, up to a constant for each row."""
-        # For pairs that agree with one another, this start is already exact.
-        scores: Floats = special.logit(self.stated) @ np.linalg.pinv(self.code).T * self.pairs
+        scores = np.zeros((len(self.stated), self.code.matrix.shape[1]))
+        if self.code.pairs:
+            # For pairs that agree with one another, this start is already exact.
+            scores += np.log(self.stated / (1 - self.stated)) @ self.code.inverse
+        size = max(_BLOCK_VALUES // self.code.cost, 1)
+        for start in range(0, len(scores), size):
+            rows = slice(start, start + size)
+            self._improve(scores[rows], self._counts(rows))
+        return scores.T
+
+    def _improve(self, scores: Floats, counts: Floats) -> None:
         active = np.arange(len(scores))
         for _ in range(_MOST_STEPS):
+            check_cancelled()
             current = scores[active]
-            counts = self.counts[active]
-            gains, losses, hessian, _ = self._expand(current, counts)
+            point = _Point(self.code, current, counts[active])
             # The multiplicative step always helps; Newton's is far quicker where it does.
-            safe = np.log(gains / losses)
-            newton = np.linalg.solve(hessian, (gains - losses)[..., None])[..., 0]
-            newton /= np.maximum(np.abs(newton).max(axis=1, keepdims=True) / 2, 1)
-            better = (
-                self._loss(current + newton, counts) <= self._loss(current + safe, counts) + 1e-13
-            )
-            scores[active] = current + np.where(better[:, None], newton, safe)
-            active = active[np.abs(safe).max(axis=1) > 1e-11]
-            if not len(active):
+            steps = np.log(point.gains / point.losses)
+            is_moving = np.abs(steps).max(axis=1) > _TOLERANCE
+            to_beat = self._loss(current + steps, point.counts)
+            to_beat += 1e-13 + 1e-14 * np.abs(to_beat)
+            newton = point.newton()
+            trying = np.arange(len(active))
+            for _ in range(_MOST_HALVINGS):
+                loss = self._loss(current[trying] + newton[trying], point.counts[trying])
+                is_better = loss <= to_beat[trying]
+                steps[trying[is_better]] = newton[trying[is_better]]
+                if not len(trying := trying[~is_better]):
+                    break
+                newton[trying] = np.log1p(np.expm1(newton[trying]) / 2)
+            scores[active] = current + steps
+            if not len(active := active[is_moving]):
                 break
-        return scores.T
 
     def responses(self) -> Floats:
         """Stages by categories by rows: the scores' derivatives by each stated probability."""
-        _, _, hessian, shares = self._expand(self.scores.T, self.counts)
-        stages = len(self.code)
-        pulls = (shares[:, :stages] - shares[:, stages : 2 * stages]) * self.weights[..., None]
-        return np.linalg.solve(hessian, pulls.swapaxes(1, 2)).T
+        point = _Point(self.code, self.scores.T, self._counts(slice(None)))
+        stages = len(self.code.matrix)
+        first, second = (
+            self.code.sets[span].T * (self.weights / point.totals[:, span])[:, None]
+            for span in (slice(stages), slice(stages, 2 * stages))
+        )
+        return np.linalg.solve(point.hessian(), (first - second) * point.p[..., None]).T
+
+
+def scores_at_nodes(code: Code, stated: Floats, weights: Floats) -> Floats:
+    """Categories by nodes, for one row of pairs whose `stated` probabilities are stages by nodes.
+
+    The nodes are alike, so they share one Hessian. Any that this does not settle get their own.
+    """
+    matrix = code.matrix
+    centre = Coupling(code, stated.mean(axis=1, keepdims=True), weights[:, None])
+    point = _Point(code, centre.scores.T, centre._counts(slice(None)))
+    pulls = np.linalg.solve(point.hessian()[0], matrix.T * weights)
+    targets = pulls @ stated
+    scores = centre.scores + targets - targets.mean(axis=1, keepdims=True)
+    active = np.arange(stated.shape[1])
+    for _ in range(_MOST_CHORD_STEPS):
+        with np.errstate(over="ignore"):
+            implied = np.exp(-matrix @ scores[:, active])
+        implied += 1
+        steps = targets[:, active] - pulls @ np.reciprocal(implied, out=implied)
+        scores[:, active] += steps
+        if not len(active := active[~(np.abs(steps).max(axis=0) < _NODE_TOLERANCE)]):
+            return np.asarray(scores)
+    each = np.broadcast_to(weights[:, None], (len(weights), len(active)))
+    scores[:, active] = Coupling(code, stated[:, active], each).scores
+    return np.asarray(scores)
