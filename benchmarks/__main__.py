@@ -10,6 +10,7 @@ import click
 SUITES = (
     "fitting",
     "many",
+    "categories",
     "twins",
     "prediction",
     "resources",

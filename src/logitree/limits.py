@@ -7,7 +7,7 @@ MAX_FORMULA_CHARACTERS = 50_000
 MAX_FORMULA_DEPTH = 40
 # The degree or df of poly(), ns() and bs().
 MAX_BASIS_COLUMNS = 100
-# multinom and polr estimate all their coefficients in one dense optimisation.
+# Coefficients that share one dense covariance: of multinom, polr, tied stages or a reduction.
 MAX_JOINT_PARAMETERS = 10_000
 # Coefficients that vary by one grouping factor.
 MAX_VARYING_COLUMNS = 12

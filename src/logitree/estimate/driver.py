@@ -34,6 +34,8 @@ from logitree.spec.spec import Spec
 # Rows times columns from which a second thread, or a second R, repays its start.
 _THREADED_FROM_VALUES = 200_000
 _SECOND_R_FROM_VALUES = 50_000
+# R holds a factor's dummies densely, so with this many columns it is far the slower engine.
+_SLOW_IN_R_FROM = 50
 
 
 def fit_model(
@@ -109,9 +111,12 @@ def estimate_stages(
     task = partial(fit_stage, posterior)
     if posterior.pilots:
         task = partial(fit_member, posterior, common_scale(posterior))
+    label = "Fitting"
+    if any(len(plan.side.columns) >= _SLOW_IN_R_FROM and not plan.side.varying for plan in in_r):
+        label = "Fitting in R (engine='numpy' gives the same numbers sooner)"
     if posterior.spec.kind.is_reduction:
-        return process_map(task, stages, posterior.spec.n_jobs, "Fitting", threaded=threaded), None
-    return thread_map(task, stages, threaded=threaded, label="Fitting"), None
+        return process_map(task, stages, posterior.spec.n_jobs, label, threaded=threaded), None
+    return thread_map(task, stages, threaded=threaded, label=label), None
 
 
 def _without_beliefs(posterior: Posterior) -> list[Estimate] | None:

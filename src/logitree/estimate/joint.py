@@ -11,7 +11,7 @@ import numpy as np
 
 from logitree.arrays import Floats
 from logitree.data.matrix import Matrix
-from logitree.errors import ConvergenceError, RError
+from logitree.errors import ConvergenceError, LimitError, RError
 from logitree.estimate.components import Component, components_of
 from logitree.estimate.glm import fit_glm
 from logitree.estimate.parts import Part, part_for
@@ -27,6 +27,7 @@ from logitree.estimate.solver import (
     solve,
 )
 from logitree.estimate.stacked import StackedLikelihood
+from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.linear import inverse_factor, positive_definite
 from logitree.model.pooling import Pooling
 from logitree.model.priors import CoefPrior
@@ -178,6 +179,11 @@ class Block:
             for problem, shared in zip(problems, places.T, strict=True)
         ]
         self.components = components_of(self.parts, coupling)
+        if (size := sum(part.size for part in self.parts)) > MAX_JOINT_PARAMETERS:
+            raise LimitError(
+                f"The stages have {size:,} coefficients to estimate together, and the limit is "
+                f"{MAX_JOINT_PARAMETERS:,}. Use fewer terms or categories."
+            )
         # The stages' coefficients come first, and then each component's extra parameters.
         sizes = [*(part.size for part in self.parts), *(each.extra for each in self.components)]
         starts = [0, *accumulate(sizes)]

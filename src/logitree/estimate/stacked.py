@@ -62,6 +62,11 @@ class StackedLikelihood(Likelihood):
         return StackedPoint(self, found, sum(point.deviance for point in found), gradient)
 
     def join(self, informations: Sequence[Floats]) -> Floats:
+        # Adding to scattered entries costs about as much as fifty terms of one large product.
+        scattered = 50 * sum(len(used) ** 2 for used in self._used)
+        if len(self.maps) > 8 and scattered > self.matrix.size * self.matrix.shape[1]:
+            pairs = zip(informations, self.maps, strict=True)
+            return np.asarray(self.matrix.T @ np.vstack([each @ rows for each, rows in pairs]))
         joint = np.zeros((self.matrix.shape[1],) * 2)
         for rows, used, information in zip(self.maps, self._used, informations, strict=True):
             joint[np.ix_(used, used)] += rows[:, used].T @ information @ rows[:, used]

@@ -17,6 +17,7 @@ from logitree.inference.estimand import Linear
 from logitree.inference.fitted import FittedModel
 from logitree.inference.new_groups import POINTS, POINTS_ALONE, NewGroups
 from logitree.inference.quantities import Quantities
+from logitree.inference.tree_sums import has_tree_sums, tree_sums
 from logitree.model.rows import NewRows
 from logitree.model.rules.base import Context
 from logitree.model.structure import Rows, Structure
@@ -25,6 +26,8 @@ from logitree.model.structure import Rows, Structure
 Entries = tuple[Ints, Ints, Floats]
 # This makes blocks of a few thousand rows, each of which takes a moment at every draw.
 _COST_BY_DRAW = 100
+# Cells with this many rows, on average, are worth summing one at a time.
+_LARGE_CELL = 100
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class Averager:
         new_groups = NewGroups.of(new, params)
         if self.model.sampled:
             return self._by_draw(new, shares, quantities, new_groups)
+        if has_tree_sums(structure) and len(new.complete) >= _LARGE_CELL * len(self.cells):
+            return self._by_branch(new, shares, quantities, shift)
         expected = np.empty((count, len(new.table) if new_groups else 0))
 
         def block(positions: Ints) -> tuple[Entries, Entries]:
@@ -130,6 +135,33 @@ class Averager:
             _summed(totals, (size, 1)).toarray()[:, 0],
             _summed(gradients, (size, structure.size)),
             _summed(drawn, (size, POINTS + POINTS_ALONE * len(structure.encoding.groupings))),
+        )
+
+    def _by_branch(
+        self, new: NewRows, shares: Floats, quantities: Quantities, shift: Any
+    ) -> Averages:
+        structure = self.model.structure
+        params = self.model.params
+        count = len(quantities)
+
+        def block(positions: Ints) -> tuple[Entries, Entries]:
+            sums = _Sums(self.cells.codes[positions], count)
+            totals = []
+            gradients = []
+            for cell in np.split(positions, sums.starts[1:]):
+                rows = new.encode(cell)
+                eta = structure.eta(rows, params) + shift
+                total, gradient = tree_sums(structure, rows, params, eta, shares[cell])
+                totals.append(quantities.changes(total) + quantities.offset * shares[cell].sum())
+                gradients.append(quantities.changes(gradient))
+            return sums.entries(np.concatenate(totals)[:, None]), sums.entries(np.vstack(gradients))
+
+        size = len(self.cells) * count
+        totals, gradients = zip(*new.map(block), strict=True)
+        return Averages(
+            _summed(totals, (size, 1)).toarray()[:, 0],
+            _summed(gradients, (size, structure.size)),
+            _summed([], (size, POINTS)),
         )
 
     def _by_draw(

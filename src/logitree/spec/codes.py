@@ -67,12 +67,12 @@ def error_correcting(categories: int, length: int, rng: np.random.Generator) -> 
     def candidate() -> Any:
         columns: dict[bytes, Any] = {}
         while len(columns) < length:
-            column = rng.choice([-1, 1], categories)
-            if abs(column.sum()) < categories:
-                columns[(column * column[0]).tobytes()] = column * column[0]
+            drawn = rng.choice([-1, 1], (length - len(columns), categories))
+            drawn = drawn[np.abs(drawn.sum(axis=1)) < categories]
+            columns |= {column.tobytes(): column for column in drawn * drawn[:, :1]}
         return np.column_stack(list(columns.values()))
 
     return min(
         (candidate() for _ in range(_CANDIDATE_CODES)),
-        key=lambda c: np.max(c @ c.T - 2 * length * np.eye(categories)),
+        key=lambda c: np.max(1.0 * c @ c.T - 2 * length * np.eye(categories)),
     )

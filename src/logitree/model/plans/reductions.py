@@ -10,8 +10,7 @@ import numpy as np
 from logitree.data.encoding import Encoding
 from logitree.data.response import CategoryResponse
 from logitree.data.table import Table
-from logitree.errors import FormulaError, LimitError, require_choice
-from logitree.limits import MAX_JOINT_PARAMETERS
+from logitree.errors import FormulaError, require_choice
 from logitree.model.plans import splits as chosen
 from logitree.model.plans.categories import category_posterior, design_of
 from logitree.model.posterior import Posterior
@@ -45,6 +44,7 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
     response = CategoryResponse.read(spec, table)
     design = design_of(spec, [spec.terms], table, response.frequencies, like)
     (side,) = design.sides
+    width = len(side.columns)
     labels = response.labels
     totals = response.totals(response.choices(design.rows))
     response.require_observed(totals, labels, "Call .cat.remove_unused_categories().")
@@ -62,21 +62,16 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
     # The spec keeps the trees or the code themselves, so that any refit uses the same ones.
     if is_ensemble:
         require_choice("weighting", spec.weighting, ("stacked", "equal"))
-        trees = chosen.trees(spec, labels)
+        trees, splits, members = chosen.splits_of(chosen.trees(spec, labels), labels, width)
         spec = replace(spec, trees=trees, seed=None)
-        (splits, members) = chosen.splits_of(trees, labels)
     elif spec.model == "output_codes":
-        words, splits = chosen.code(spec, response)
+        words, splits = chosen.code(spec, response, width)
         spec = replace(spec, code=words, seed=None)
     elif spec.model == "pairwise":
         splits = chosen.pairs(spec, response)
     else:
         splits = codes.one_vs_rest(len(labels))
-    if len(splits) * len(side.columns) > MAX_JOINT_PARAMETERS:
-        raise LimitError(
-            f"{len(splits):,} yes/no models of {len(side.columns):,} coefficients pass the limit "
-            f"of {MAX_JOINT_PARAMETERS:,} in all. Use fewer trees, pairs or terms."
-        )
+    chosen.require_room(len(splits), width)
     plans = list(map(stage_plan, splits))
     common: dict[str, Any] = {
         "stages": tuple(each.stage for each in plans),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -20,8 +20,17 @@ from logitree.spec.spec import Spec
 from logitree.spec.tree import Tree
 
 
-def trees(spec: Spec, labels: tuple[Label, ...]) -> list[Tree]:
-    """Those that are listed, or else a sample."""
+def require_room(count: int, width: int, *, at_least: bool = False) -> None:
+    """Refuse too many yes/no models, of `width` coefficients each."""
+    if count * width > MAX_JOINT_PARAMETERS:
+        raise LimitError(
+            f"{'At least ' * at_least}{count:,} yes/no models of {width:,} coefficients pass the "
+            f"limit of {MAX_JOINT_PARAMETERS:,} in all. Use fewer trees, pairs or terms."
+        )
+
+
+def trees(spec: Spec, labels: tuple[Label, ...]) -> Iterator[Tree]:
+    """Those that are listed, or else a sample. Each is made only when it is asked for."""
     given = spec.trees
     possible = codes.count_trees(len(labels))
     if isinstance(given, list):
@@ -37,9 +46,9 @@ def trees(spec: Spec, labels: tuple[Label, ...]) -> list[Tree]:
             f"An ensemble holds from 1 to {MAX_TREES:,} trees; this one would have {count:,}."
         )
     if isinstance(given, list):
-        return [Tree.parse(tree, labels) for tree in given]
+        return (Tree.parse(tree, labels) for tree in given)
     sampled = codes.sample_trees(len(labels), count, generator(spec.seed))
-    return [Tree.parse(_labelled(tree, labels), labels) for tree in sampled]
+    return (Tree.parse(_labelled(tree, labels), labels) for tree in sampled)
 
 
 def _labelled(item: Any, labels: Sequence[Label]) -> Any:
@@ -47,9 +56,10 @@ def _labelled(item: Any, labels: Sequence[Label]) -> Any:
 
 
 def splits_of(
-    ensemble: list[Tree], labels: tuple[Label, ...]
-) -> tuple[list[Branches], tuple[tuple[int, ...], ...]]:
-    """The trees' different splits, and the positions of each tree's among them."""
+    ensemble: Iterator[Tree], labels: tuple[Label, ...], width: int
+) -> tuple[list[Tree], list[Branches], tuple[tuple[int, ...], ...]]:
+    """The trees, their different splits, and the positions of each tree's among those."""
+    listed = []
     places: dict[Branches, int] = {}
     members = []
     for tree in ensemble:
@@ -63,7 +73,9 @@ def splits_of(
             for node in tree.stages
         )
         members.append(tuple(places.setdefault(split, len(places)) for split in splits))
-    return list(places), tuple(members)
+        listed.append(tree)
+        require_room(len(places), width, at_least=True)
+    return listed, list(places), tuple(members)
 
 
 def pairs(spec: Spec, response: CategoryResponse) -> list[Branches]:
@@ -94,12 +106,15 @@ def pairs(spec: Spec, response: CategoryResponse) -> list[Branches]:
     return list(found)
 
 
-def code(spec: Spec, response: CategoryResponse) -> tuple[dict[Label, list[int]], list[Branches]]:
+def code(
+    spec: Spec, response: CategoryResponse, width: int
+) -> tuple[dict[Label, list[int]], list[Branches]]:
     """Each category's word, and the split at each position in the words."""
     count = len(response.labels)
     words: Any = max(15, math.ceil(10 * math.log2(count))) if spec.code is None else spec.code
     if isinstance(words, Integral):
-        length = min(positive_count("code", words), MAX_JOINT_PARAMETERS)
+        length = min(positive_count("code", words), 2 ** (count - 1) - 1)
+        require_room(length, width)
         words = codes.error_correcting(count, length, generator(spec.seed))
     elif isinstance(words, Mapping):
         by_place = {response.position(label): word for label, word in words.items()}

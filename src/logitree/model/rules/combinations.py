@@ -97,7 +97,7 @@ class MixtureRule(_CombiningRule):
         if context.available is not None:
             offered = self.offered_sides(context.available)
             logs = np.where(offered, logs * offered.all(axis=0), -1e300)
-        sums = self._paths @ logs.reshape(2 * len(eta), -1)
+        sums: Floats = self._paths @ logs.reshape(2 * len(eta), -1)
         return np.exp(sums.reshape(len(self.trees), len(self.categories), *eta.shape[1:]))
 
     def _mixed(self, by_tree: Floats) -> Floats:

@@ -102,7 +102,8 @@ class _Point:
         # By the probabilities themselves, with the smoothing as an interior-point method's barrier.
         counts = self.counts * ~self.code.is_everything
         curvature = self._curvature(counts, np.maximum(self.losses - self.gains, 0))
-        return np.log1p(np.linalg.solve(curvature, descent)[..., 0].clip(-0.95, 20))
+        changes: Floats = np.linalg.solve(curvature, descent)[..., 0].clip(-0.95, 20)
+        return np.log1p(changes)
 
 
 def _probabilities(scores: Floats) -> Floats:
