@@ -26,8 +26,13 @@ _STIFFNESS = 1e5
 def _rows_of(matrix: Floats, rows: Bools) -> Floats | sp.csr_array:
     if matrix.ndim > 2:
         return matrix[:, rows]
-    is_sparse = matrix.shape[1] >= _SPARSE_FROM and np.count_nonzero(matrix) < matrix.size / 20
-    return sp.csr_array(matrix[rows]) if is_sparse else matrix[rows]
+    chosen = matrix[rows]
+    width = matrix.shape[1]
+    if width < _SPARSE_FROM:
+        return chosen
+    # Each pair of entries in a sparse row costs about fifty of a dense product's terms.
+    pairs = (np.count_nonzero(chosen, axis=1) ** 2).sum()
+    return sp.csr_array(chosen) if 50 * pairs < chosen.size * width else chosen
 
 
 class _Student(Penalty):

@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from scipy import sparse as sp
 
 from logitree.arrays import Floats
 from logitree.estimate.solver import Likelihood, Point
 from logitree.parallel import thread_map
 
 Result = TypeVar("Result")
+
+# How many parts, on average, may add to each entry of the information one by one.
+_MOST_OVERLAP = 8
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,9 @@ class StackedLikelihood(Likelihood):
         self.is_smooth = all(part.is_smooth for part in parts)
         # Most free parameters do not touch a given stage.
         self._used = [np.flatnonzero(rows.any(axis=0)) for rows in self.maps]
+        # Under partial pooling most of them do, and for many stages one product is then quicker.
+        overlap = sum(len(used) ** 2 for used in self._used) / max(self.matrix.shape[1], 1) ** 2
+        self._overlapping = sp.csr_array(self.matrix.T) if overlap > _MOST_OVERLAP else None
 
     def each(self, task: Callable[[int], Result]) -> list[Result]:
         if not self.threaded:
@@ -62,11 +69,9 @@ class StackedLikelihood(Likelihood):
         return StackedPoint(self, found, sum(point.deviance for point in found), gradient)
 
     def join(self, informations: Sequence[Floats]) -> Floats:
-        # Adding to scattered entries costs about as much as fifty terms of one large product.
-        scattered = 50 * sum(len(used) ** 2 for used in self._used)
-        if len(self.maps) > 8 and scattered > self.matrix.size * self.matrix.shape[1]:
+        if self._overlapping is not None:
             pairs = zip(informations, self.maps, strict=True)
-            return np.asarray(self.matrix.T @ np.vstack([each @ rows for each, rows in pairs]))
+            return np.asarray(self._overlapping @ np.vstack([each @ rows for each, rows in pairs]))
         joint = np.zeros((self.matrix.shape[1],) * 2)
         for rows, used, information in zip(self.maps, self._used, informations, strict=True):
             joint[np.ix_(used, used)] += rows[:, used].T @ information @ rows[:, used]
