@@ -307,9 +307,10 @@ def test_tests_of_terms_are_regtermtests(r, name):
 def test_imputations_are_combined_as_mitools_and_mice_do(r, name):
     rows, options, code = any_design(r, name)
     columns = ["HI_CHOL", "race", "agecat", "RIAGENDR"]
-    # As a number, it would not suit the formula, and `fit` would draw other values than R gets.
-    rows = rows.astype({"race": "category"})
-    imputations = lt.impute(rows, m=3, iterations=1, predictors=columns, seed=0)
+    model = partial(lt.bayesglm, family="binomial", prior=FLAT, **options)
+    imputations = lt.impute(
+        rows, formula=CHOLESTEROL, model=model, m=3, iterations=1, predictors=columns, seed=0
+    )
     expected = r(
         f"""fits <- lapply(list(a, b, c), function(d) {{
           {code} survey::svyglm({CHOLESTEROL}, design, family = quasibinomial, {SETTLED})
@@ -320,7 +321,7 @@ def test_imputations_are_combined_as_mitools_and_mice_do(r, name):
         **dict(zip("abc", imputations, strict=True)),
         df=16 if name == "nhanes" else 15,
     )
-    fit = imputations.fit(CHOLESTEROL, lt.bayesglm, family="binomial", prior=FLAT, **options)
+    fit = imputations.fit(CHOLESTEROL)
     assert_same_errors(fit.se, expected["se"])
     assert_close(fit.tidy().df.to_numpy(), expected["df"], 0, 1e-3)
 

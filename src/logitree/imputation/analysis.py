@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,31 +30,40 @@ _LINEAR = 1e-8
 class Analysis:
     """A `model` that was fitted to one completed data set, and the `columns` that it used.
 
-    Those have a value for every donor, so any other completed set can be taken from them.
+    Those that are `drawn` under the model have a value for every donor, so any other completed
+    set can be taken from them.
     """
 
     model: FittedModel
     columns: dict[str, Any]
+    drawn: list[Feature]
 
     @classmethod
     def of(cls, model: FittedModel, completed: pd.DataFrame, plan: Plan) -> Analysis:
-        """If the imputation has groups that the model lacks, its intercept varies by them too."""
-        table = Table(completed)
+        """The model gains a term for each of the imputation's groups, and for sampling weights.
+
+        It is then about the sample, as the chains' other models are, and not the population.
+        """
+        table = Table(with_gaps(completed, left_unfilled(model, plan)))
         table.adopt_attached(model.training_table(), model.spec.columns)
         encoding = model.structure.encoding
         used = (*encoding.source_columns, *encoding.group_columns)
         added = [n for n in plan.groups if n not in used and not len(plan.features[n].gaps)]
-        if added:
-            terms = "".join(f" + (1 | {quoted(name)})" for name in added)
+        additions = ["".join(f" + (1 | {quoted(name)})" for name in added)]
+        weights = _sampling_weights(model)
+        if np.ptp(weights[weights > 0]) > 0:
+            additions.append(f" + sqrt({quoted(str(model.spec.sampling_weights))})")
+        for terms in filter(None, additions):
             formula = model.spec.explicit_formula + terms
             spec = replace(model.spec, explicit_formula=formula, parsed=None)
-            with suppress(LogitreeError):  # Not every kind of model takes group terms.
+            with suppress(LogitreeError):  # Not every kind of model takes every term.
                 model = refit(model, spec, table)
         columns = {name: table.series(name).array for name in model.account.columns}
-        for feature in imputed_columns(model, plan):
+        drawn = [f for f in imputed_columns(model, plan) if f not in left_unfilled(model, plan)]
+        for feature in drawn:
             every_donor = np.arange(len(feature.values))
             columns[feature.name] = feature.take(table.series(feature.name), every_donor).array
-        return cls(model, columns)
+        return cls(model, columns, drawn)
 
     @cached_property
     def outcome(self) -> list[str]:
@@ -64,12 +73,6 @@ class Analysis:
     def covariates(self) -> list[str]:
         encoding = self.model.structure.encoding
         return list(dict.fromkeys([*encoding.source_columns, *encoding.group_columns]))
-
-    def draws(self, feature: Feature) -> bool:
-        """Whether a column is drawn under the model. An outcome of several columns is not."""
-        if feature.name in self.outcome:
-            return len(self.outcome) == 1 and not feature.grouping
-        return feature.name in self.covariates
 
     def table(self, sources: Mapping[str, Ints], rows: Ints) -> Table:
         """Some rows, in which each column of `sources` has the values of those rows instead."""
@@ -96,7 +99,46 @@ def _group_terms(model: FittedModel) -> dict[str, GroupTerm]:
 
 def _parts(model: FittedModel) -> list[str]:
     labels = [term.label for term in model.structure.encoding.terms]
-    return [f"the outcome {model.account.outcome}", *labels, *_group_terms(model)]
+    return [f"the outcome {model.account.outcome}", *labels, *_group_terms(model), *_options(model)]
+
+
+def _sampling_weights(model: FittedModel) -> Floats:
+    weights = model.rule.read_response(model.spec, model.training_table()).sampling_weights
+    return np.ones(1) if weights is None else weights[np.isfinite(weights)]
+
+
+def _options(model: FittedModel) -> Iterator[str]:
+    """Its parts, beside the formula, that linear models of the columns know nothing of."""
+    family = model.rule.stages[0].family
+    if family and not model.rule.gives_probabilities and family.link.name != "identity":
+        yield f"the {family.link.name} link"
+    if model.spec.offset:
+        yield "the offset"
+    if np.ptp(_sampling_weights(model)) > 0:
+        yield "the sampling weights"
+
+
+def left_unfilled(model: FittedModel, plan: Plan) -> list[Feature]:
+    """The columns with gaps that a model cannot draw: its groups, and an outcome not of one row."""
+    outcome = _outcome_columns(model)
+    groups = model.structure.encoding.group_columns
+    return [
+        feature
+        for name, feature in plan.features.items()
+        if len(feature.gaps)
+        and (name in groups or (name in outcome and (len(outcome) > 1 or feature.grouping)))
+    ]
+
+
+def with_gaps(completed: pd.DataFrame, features: Sequence[Feature]) -> pd.DataFrame:
+    """A completed data set, with the gaps of some columns put back."""
+    names = Table(completed).names
+    result = completed.copy()
+    for feature in features:
+        place = names.index(feature.name)
+        column: Any = completed.iloc[:, place].mask(feature.missing)
+        result.isetitem(place, column)
+    return result
 
 
 def imputed_columns(model: FittedModel, plan: Plan) -> list[Feature]:
@@ -135,7 +177,7 @@ def unreflected(model: FittedModel, plan: Plan, design: Floats) -> list[str]:
     for text, term in _group_terms(model).items():
         if term.effects.terms or ":".join(term.columns) not in plan.groups:
             found.append(text)
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys([*found, *_options(model)]))
 
 
 def beyond_columns(model: FittedModel, plan: Plan) -> list[str]:

@@ -61,6 +61,8 @@ class Chains:
         donors = {}
         for name, each in self.donors.items():
             feature = plan.features[name]
+            if name in plan.groups:
+                continue
             donors[name] = np.where(each < len(feature.values), each, feature.observed[0])
         return [
             Chains(1, Memory(rng), {name: each[[chain]] for name, each in donors.items()})
@@ -87,8 +89,8 @@ def advance(plan: Plan, analysis: Analysis | None, sweeps: int, before: Chains) 
     filled = chains.filled(plan)
     compatible = None
     if analysis is not None:
-        features = [plan.features[name] for name in chains.donors if name in analysis.columns]
-        compatible = Compatible(plan, analysis, {f.name: chains.sources(f)[0] for f in features})
+        sources = {feature.name: chains.sources(feature)[0] for feature in analysis.drawn}
+        compatible = Compatible(plan, analysis, sources)
     targets = _targets(plan, compatible)
     with single_threaded_blas:
         for _ in range(sweeps):
@@ -116,7 +118,7 @@ def _targets(plan: Plan, compatible: Compatible | None) -> list[Target | Compati
     order = [*first, *(feature for feature in plan.incomplete if feature not in first)]
     return [
         CompatibleTarget(compatible, feature)
-        if compatible and compatible.analysis.draws(feature)
+        if compatible and feature.name in compatible.sources
         else Target(plan, feature, {later.name for later in order[place + 1 :]})
         for place, feature in enumerate(order)
     ]

@@ -33,6 +33,7 @@ from logitree.refitting.refit import refit
 _CANDIDATES = 30
 # Added to the variance of standardised columns, so that no linear model is exact.
 _RIDGE = 1e-4
+_LEAST_VARIANCE = 1e-200
 
 
 def _quietly() -> warnings.catch_warnings[None]:
@@ -60,7 +61,7 @@ class Compatible:
         self.fitted_rows = self.everyone
         self.centre = analysis.model
         self.model: FittedModel | None = None
-        self.outcome = [f for f in plan.incomplete if f.name in analysis.outcome]
+        self.outcome = [f for f in analysis.drawn if f.name in analysis.outcome]
         names = [*analysis.outcome, *analysis.covariates]
         self.inside = Predictors.of([f.columns for f in plan.modelled if f.name in names]).columns
         # By column, its predictors that the analysis leaves out.
@@ -77,7 +78,7 @@ class Compatible:
     def _fit(self) -> FittedModel | None:
         """The analysis of the data as they are now, or None if it has no estimate."""
         choices = [self.everyone]
-        for feature in filter(self.analysis.draws, self.outcome):
+        for feature in self.outcome:
             # Imputed outcomes only slow the chain, unless other columns say something about them.
             # They can also be ones that the model refuses, until it has drawn them itself.
             choices = [self.everyone] * bool(len(self.auxiliary[feature.name])) + [feature.observed]
@@ -113,10 +114,20 @@ class Compatible:
         outcomes = np.full((len(found), self.plan.rows), np.nan)
         outcomes[:, rows[usable]] = found
         trials = np.ones(self.plan.rows)
-        # A weight says how much a row counts, but only counts and shares say more about it.
-        if model.rule.gives_probabilities and (found % 1 > 0).any():
+        # A frequency says how much a row counts. Only trials and precisions say more about it.
+        is_share = model.rule.gives_probabilities and (found % 1 > 0).any()
+        if is_share or model.rule.dispersion != 1:
             trials[rows[usable]] = response.frequencies[usable]
+            if model.spec.weights and len(rows) < self.plan.rows:
+                given = np.asarray(self.analysis.columns[model.spec.weights], dtype=float)
+                trials = np.where(given > 0, given, 1.0)
         return outcomes, trials
+
+    def spreads(self, means: Floats, trials: Floats) -> Floats:
+        """Outcomes' standard deviations, up to a constant."""
+        family = self.analysis.model.rule.stages[0].family
+        variances = family.variance.of(means) if family else np.ones_like(means)
+        return np.sqrt(np.maximum(variances, _LEAST_VARIANCE) / trials)
 
     def read(
         self, table: Table, outcomes: Floats | None = None, *, at_centre: bool = False
@@ -252,7 +263,7 @@ class CompatibleTarget:
         count = _CANDIDATES if has_others or self.feature.name in chain.plan.rules else 1
         table = chain.table(chain.everyone)
         reading = chain.read(table)
-        outcomes, _ = chain.outcomes(chain.fitted_rows)
+        outcomes, trials = chain.outcomes(chain.fitted_rows)
         is_readable = np.isfinite(reading.predictions.sum(axis=0))
         is_known = ~np.isnan(outcomes[0])
         seen = np.flatnonzero(is_known & ~self.feature.missing)
@@ -272,7 +283,9 @@ class CompatibleTarget:
             support = Support.of(by_donor[0, donors], donors)
             # Residuals from the drawn means would undo the draw.
             means = chain.read(table, at_centre=True).predictions[0, pool]
-            drawn = support.about(wanted, means + np.mean(y - means), y, rng)
+            residuals = (y - means) / chain.spreads(means, trials[pool])
+            spreads = chain.spreads(wanted, trials[self.rows])
+            drawn = support.about(wanted, means, residuals - residuals.mean(), rng, spreads)
         candidates = np.vstack([current, np.where(is_readable[self.rows], drawn, current)])
         log_weights = np.zeros(candidates.shape)
         is_current_valid = has_others and len(chain.fitted_rows) == len(chain.everyone)

@@ -121,15 +121,23 @@ class Support:
     def nearest(self, wanted: Floats, rng: np.random.Generator) -> Ints:
         return self.rows[neighbours(self.values, wanted, 1, rng)]
 
-    def about(self, wanted: Floats, means: Floats, y: Floats, rng: np.random.Generator) -> Ints:
+    def about(
+        self,
+        wanted: Floats,
+        means: Floats,
+        residuals: Floats,
+        rng: np.random.Generator,
+        spreads: Floats | float = 1.0,
+    ) -> Ints:
         """Wanted means plus the residuals of rows with similar `means`, to the nearest value seen.
 
         Five matches would be too few to choose among, and wider matching alone blurs the mean.
+        The residuals are multiplied by the recipients' `spreads`.
         """
         order = np.argsort(means)
-        count = max(int(_NEIGHBOURHOOD * len(y)), _FEWEST_NEIGHBOURS)
-        residuals = (y - means)[order]
-        return self.nearest(wanted + residuals[neighbours(means[order], wanted, count, rng)], rng)
+        count = max(int(_NEIGHBOURHOOD * len(means)), _FEWEST_NEIGHBOURS)
+        chosen = residuals[order][neighbours(means[order], wanted, count, rng)]
+        return self.nearest(wanted + spreads * chosen, rng)
 
 
 @dataclass(frozen=True)
@@ -143,7 +151,7 @@ class Residuals(Source):
 
     def donors(self, recipients: Recipients, rng: np.random.Generator) -> Ints:
         wanted = self.equation.at(recipients.x, recipients.groups)[:, 0]
-        return self.support.about(wanted, self.means, self.y, rng)
+        return self.support.about(wanted, self.means, self.y - self.means, rng)
 
     def leanings(self, scores: Floats, recipients: Recipients) -> Floats:
         def log_density(mean: Floats, variance: float) -> Floats:

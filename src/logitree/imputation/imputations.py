@@ -21,11 +21,19 @@ from logitree.estimate.driver import fit_model
 from logitree.formula.terms import parse_formula
 from logitree.frames import as_pandas
 from logitree.imputation import plots, records
-from logitree.imputation.analysis import Analysis, beyond_columns, imputed_columns, unreflected
+from logitree.imputation.analysis import (
+    Analysis,
+    beyond_columns,
+    imputed_columns,
+    left_unfilled,
+    unreflected,
+    with_gaps,
+)
 from logitree.imputation.chains import Chains, advance
 from logitree.imputation.features import NOT_USED
 from logitree.imputation.plan import Choices, Plan
 from logitree.inference.fitted import FittedModel
+from logitree.inference.observed import Observed
 from logitree.inference.rubin import pool_models
 from logitree.parallel import process_map, single_threaded_blas
 from logitree.results.fit import Fit
@@ -86,7 +94,7 @@ def impute(
         warn(f"The gaps in {listing(unfilled)} stay unfilled; the result's .methods says why.")
     frame = data if isinstance(data, pd.DataFrame) else table.snapshot(table.names).to_frame()
     rng = np.random.default_rng(int(generator(seed).integers(2**63)))
-    result = Imputations(frame.copy(), plan, Chains.start(plan, count, rng))
+    result = Imputations(frame.copy(), plan, Chains.start(plan, count, rng), model=model)
     if formula is not None:
         result = result.more(_WARM_UP_SWEEPS, n_jobs=n_jobs)._under_formula(formula, model)
     return result.more(iterations, n_jobs=n_jobs)
@@ -121,6 +129,20 @@ def _was_fitted_to(fit: Fit, data: pd.DataFrame) -> bool:
     return all(n in table for n in columns) and fingerprint(table, columns) == fit.data_fingerprint
 
 
+def _warn_of_frequencies(fit: Fit, plan: Plan) -> None:
+    if not fit.spec.weights or fit.rule.dispersion != 1 or not imputed_columns(fit, plan):
+        return
+    observed = Observed.of(fit)
+    rows = observed.new.complete
+    is_share = fit.rule.gives_probabilities and (observed.response.outcomes(rows) % 1 > 0).any()
+    if not is_share and observed.response.frequencies[rows].max() > 1:
+        warn(
+            "weights= makes a row stand for several observations, but it was imputed as one, so "
+            "the estimates can be off and their errors too wide. Give each observation a row "
+            "before imputing, as by data.loc[data.index.repeat(counts)]."
+        )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Imputations(Sequence[pd.DataFrame]):
     """A sequence of completed DataFrames, with the dtypes, index and observed cells of `data`."""
@@ -129,6 +151,7 @@ class Imputations(Sequence[pd.DataFrame]):
     plan: Plan
     batches: list[Chains]
     analysis: Analysis | None = None
+    model: Callable[..., Fit] | None = None
 
     def __len__(self) -> int:
         return sum(batch.count for batch in self.batches)
@@ -173,10 +196,7 @@ class Imputations(Sequence[pd.DataFrame]):
             names = {name for part in outcome for name in part.inputs}
             if not any(feature.name in names for feature in self.plan.incomplete):
                 raise
-        for place, name in enumerate(self.plan.features):
-            if name in names:
-                observed: Any = self.data.iloc[:, place]
-                completed.isetitem(place, observed)
+        completed = with_gaps(completed, [f for f in self.plan.incomplete if f.name in names])
         return fit_to(completed), completed
 
     def _under_formula(self, formula: str, model: Callable[..., Fit] | None) -> Imputations:
@@ -195,14 +215,14 @@ class Imputations(Sequence[pd.DataFrame]):
         """The same chains, set to go on under the model that was fitted to the first of them."""
         plan = self.plan
         varying = [g.name for g in fit.structure.encoding.groupings if len(g.columns) == 1]
-        added = [n for n in varying if n not in plan.groups and not len(plan.features[n].gaps)]
+        added = [n for n in varying if n not in plan.groups]
         if added:
             choices = plan.choices
             trees = {name: tree for name, tree in choices.trees.items() if name not in added}
             choices = replace(choices, groups=(*choices.groups, *added), trees=trees)
             plan = Plan.of(Table(self.data), choices)
         singles = [single for batch in self.batches for single in batch.one_by_one(plan)]
-        return Imputations(self.data, plan, singles, Analysis.of(fit, completed, plan))
+        return replace(self, plan=plan, batches=singles, analysis=Analysis.of(fit, completed, plan))
 
     @property
     def _failures(self) -> Counter[str]:
@@ -250,10 +270,11 @@ class Imputations(Sequence[pd.DataFrame]):
     def fit(self, formula: str, model: Callable[..., Fit] | None = None, **arguments: Any) -> Fit:
         """Fit each completed data set, with one tree and one set of knots, and pool the fits.
 
-        `model` is `lt.nested` unless another fitting function is given, and gets `arguments`.
+        `model` gets `arguments`. By default it is the one given to `lt.impute`, or `lt.nested`.
         If the imputations do not reflect one of its terms, such as an interaction, copies of the
         chains are first continued under this model, and the fit's notes say so.
         """
+        model = model or self.model
         fit_to: Callable[..., Fit] = partial(_fit_one, model, formula, **arguments)
         is_ours = (model or nested) in FITTING_FUNCTIONS.values()
         # If the chains have to go on, this fit's warnings are about data that nobody will see.
@@ -262,15 +283,17 @@ class Imputations(Sequence[pd.DataFrame]):
         lacking = self._lacking(first, is_ours or _was_fitted_to(first, completed))
         if not completed.equals(self[0]):
             lacking.append("the outcomes that the model allows")
-        sets = self
-        if lacking:
-            sets = self._under(first, completed).more(_FURTHER_SWEEPS)
-            first = fit_to(sets[0])
+        _warn_of_frequencies(first, self.plan)
+        sets = self._under(first, completed).more(_FURTHER_SWEEPS) if lacking else self
+        unfilled = left_unfilled(first, sets.plan) if sets.analysis else []
+        if lacking or unfilled:
+            first = fit_to(with_gaps(sets[0], unfilled))
         else:
             for each in held:
                 warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
         fits: list[FittedModel] = [first]
-        for completed in sets[1:]:
+        for position in range(1, len(sets)):
+            completed = with_gaps(sets[position], unfilled)
             if is_ours:
                 spec = first.spec
                 table = Table(completed)
@@ -288,6 +311,10 @@ class Imputations(Sequence[pd.DataFrame]):
                 f"continued for {_FURTHER_SWEEPS} sweeps under this model. lt.impute(formula=) "
                 "gives completed data that suit it.",
             )
+        if unfilled:
+            names = listing([feature.name for feature in unfilled])
+            remark = f"This model cannot draw {names}, so rows with a gap there are left out."
+            pooled = records.with_remark(pooled, remark)
         return Fit.of(pooled)
 
     def _lacking(self, fit: Fit, has_our_data: bool) -> list[str]:

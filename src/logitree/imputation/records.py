@@ -29,7 +29,7 @@ def methods(plan: Plan, analysis: Analysis | None, failures: Mapping[str, int]) 
             method = feature.method
             used = plan.names_of(plan.predictors[name].columns)
             notes.append(plan.predictors[name].note)
-            if analysis and analysis.draws(feature):
+            if analysis and feature in analysis.drawn:
                 method = _UNDER_ANALYSIS
                 used = [*dict.fromkeys([*analysis.outcome, *analysis.covariates, *used])]
             elif analysis and name in analysis.outcome:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -196,7 +196,8 @@ def _ratios(
 def compare_nested(
     one: FittedModel, other: FittedModel, data: DataLike | None, test: str
 ) -> pd.DataFrame:
-    nesting = nesting_of(*(Observed.of(_ready_for_tests(model, data)) for model in (one, other)))
+    models = _on_one_imputation(*(_ready_for_tests(model, data) for model in (one, other)))
+    nesting = nesting_of(*map(Observed.of, models))
     small = nesting.small
     large = nesting.large
     if nesting.groups_differ:
@@ -233,6 +234,16 @@ def compare_nested(
     )
 
 
+def _on_one_imputation(*models: FittedModel) -> Sequence[FittedModel]:
+    """A pool's chains may have been continued to suit it. The test needs only the larger's."""
+    small, large = sorted(models, key=lambda model: model.account.parameters)
+    sizes = {(model.uncertainty.imputations, model.account.nobs) for model in models}
+    is_like = len(sizes) == 1 and set(small.account.columns) <= set(large.account.columns)
+    if large.uncertainty.imputations == 1 or not is_like:
+        return models
+    return refit(small, small.spec, large.training_table()), large
+
+
 def _names(*specs: Spec) -> Iterator[str]:
     """Each one's formula and, if those are the same, the options that tell them apart."""
     is_same = specs[0].formula == specs[1].formula
@@ -258,9 +269,9 @@ def _integrated_alike(*models: FittedModel) -> list[FittedModel]:
     nodes = 1 if 1 in every else None
     return [
         model
-        if own <= {nodes}
+        if its_nodes <= {nodes}
         else refit(model, replace(model.spec, quadrature=nodes), model.training_table())
-        for model, own in zip(models, used, strict=True)
+        for model, its_nodes in zip(models, used, strict=True)
     ]
 
 
