@@ -152,6 +152,7 @@ def test_a_new_group_has_its_own_groupings_degrees_of_freedom(new, df):
     rows["y"] = rng.normal(size=40)[rows.state] + rng.normal(size=4)[rows.age]
     rows["y"] += rng.normal(0, 0.05, len(rows))
     fit = lt.bayesglm("y ~ (1 | state) + (1 | age)", rows, prior=lt.Prior.flat(), engine="numpy")
-    (line,) = fit.average(rows.assign(**{new: 99})).itertuples()
-    critical = (line.conf_high - line.conf_low) / 2 / line.std_error
-    assert critical == pytest.approx(stats.t.ppf(0.975, df), rel=0.03)
+    unseen = rows.assign(**{new: 99})
+    for table in (fit.average(unseen), fit.predict_interval(unseen[:1])):
+        critical = (table.conf_high - table.conf_low) / 2 / table.std_error
+        assert critical.item() == pytest.approx(stats.t.ppf(0.975, df), rel=0.03)

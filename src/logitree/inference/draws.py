@@ -89,9 +89,7 @@ class Draws(Uncertainty):
         factor = _factor(self.values[:size])
         return factor @ factor.T
 
-    def summarise(
-        self, estimand: Estimand, new_groups: Floats | dict[str, Floats] | None = None
-    ) -> Summary:
+    def summarise(self, estimand: Estimand, new_groups: dict[str, Floats] | None = None) -> Summary:
         assert isinstance(estimand, Parameters), "A sampled fit never uses the delta method."
         return DrawnSummary.of(self.values[estimand.positions])
 

@@ -181,11 +181,14 @@ def predict_interval(model: FittedModel, new: NewRows, level: float) -> pd.DataF
         degrees = list[Floats | float]()
 
         def errors(slopes: list[Floats]) -> tuple[Floats, Floats]:
-            among_groups = None
+            among_groups: dict[str, Floats] = {}
             for effects in unknown:
-                own = np.stack([slopes[predictor] for predictor in effects.predictors])
-                variance = (np.einsum("pkn,pdn->dkn", own, effects.loadings) ** 2).sum(axis=0)
-                among_groups = variance if among_groups is None else among_groups + variance
+                moved = np.stack([slopes[predictor] for predictor in effects.predictors])
+                squares = np.einsum("pkn,pdn->dkn", moved, effects.loadings) ** 2
+                stops = np.cumsum([term.root.shape[1] for term, _ in effects.parts])
+                for (term, _), part in zip(effects.parts, np.split(squares, stops), strict=False):
+                    name = structure.encoding.groupings[term.grouping].name
+                    among_groups[name] = among_groups.get(name, 0) + part.sum(axis=0)
             summary = uncertainty.summarise(ByRow(slopes[0], slopes, rows, spreads), among_groups)
             degrees.append(summary.df)
             return summary.std_error, summary.margin(level)

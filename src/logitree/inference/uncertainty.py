@@ -148,14 +148,9 @@ class Uncertainty:
             covariance[np.ix_(moved, moved)] += rows @ rows.T
         return covariance
 
-    def summarise(
-        self, estimand: Estimand, new_groups: Floats | dict[str, Floats] | None = None
-    ) -> Summary:
-        """`new_groups` is any further variance, of groups that the fit has not seen.
-
-        By grouping, each part has that one's degrees of freedom; as a whole, the fewest of any.
-        """
-        further = {"": new_groups} if isinstance(new_groups, np.ndarray) else new_groups or {}
+    def summarise(self, estimand: Estimand, new_groups: dict[str, Floats] | None = None) -> Summary:
+        """`new_groups` is any further variance, by grouping, of groups that were not fitted."""
+        further = new_groups or {}
         variance = self.variance(estimand)
         df = self._degrees(estimand, variance, further)
         return Summary(estimand.value, np.sqrt(sum(further.values(), variance)), df)
@@ -176,7 +171,7 @@ class Uncertainty:
             variance = variance + further
             # The names are "stage: grouping". A grouping of many groups has none.
             names = enumerate(self.estimated_variances)
-            if places := [i for i, name in names if not grouping or name.endswith(f": {grouping}")]:
+            if places := [i for i, name in names if name.endswith(f": {grouping}")]:
                 fewest = min(places, key=lambda place: parts[place][1])
                 parts[fewest] = parts[fewest][0] + further, parts[fewest][1]
         total = np.maximum(np.maximum(variance, sum(part for part, _ in parts)), _TINY)
