@@ -23,7 +23,7 @@ from tests.support import ranks
 
 PEERS = Path(__file__).with_name("sampling_peers")
 ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
-REPLICATIONS = {"a tree": 400, "a cumulative model": 400, "pooling": 200}
+REPLICATIONS = {"a tree": 300, "a cumulative model": 300, "pooling": 150}
 CROSSED = {"age": 6, "education": 5, "ethnicity": 4, "state": 50}
 FORMULAS = {
     "wells": "y ~ dist + arsenic + educ",
@@ -149,7 +149,7 @@ def calibration(wanted):
     )
     for world in ranks.WORLDS:
         if wanted(f"calibration {world}"):
-            shares, complaints = ranks.ranks(world, REPLICATIONS.get(world, 150), seed=1)
+            shares, complaints = ranks.ranks(world, REPLICATIONS.get(world, 80), seed=1)
             covered = (np.abs(shares - 0.5) < 0.45).mean()
             row(world, len(shares), f"{ranks.uniformity(shares):.2f}", f"{covered:.1%}", complaints)
 

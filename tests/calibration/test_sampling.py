@@ -188,6 +188,19 @@ def test_a_dispersion_and_its_pointwise_densities(family):
     np.testing.assert_allclose(pointwise.reshape(DRAWS, -1), expected, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:.*two cutpoints meet")
+def test_cutpoints_that_meet_stay_in_order():
+    """Each cell has its own two cutpoints, and nobody in the second is between them."""
+    rows = data.counts((10, 6, 4), (12, 0, 9))
+    plain = lt.polr("cbind(a, b, c) ~ 1", rows, nominal="~ x")
+    drawn = plain.sample(4 * DRAWS, seed=0).sampled.values
+    low, gap = np.ix_(np.linspace(-3, 3, 601), np.arange(0.001, 3, 0.002))
+    logs = 12 * log_expit(low) + 9 * log_expit(-low - gap)
+    first, second = drawn.reshape(2, 2, -1).sum(axis=1)
+    assert_quantiles(first, quantiles(low, logs))
+    assert_quantiles(second - first, quantiles(gap, logs))
+
+
 def test_a_flat_multinomial_is_a_dirichlet_and_loo_is_exact():
     """Without one of its own observations, a category's chance is (count - 1) / (total - 1)."""
     counts = np.array([12, 7, 21])
@@ -218,7 +231,7 @@ def test_imputations_give_the_mixture_of_their_posteriors():
 
 @pytest.mark.parametrize(
     ("world", "replications"),
-    [("a tree", 40), ("a cumulative model", 40), ("pooling", 20), ("5 correlated groups", 12)],
+    [("a tree", 40), ("a cumulative model", 40), ("pooling", 20), ("20 correlated groups", 8)],
 )
 def test_true_values_have_uniform_ranks(world, replications):
     shares, _ = ranks.ranks(world, replications)

@@ -59,8 +59,8 @@ def test_the_chains_mix_near_the_mode_and_the_fit_is_saved_whole(kind, tmp_path,
     sampled = fits.sampled(kind)
     diagnostics = sampled.diagnostics
     assert diagnostics.r_hat.max() < 1.01
-    assert diagnostics[["ess_bulk", "ess_tail"]].min(axis=None) >= 100
-    assert diagnostics.parameter.is_unique
+    assert diagnostics[["ess_bulk", "ess_tail"]].min(axis=None) >= 200
+    assert diagnostics.index.is_unique
     # With 300 rows the approximation is fair, so a wrong density would show.
     assert ((sampled.coef - fit.coef).abs() < 0.6 * fit.se).all()
     assert (sampled.se > 0.8 * fit.se).all()

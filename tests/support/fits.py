@@ -120,7 +120,7 @@ def fitted(kind):
 
 @cache
 def sampled(kind):
-    return fitted(kind).sample(1000, seed=0)
+    return fitted(kind).sample(2000, seed=0)
 
 
 def is_one_model(kind):

@@ -90,9 +90,9 @@ def ranks(world, replications, seed=0):
             continue
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            posterior = fit().sample(1000, seed=rng).to_arviz().posterior
+            posterior = fit().sample(2000, seed=rng).to_arviz().posterior
         complaints += any(each.category is lt.SamplingWarning for each in caught)
-        draws = np.hstack([part.values.reshape(1000, -1) for part in posterior.values()])
+        draws = np.hstack([part.values.reshape(2000, -1) for part in posterior.values()])
         found.append((draws[:, : len(truth)] < truth).mean(axis=0))
     return np.array(found), complaints
 

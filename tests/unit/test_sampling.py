@@ -2,6 +2,7 @@
 
 import _thread
 import json
+import signal
 import threading
 
 import numpy as np
@@ -43,21 +44,21 @@ REFUSALS = {
         lt.SeparationError, "improper, since 'x' separates",
     ),
     "robust": (lambda: glm(prior=FLAT, link=lt.Robust(0.02)).sample(), lt.SpecError, "levels off"),
-    "few draws": (lambda: glm().sample(500), lt.SpecError, "at least 1,000"),
+    "few draws": (lambda: glm().sample(500), lt.SpecError, "at least 2,000"),
     "no count": (lambda: glm().sample(4e3), lt.SpecError, "draws must be a positive whole"),
     "too many": (lambda: glm().sample(10**9), lt.LimitError, "Ask for fewer draws"),
     "seed": (lambda: glm().sample(seed="a"), lt.SpecError, "seed must be"),
     "nothing": (lambda: glm("y ~ 0 + offset(x)").sample(), lt.SpecError, "no parameters"),
     "other rows": (lambda: glm().sample(data=ROWS.head(99)), lt.DataError, "not the data"),
-    "pool": (lambda: lt.pool([glm().sample(1000, seed=0)] * 2), lt.SpecError, "Pool the fits first"),
-    "verify": (lambda: lt.verify(glm().sample(1000, seed=0)), lt.SpecError, "posterior's mode"),
-    "export": (lambda: glm().sample(1000, seed=0).to_r("unused"), lt.SpecError, "posterior's mode"),
+    "pool": (lambda: lt.pool([glm().sample(2000, seed=0)] * 2), lt.SpecError, "Pool the fits first"),
+    "verify": (lambda: lt.verify(glm().sample(2000, seed=0)), lt.SpecError, "posterior's mode"),
+    "export": (lambda: glm().sample(2000, seed=0).to_r("unused"), lt.SpecError, "posterior's mode"),
     "loo": (lambda: lt.compare({"a": glm()}, folds="loo"), lt.SpecError, "'a' needs draws"),
     "loo by group": (
-        lambda: lt.compare({"a": glm().sample(1000, seed=0)}, folds="loo", groups="g"),
+        lambda: lt.compare({"a": glm().sample(2000, seed=0)}, folds="loo", groups="g"),
         lt.SpecError, "takes no groups=",
     ),
-    "trace": (lambda: glm().sample(1000, seed=0).plot.trace("X"), lt.SpecError, "Did you mean 'x'"),
+    "trace": (lambda: glm().sample(2000, seed=0).plot.trace("X"), lt.SpecError, "Did you mean 'x'"),
 }  # fmt: skip
 
 
@@ -70,15 +71,15 @@ def test_refusals(case):
 
 def test_one_seed_gives_one_result_on_threads_or_not_and_after_saving(tmp_path, monkeypatch):
     fit = lt.nested("o ~ x + g", ROWS, engine="numpy")
-    first = fit.sample(1001, seed=1)
-    assert first.sampled.total == 1004
+    first = fit.sample(2001, seed=1)
+    assert first.sampled.total == 2008
     assert not fit.sampled
-    assert not first.coef.equals(fit.sample(1001, seed=2).coef)
+    assert not first.coef.equals(fit.sample(2001, seed=2).coef)
     monkeypatch.setattr(driver, "_THREADED_FROM_ROWS", 0)
     fit.save(tmp_path / "plain.fit")
     for again in (
-        lt.load(tmp_path / "plain.fit").sample(1001, seed=1, data=ROWS),
-        first.sample(1001, seed=1),
+        lt.load(tmp_path / "plain.fit").sample(2001, seed=1, data=ROWS),
+        first.sample(2001, seed=1),
     ):
         np.testing.assert_array_equal(again.sampled.values, first.sampled.values)
         assert again.has_rows
@@ -104,7 +105,7 @@ def test_chains_that_diverge_or_do_not_mix_say_so_and_the_fit_remembers(monkeypa
 
     monkeypatch.setattr(driver, "warmed_up", with_reckless_steps)
     with pytest.warns(lt.SamplingWarning) as caught:
-        fit = glm().sample(1000, seed=0)
+        fit = glm().sample(2000, seed=0)
     diverged, unmixed = (str(each.message) for each in caught)
     assert all(words in diverged for words in ("paths diverged", "'x' is", "lt.Prior(df=7)"))
     assert all(words in unmixed for words in ("have not mixed", "'x'", "try more draws"))
@@ -128,7 +129,10 @@ def test_slow_chains_run_on_until_they_have_mixed(monkeypatch):
     assert table[["ess_bulk", "ess_tail"]].min(axis=None) > 400
 
 
-def test_progress_is_shown_and_ctrl_c_stops_it(monkeypatch, capsys):
+def test_progress_is_shown_and_ctrl_c_stops_it(monkeypatch, request):
+    # A shell's background job starts with Ctrl-C ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     fit = glm()
     monkeypatch.setattr(parallel, "_has_audience", lambda: True)
     monkeypatch.setattr(parallel, "_SECONDS_BEFORE_PROGRESS", 0)
@@ -142,12 +146,12 @@ def test_progress_is_shown_and_ctrl_c_stops_it(monkeypatch, capsys):
     monkeypatch.setattr("tqdm.std.tqdm.display", interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit.sample(20_000_000)
-    assert fit.sample(1000, seed=0).sampled.total == 1000
+    assert fit.sample(2000, seed=0).sampled.total == 2000
 
 
 def test_effects_averages_and_tables_are_summaries_of_the_draws():
-    fit = glm("y ~ x + g").sample(1000, seed=0)
-    draws = fit.draws(1000, seed=0)
+    fit = glm("y ~ x + g").sample(2000, seed=0)
+    draws = fit.draws(2000, seed=0)
     x = pd.get_dummies(ROWS[["x", "g"]], drop_first=True, dtype=float).to_numpy()
     p = expit(draws.iloc[:, :1].to_numpy() + draws.iloc[:, 1:].to_numpy() @ x.T)
     slopes = (p * (1 - p)).mean(axis=1) * draws["x"]
@@ -236,9 +240,9 @@ def test_the_command_line(tmp_path, monkeypatch):
         return CliRunner().invoke(main, words, catch_exceptions=False)
 
     fit = ("fit", "d.csv", "o ~ x", "--engine", "numpy")
-    options = ("--sample", "--draws", "1000", "--seed", "3", "--out", "a.fit", "--keep-data")
+    options = ("--sample", "--draws", "2000", "--seed", "3", "--out", "a.fit", "--keep-data")
     shown = json.loads(run(*fit, *options, "--format", "json").stdout)
-    expected = lt.nested("o ~ x", pd.read_csv("d.csv"), engine="numpy").sample(1000, seed=3)
+    expected = lt.nested("o ~ x", pd.read_csv("d.csv"), engine="numpy").sample(2000, seed=3)
     np.testing.assert_allclose([line["estimate"] for line in shown["coefficients"]], expected.coef)
     assert len(shown["diagnostics"]) == 4
     assert "log_loss" in run("compare", "a.fit", "--folds", "loo").stdout

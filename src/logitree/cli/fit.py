@@ -137,7 +137,7 @@ def fit_command(
         **fit.provenance,
     }
     if sample:
-        document["diagnostics"] = fit.diagnostics
+        document["diagnostics"] = fit.diagnostics.reset_index()
     show(table, output_format, text=fit.summary(), document=document)
 
 

@@ -20,7 +20,7 @@ _SPARSE_FROM = 100
 # Curvature comes from differences of a gradient, over at most this distance in eta.
 _DIFFERENCE = 1e-5
 # For each observation; it lets cutpoints cross by about its reciprocal.
-_STIFFNESS = 1e5
+STIFFNESS = 1e5
 
 
 def _rows_of(matrix: Floats, rows: Bools) -> Floats | sp.csr_array:
@@ -183,7 +183,7 @@ class NoCrossing(Penalty):
 
     def __init__(self, x: Floats, weights: Floats, gaps: Floats) -> None:
         self.x = x
-        self.stiffness = _STIFFNESS * weights
+        self.stiffness = STIFFNESS * weights
         self.gaps = gaps
         self.crossed = np.zeros((len(gaps), len(x)), dtype=bool)
 

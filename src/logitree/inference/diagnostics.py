@@ -54,8 +54,8 @@ def effect_names(model: FittedModel, terms: Sequence[GroupTerm]) -> tuple[list[s
     return names, np.concatenate(positions)
 
 
-def quantities(model: FittedModel, draws: Draws) -> dict[str, tuple[list[str], Floats]]:
-    """For each kind that the model has, names and their draws."""
+def quantities(model: FittedModel, draws: Draws) -> dict[str, tuple[list[str], list[Floats]]]:
+    """For each kind that the model has, names and their draws, which are not copied."""
     terms = model.structure.groups
     scales = [
         *scale_quantities(model, terms, draws.values),
@@ -63,9 +63,12 @@ def quantities(model: FittedModel, draws: Draws) -> dict[str, tuple[list[str], F
     ]
     names, positions = effect_names(model, terms)
     found = {
-        "coefficient": (coefficient_names(model), draws.values[: len(model.structure.labels)]),
-        "scale": ([name for name, _ in scales], np.array([values for _, values in scales])),
-        "group_effect": (names, draws.values[positions]),
+        "coefficient": (
+            coefficient_names(model),
+            list(draws.values[: len(model.structure.labels)]),
+        ),
+        "scale": ([name for name, _ in scales], [values for _, values in scales]),
+        "group_effect": (names, [draws.values[at] for at in positions]),
     }
     return {kind: pair for kind, pair in found.items() if pair[0]}
 
@@ -84,8 +87,9 @@ def diagnostics(model: FittedModel, draws: Draws) -> pd.DataFrame:
     """Imputed data sets have different posteriors, so chains are compared only within each."""
     parts = []
     for kind, (names, values) in quantities(model, draws).items():
-        bulk, tail, worst = mixing(values.reshape(len(names), draws.count, draws.chains, -1))
+        found = [mixing(each.reshape(draws.count, draws.chains, -1)) for each in values]
+        bulk, tail, worst = np.stack(found, axis=1)
         numbers = (bulk.sum(axis=1), tail.sum(axis=1), worst.max(axis=1))
         keys = {"parameter": names, "kind": kind}
         parts.append(pd.DataFrame(keys | dict(zip(COLUMNS, numbers, strict=True))))
-    return pd.concat(parts, ignore_index=True)
+    return pd.concat(parts).set_index("parameter")

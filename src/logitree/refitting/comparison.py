@@ -23,6 +23,7 @@ from logitree.errors import (
     warn,
 )
 from logitree.estimate.driver import fit_model
+from logitree.estimate.sampling.driver import FEWEST_DRAWS
 from logitree.formula.terms import quoted
 from logitree.inference.cells import Cells
 from logitree.inference.fitted import FittedModel
@@ -38,7 +39,7 @@ from logitree.spec.spec import Spec
 
 _OUTCOME = "(outcome)"
 _COUNT = "(count)"
-_DRAWS_PER_FOLD = 2_000
+
 _BINOMIAL = ("failure", "success")
 
 
@@ -247,7 +248,7 @@ def _predict_fold(held: Floats, case: tuple[_Entry, int, np.random.Generator]) -
         with warnings.catch_warnings(action="ignore", category=LogitreeWarning):
             model = fit_model(entry.spec, Table(entry.frame.assign(**{_COUNT: training})))
         if entry.is_sampled:
-            model = sample(model, _DRAWS_PER_FOLD, rng, None)
+            model = sample(model, FEWEST_DRAWS, rng, None)
     except LogitreeError as error:
         raise FitError(
             f"{entry.name!r} cannot be fitted without fold {fold + 1}. {error}"

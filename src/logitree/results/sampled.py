@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from logitree.errors import SpecError
-from logitree.results.printing import ResultFrame
 from logitree.results.questions import Questions
 from logitree.spec.aliases import DataLike
 from logitree.spec.arguments import flag
@@ -32,7 +31,7 @@ class Sampled(Questions):
     @property
     def diagnostics(self) -> pd.DataFrame:
         """Each parameter's effective draws, in the bulk and in the tails, and its R-hat."""
-        return ResultFrame(self._diagnostics.copy())
+        return self._diagnostics.copy()
 
     def loo(self, *, data: DataLike | None = None) -> Loo:
         """Leave-one-out cross-validation, by Pareto-smoothed importance sampling.
@@ -58,7 +57,7 @@ class Sampled(Questions):
             ) from None
 
         def by_chain(values: Any) -> Any:
-            return values.T.reshape(draws.count * draws.chains, -1, len(values)).copy()
+            return np.stack(values, axis=1).reshape(draws.count * draws.chains, -1, len(values))
 
         found = quantities(self, draws)
         groups = {"posterior": {kind: by_chain(values) for kind, (_, values) in found.items()}}

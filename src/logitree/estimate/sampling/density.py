@@ -16,6 +16,7 @@ from logitree.estimate.components import Component, Multilevel
 from logitree.estimate.groups.design import Factor
 from logitree.estimate.joint import Block
 from logitree.estimate.penalties import (
+    STIFFNESS,
     AddedObservations,
     BeliefPenalty,
     NoCrossing,
@@ -34,6 +35,8 @@ from logitree.model.priors import CoefPrior
 
 # Cutpoints that meet at the mode start this far apart.
 _LEAST_GAP = 0.05
+# The force on crossed cutpoints, for each squared observation: a few times the data's own pull.
+_REBOUND = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,8 +213,16 @@ class Density:
             self._add_beliefs(self.beliefs, x, total, gradient)
         if total is not None:
             total -= self.prior.values(free) / 2
-            for crossing in self.crossings:
-                total[(crossing.x @ (crossing.gaps @ free) <= 0).any(axis=(0, 1))] = np.nan
+        for crossing in self.crossings:
+            gaps = crossing.x @ (crossing.gaps @ free)
+            if gaps.min() > 0:
+                continue
+            # No path is accepted that ends where cutpoints cross, so they are steered back.
+            rows = (gaps < 0) * (crossing.stiffness / STIFFNESS)[:, None]
+            push = -_REBOUND * (rows * gaps).sum(axis=1, keepdims=True) * rows
+            gradient[: self.free] += (crossing.gaps.mT @ (crossing.x.T @ push)).sum(axis=0)
+            if total is not None:
+                total[(gaps <= 0).any(axis=(0, 1))] = np.nan
         return gradient
 
     def _add_beliefs(

@@ -29,9 +29,9 @@ from logitree.model.structure import Structure
 from logitree.parallel import Progress, single_threaded_blas, thread_map
 
 METHOD = "Hamiltonian Monte Carlo"
-# R-hat needs chains of about this length to tell 1.01 from chance, and at least a few of them.
+# With shorter chains or fewer, some parameter of a large model has an R-hat of 1.01 by chance.
 _CHAIN_LENGTH = 250
-_FEWEST_CHAINS = 4
+_FEWEST_CHAINS = 8
 _MOST_CHAINS = 16
 FEWEST_DRAWS = _FEWEST_CHAINS * _CHAIN_LENGTH
 # With fewer rows, threads would only wait for one another.

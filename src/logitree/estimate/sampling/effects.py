@@ -18,6 +18,11 @@ import numpy as np
 
 from logitree.arrays import Floats, Ints
 
+# Many effects are faster in single precision, which serves within a path unless some group has
+# so much information that its terms would cancel.
+_SINGLE_PRECISION_FROM = 200
+_MOST_IN_SINGLE_PRECISION = 1e3
+
 
 @dataclass(frozen=True)
 class Effects:
@@ -47,13 +52,13 @@ class Effects:
     @cached_property
     def _lower_half(self) -> Floats:
         width = self.root_basis.shape[1]
-        return (np.tri(width) - np.eye(width) / 2)[..., None, None]
+        return (np.tri(width) - np.eye(width) / 2)[..., None, None].astype(np.float32)
 
     def _whitening(self, root: Floats) -> tuple[Floats, Floats]:
         """Information @ R; and the inverse of the Cholesky factor of the precision of u."""
-        weighted = self.information[:, None] @ root.swapaxes(0, 1)
+        weighted = self.information.astype(root.dtype, copy=False)[:, None] @ root.swapaxes(0, 1)
         precision = np.einsum("eac,ebgc->abgc", root, weighted)
-        inverse = np.zeros(precision.shape)
+        inverse = np.zeros(precision.shape, root.dtype)
         inverse[0, 0] = 1 / np.sqrt(1 + precision[0, 0])
         for i in range(1, len(precision)):
             row = np.einsum("abgc,bgc->agc", inverse[:i, :i], precision[i, :i])
@@ -67,19 +72,26 @@ class Effects:
         spread = np.einsum("ebc,abgc->eag", root, self._whitening(root)[1])
         return np.asarray(np.einsum("eag,fag->efg", spread, spread))
 
+    @cached_property
+    def _steering_type(self) -> type:
+        is_safe = self.information.max() < _MOST_IN_SINGLE_PRECISION
+        return np.float32 if is_safe and self.pull.size >= _SINGLE_PRECISION_FROM else np.float64
+
     def place(self, w: Floats, x: Floats, total: Floats | None) -> Callable[[Floats, Floats], None]:
-        """Write the effects into `x`, from the coordinates `w`.
+        """Write the effects into `x`, from the coordinates `w`. With no `total`, they are rounded.
 
         What it returns takes the gradients by `x` and by `w`, and moves the effects' part of the
         first to whatever they were made from.
         """
         chains = w.shape[1]
-        root = self.root_basis @ x[self.entries]
+        dtype = self._steering_type if total is None else np.float64
+        root: Any = (self.root_basis @ x[self.entries]).astype(dtype, copy=False)
         shape = (len(root), -1, chains)
-        pull = self.pull - (self.coupling @ x[: self.coupling.shape[1]]).reshape(shape)
+        pull: Any = self.pull - (self.coupling @ x[: self.coupling.shape[1]]).reshape(shape)
+        pull = pull.astype(dtype, copy=False)
         weighted, inverse = self._whitening(root)
         mean = np.einsum("abgc,bgc->agc", inverse, np.einsum("eac,egc->agc", root, pull))
-        white = mean + w[self.scores].reshape(mean.shape)
+        white = np.add(mean, w[self.scores].reshape(mean.shape), dtype=dtype)
         u = np.einsum("abgc,agc->bgc", inverse, white)
         x[self.at] = np.einsum("eac,agc->egc", root, u).reshape(-1, chains)
         if total is not None:
@@ -87,7 +99,7 @@ class Effects:
             total -= np.einsum("agc,agc->c", u, u) / 2
 
         def back(by_x: Floats, by_w: Floats) -> None:
-            by_effect = by_x[self.at].reshape(shape)
+            by_effect: Any = by_x[self.at].reshape(shape).astype(dtype, copy=False)
             by_u = np.einsum("eac,egc->agc", root, by_effect) - u
             by_white = np.einsum("abgc,bgc->agc", inverse, by_u)
             by_w[self.scores] = by_white.reshape(-1, chains)

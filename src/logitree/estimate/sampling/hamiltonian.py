@@ -17,6 +17,8 @@ _FINER = 5
 # If it then changes by more than this, the path has diverged.
 _DIVERGENT = 1_000.0
 _MOST_STEPS = 128
+# While tuning, paths are shortened if a smaller share of them end where the density is positive.
+_FEWEST_INSIDE = 0.3
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,8 @@ class Chains:
         self.state = self.state.where(gain < self.rng.standard_exponential(len(gain)), end)
         # A path that leaves the posterior's support says nothing against the size of its steps.
         counted = np.isfinite(gain) | (not self.target.density.is_bounded)
+        if counted.mean() < _FEWEST_INSIDE:
+            self.length = max(0.8 * self.length, self.step)
         return float(np.exp(-np.maximum(gain[counted], 0)).mean()) if counted.any() else 0.0
 
     def move(self) -> None:

@@ -37,13 +37,17 @@ def _curvature(target: Coordinates) -> Metric:
     """Laplace's approximation in these coordinates, from differences of the gradient."""
     size = target.whitened
     widths = target.widths[:size]
-    at_centre = target.at(target.centre, precise=True)[1][:size]
+
+    def gradient(w: Floats) -> Floats:
+        return target.at(w, np.zeros(w.shape[1]), precise=True)[1][:size]
+
+    at_centre = gradient(target.centre)
     precision = np.empty((size, size))
     for start in range(0, size, _AT_ONCE):
         moved = np.arange(start, min(start + _AT_ONCE, size))
         w = target.centre.repeat(len(moved), axis=1)
         w[moved, np.arange(len(moved))] += _DIFFERENCE * widths[moved]
-        precision[:, moved] = at_centre - target.at(w, precise=True)[1][:size]
+        precision[:, moved] = at_centre - gradient(w)
     precision = np.nan_to_num(precision * widths[:, None] / _DIFFERENCE)
     # Away from the mode a log scale's curvature can vanish, though its posterior is never wide.
     precision = (precision + precision.T) / 2 + np.diag(0.1 * ~target.is_plain[:size])
@@ -101,8 +105,13 @@ def _adapt_metric(chains: Chains, visited: list[tuple[Floats, Floats]]) -> float
 
     white = np.linalg.solve(metric.dense, w[:size])
     pulls = metric.dense.T @ gradients[:size]
-    lower = np.linalg.cholesky(shrunk(pulls @ pulls.T, np.eye(size)))
-    products, vectors = np.linalg.eigh(lower.T @ shrunk(white @ white.T, np.eye(size)) @ lower)
+    covariance = shrunk(white @ white.T, np.eye(size))
+    precision = shrunk(pulls @ pulls.T, np.eye(size))
+    if chains.target.density.is_bounded:
+        # A wall narrows the posterior without showing in its gradients.
+        precision = np.linalg.inv(covariance)
+    lower = np.linalg.cholesky(precision)
+    products, vectors = np.linalg.eigh(lower.T @ covariance @ lower)
     products = np.maximum(products, 1e-12)
     change = np.linalg.solve(lower.T, vectors * products**0.25)
     scales = metric.diagonal[:, 0]

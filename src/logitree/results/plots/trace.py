@@ -35,6 +35,7 @@ def trace(model: FittedModel, parameter: str | None, ax: Axes | None) -> Axes:
         ax.plot(chain, color=style.colour(position), linewidth=0.5, alpha=0.6)
     ax.set(
         xlabel=f"Draw, in each chain (R-hat {r_hat.max():.3f}; {bulk.sum():,.0f} effective draws)",
-        ylabel=style.text(parameter, 60),
+        ylabel="Value",
     )
+    ax.set_title(style.text(parameter, 80), loc="left", fontsize="medium")
     return ax
