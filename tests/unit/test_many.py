@@ -125,6 +125,16 @@ def test_an_outcome_that_cannot_be_fitted_is_listed_and_counts_in_no_rate():
         fits["split"]
 
 
+@pytest.mark.parametrize("family", ["gaussian", "Gamma", "quasipoisson"])
+def test_outcomes_too_large_or_small_to_square_do_not_end_the_run(family):
+    outcomes = simulate(DATA, "Gamma", 1)
+    extreme = outcomes.assign(huge=outcomes.y0 * 1e200, tiny=outcomes.y0 * 1e-200)
+    fits = lt.bayesglm_many("~ x", DATA, extreme, family=family)
+    assert fits.problems.set_index("outcome").error["huge"] == "ConvergenceError"
+    expected = alone("~ x", DATA, outcomes.y0, family=family).coef
+    np.testing.assert_allclose(fits.coef.loc["y0"], expected, atol=1e-10)
+
+
 def test_gaussian_outcomes_with_no_residuals_and_too_few_steps_are_listed():
     outcomes = simulate(DATA, "gaussian", 1).assign(flat=0.1, few=DATA.x.where(DATA.index < 2))
     messages = lt.bayesglm_many("~ x", DATA, outcomes).problems.message
@@ -175,6 +185,7 @@ def test_weights_and_offsets_may_differ_by_outcome():
         expected = alone(formula, DATA, shares[name], family="binomial", **options).coef
         np.testing.assert_allclose(fits.coef.loc[name], expected, atol=1e-10)
         np.testing.assert_allclose(fits[name].coef, expected, atol=1e-10)
+        assert "weights='(weights)'" in fits[name].account.call
 
 
 @pytest.mark.parametrize(

@@ -237,10 +237,7 @@ def _boosts(likelihood: _BatchLikelihood) -> Floats:
     boosts = np.ones(len(working))
     if len(light := np.flatnonzero(problem.x.width >= problem.counts * least)):
         for member, weighted in zip(light, likelihood.basis.z.grams(working[light]), strict=True):
-            if np.isfinite(weighted).all():
-                boosts[member] = boost_for(
-                    likelihood.grams[member], weighted, problem.counts[member]
-                )
+            boosts[member] = boost_for(likelihood.grams[member], weighted, problem.counts[member])
     return boosts
 
 

@@ -194,8 +194,11 @@ def boost_for(plain: Floats, weighted: Floats, rows: float) -> float:
     """The weights' boost, from the columns' cross-products without and with working weights."""
     sizes = np.sqrt(np.maximum(plain.diagonal(), 1e-280))
     plain, weighted = (gram / np.outer(sizes, sizes) for gram in (plain, weighted))
+    if not np.isfinite(weighted).all():
+        return 1.0  # The steps will fail too, and say so.
     leverage = float(np.linalg.lstsq(weighted, plain, rcond=1e-12)[0].trace()) / rows
-    return 1.0 if leverage < 1 else 2.0 ** round(math.log2(leverage * rows / len(plain)))
+    is_needed = 1 <= leverage < 1e290
+    return 2.0 ** round(math.log2(leverage * rows / len(plain))) if is_needed else 1.0
 
 
 def _diverged(setup: Setup, eta: Floats) -> bool:

@@ -121,7 +121,8 @@ class SharedModel:
         table.put(outcome, pd.Series(one.y, index=table.index))
         weights = table.attach("weights", one.weights) or spec.weights
         offset = table.attach("offset", one.offset) or spec.offset
-        return replace(spec, weights=weights, offset=offset), table
+        stated = tuple(dict.fromkeys((*spec.stated, "weights", "offset")))
+        return replace(spec, weights=weights, offset=offset, stated=stated), table
 
     def fit(self, chunk: Chunk, tested: tuple[frozenset[str], ...] = ()) -> ChunkFits:
         """`tested` are sets of terms, for each of which a Wald statistic is wanted."""
@@ -147,8 +148,9 @@ class SharedModel:
         for member in np.setdiff1d(np.arange(size), together).tolist():
             try:
                 one = Chunk(*(None if part is None else part[member] for part in block))
-                self._fit_alone(one, member, found, tested)
-            except (DataError, FitError, SpecError) as error:
+                with np.errstate(all="ignore"):
+                    self._fit_alone(one, member, found, tested)
+            except (DataError, FitError, SpecError, np.linalg.LinAlgError) as error:
                 found.errors[member] = type(error).__name__, str(error)
         return found
 

@@ -62,5 +62,7 @@ def _against_batch(fits: ManyFits, name: Hashable, fit: Fit) -> Line:
         table.loc[[name]].dropna(axis=1).to_numpy()[0] for table in (fits.coef, fits.se)
     )
     alone = fit.standard_errors
-    gaps = np.abs([coef - fit.coef.to_numpy(), errors - alone]) / alone
+    gaps = np.abs([coef - fit.coef.to_numpy(), errors - alone])
+    # A fit with no residuals has errors that are themselves only rounding.
+    gaps /= np.maximum(alone, 1e-6 * np.abs(coef).max() + 1e-300)
     return Line("the batch's estimates", float(gaps.max()), _TOLERANCE)
