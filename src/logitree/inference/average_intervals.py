@@ -34,7 +34,8 @@ def interval_table(
     """
     if isinstance(model.uncertainty, Draws):
         draws = averages.value[:, None] + averages.departures
-        return DrawnSummary.of(draws, averages.value).table(keys, level)
+        estimate = None if model.by_draw.needs_medians else averages.value
+        return DrawnSummary.of(draws, estimate).table(keys, level)
     among_groups = np.zeros(len(averages.value))
     names = [grouping.name for grouping in model.structure.encoding.groupings]
     parts: Floats = np.zeros((len(names), len(among_groups)))

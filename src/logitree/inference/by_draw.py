@@ -41,9 +41,18 @@ class ByDraw:
         self.structure = structure
         self.params = params
         self.count = params.shape[1]
+        family = None if structure.rule.gives_probabilities else structure.rule.stages[0].family
+        self.is_exponential = bool(family and family.link.name == "log")
+        # An unbounded curve of the parameters can have an infinite posterior mean.
+        self.needs_medians = bool(family and family.link.name != "identity")
 
-    def _etas(self, rows: Rows, points: Points | None = None) -> Iterator[tuple[Floats, Context]]:
-        """For a few draws at a time. Without `points`, all unknown groups take the same ones."""
+    def _etas(
+        self, rows: Rows, points: Points | None = None, *, of_population: bool = False
+    ) -> Iterator[tuple[Floats, Context]]:
+        """For a few draws at a time. Without `points`, all unknown groups take the same ones.
+
+        Under a log link, the mean `of_population` is exact: no few points would find a lognormal's.
+        """
         structure = self.structure
         size = max(_BLOCK_VALUES // (len(structure.predictors) * max(len(rows.x), 1)), 1)
         stops = np.cumsum([term.root.shape[1] for term in structure.groups])
@@ -58,8 +67,12 @@ class ByDraw:
             draws = start + np.arange(params.shape[1])[:, None]
             eta = structure.eta(rows, params)
             for term, z, normals in unknown:
+                root = params[term.root].transpose(2, 0, 1)
+                if of_population and self.is_exponential:
+                    eta[0] += ((root.swapaxes(1, 2) @ z) ** 2).sum(axis=1) / 2
+                    continue
                 taken = normals.take(points(term, draws) if points else draws, axis=1, mode="wrap")
-                effects = params[term.root].transpose(2, 0, 1) @ taken.swapaxes(0, 1) * z
+                effects = root @ taken.swapaxes(0, 1) * z
                 for predictor, shift in zip(term.predictors, effects.swapaxes(0, 1), strict=True):
                     eta[predictor] += shift
             yield eta, Context(rows.available).for_draws()
@@ -75,6 +88,16 @@ class ByDraw:
         total = sum(compute(*given).sum(axis=1) for given in self._etas(rows))
         return np.asarray(total / self.count)
 
+    def typical(self, rows: Rows, compute: Compute) -> Floats:
+        """Their mean or, where that may be infinite, their median."""
+        if not self.needs_medians:
+            return self.mean(rows, compute)
+        medians = []
+        for start in range(0, max(len(rows.x), 1), _ROWS_AT_ONCE):
+            etas = self._etas(rows.take(slice(start, start + _ROWS_AT_ONCE)), of_population=True)
+            medians.append(np.median(np.hstack([compute(*given) for given in etas]), axis=1))
+        return np.hstack(medians)
+
     def sums(
         self, rows: Rows, members: Any, shares: Floats, new_groups: NewGroups | None
     ) -> Floats:
@@ -85,7 +108,8 @@ class ByDraw:
         """
         structure = self.structure
         is_population = bool(structure.groups) and rows.averaged and not rows.groups
-        copies = np.ceil(shares * _GROUPS_PER_AVERAGE * is_population).astype(np.intp).clip(1)
+        most = _GROUPS_PER_AVERAGE * (is_population and not self.is_exponential)
+        copies = np.ceil(shares * most).astype(np.intp).clip(1)
         places = np.arange(len(rows.x)).repeat(copies)
         sums = np.zeros((members.shape[0], len(structure.rule.outputs), self.count))
         for start in range(0, len(places), _ROWS_AT_ONCE):
@@ -96,7 +120,7 @@ class ByDraw:
             weights = weights[cells]
             points = _by_label(some, new_groups) if new_groups else _in_runs(len(positions))
             parts = []
-            for given in self._etas(some, points):
+            for given in self._etas(some, points, of_population=is_population):
                 predicted = structure.rule.predict(*given)
                 totals = weights @ predicted.reshape(-1, len(positions)).T
                 parts.append(totals.reshape(len(cells), *predicted.shape[:2]))

@@ -93,13 +93,13 @@ class FittedModel:
         return self.structure.eta(rows, self.params)
 
     def predictions(self, rows: Rows) -> Floats:
-        """The rule's outputs by rows: for a sampled fit, their posterior means."""
+        """The rule's outputs by rows: for a sampled fit, typical of the draws."""
         return self.expected(rows, self.rule.predict)
 
     def expected(self, rows: Rows, compute: Compute) -> Floats:
-        """A function of the linear predictors, at the estimates; or its mean over any draws."""
+        """A function of the linear predictors, at the estimates; or typical of any draws."""
         if self.sampled:
-            return self.by_draw.mean(rows, compute)
+            return self.by_draw.typical(rows, compute)
         return compute(self.linear_predictors(rows), self.structure.context(rows, self.params))
 
     def draw_params(self, count: int, rng: np.random.Generator, *, groups: bool = True) -> Floats:

@@ -47,6 +47,7 @@ def require_proper(part: Part) -> None:
         isinstance(family.link, Robust)
         or (family.name == "gaussian" and family.link.name != "identity")
         or (family.name == "inverse.gaussian" and family.link.name in ("log", "identity"))
+        or (family.name == "Gamma" and family.link.name == "identity")
     ):
         raise SpecError(
             f"{improper}, since the likelihood of the {family.name} family with the {family.link} "

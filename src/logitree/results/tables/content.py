@@ -247,7 +247,7 @@ def _notes(request: Request, table: pd.DataFrame) -> Iterator[str]:
         yield "Parentheses hold standard errors."
     if request.stars:
         marks = (f"{'*' * count}p<{bound}" for count, bound in enumerate(_STARS, 1))
-        is_sampled = all(fit.sampled for fit in request.fits.values())
+        is_sampled = any(fit.sampled for fit in request.fits.values())
         yield "Wald tests: " * (not is_sampled) + f"{', '.join(marks)}."
 
 
