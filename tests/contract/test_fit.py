@@ -78,6 +78,12 @@ def test_errors_are_the_delta_method(fit, new):
         check_delta_method(fit, known_rows(fit, new), groups)
 
 
+def test_errors_of_an_average_over_more_effects_than_predictors(new):
+    """Differences see the nodes turn as the covariance changes, which the exact mean does not."""
+    fit = lt.nested("rating ~ x + (1 | g/town)", fits.rows(), link="probit", engine="numpy")
+    check_delta_method(fit, new, "average", tolerance=1e-5)
+
+
 def known_rows(fit, new):
     """Rows whose groups reached every stage."""
     if not fit.structure.encoding.groupings:
@@ -89,7 +95,7 @@ def known_rows(fit, new):
     )
 
 
-def check_delta_method(fit, new, groups):
+def check_delta_method(fit, new, groups, tolerance=1e-7):
     rows = encoded_rows(fit, new, groups)
     variance = 0
     for source in fit.uncertainty.all_factors:
@@ -113,7 +119,7 @@ def check_delta_method(fit, new, groups):
     assert_close(
         interval.estimate.to_numpy(), table(fit.predict(new, groups=groups)).ravel(), 1e-12
     )
-    assert_close(interval.std_error.to_numpy(), np.sqrt(variance).T.ravel(), 1e-7)
+    assert_close(interval.std_error.to_numpy(), np.sqrt(variance).T.ravel(), tolerance)
 
 
 def test_limits_hold_the_estimate_even_far_from_the_data(fit, new):

@@ -60,7 +60,7 @@ KINDS = {
     "pooled flat": lambda d: lt.nested("o ~ x + g", d, pooling={"x": "complete"}, prior=lt.Prior.flat(), available={"high": "offered"}),
     "multilevel": lambda d: lt.nested("o ~ x + (1 + x | town) + (1 | g)", d, weights="m"),
     "multilevel flat": lambda d: lt.nested("cbind(a = n * (1 + town %% 3), b = m * (1 + town %% 4), y) ~ x + (1 | town)", d, prior=lt.Prior.flat()),
-    "multilevel pooled": lambda d: lt.nested("rating ~ x + (1 | g/town)", d, tree=list("vwxyz"), pooling=0.5, link="probit"),
+    "multilevel pooled": lambda d: lt.nested("rating ~ x + (1 | g/town)", d, tree=list("vwxyz"), pooling=0.5, link="probit", across_stages="independent"),
     "multilevel gaussian": lambda d: lt.bayesglm("amount ~ x + (scale(x) || town)", d),
     "multilevel poisson": lambda d: lt.bayesglm("n ~ x + (1 | town)", d, family="poisson"),
     "pseudo-data": lambda d: lt.nested("o ~ poly(x, 2) + g", d, beliefs=[lt.Belief({"x": 1, "g": "p"}, {"low": 0.2, "mid": 0.3}, n=12.5)]),

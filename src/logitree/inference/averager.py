@@ -183,7 +183,7 @@ class Averager:
         for present, sums in new.map(block, _COST_BY_DRAW):
             totals[present] += sums
         by_line = totals.reshape(-1, draws.total)
-        value = by_line.mean(axis=1)
+        value = (np.median if model.by_draw.needs_medians else np.mean)(by_line, axis=1)
         return Averages(value, sp.csr_array((len(value), 0)), by_line - value[:, None])
 
     def _with(self, values: Mapping[str, Any]) -> NewRows:

@@ -109,6 +109,6 @@ class UnknownEffects:
         start = 0
         for term, z in self.parts:
             stop = start + term.root.shape[1]
-            own = by_latent[np.searchsorted(self.predictors, term.predictors), start:stop]
-            yield term.root.ravel(), (own * z[:, None, None]).reshape(-1, *by_root[0].shape)
+            part = by_latent[np.searchsorted(self.predictors, term.predictors), start:stop]
+            yield term.root.ravel(), (part * z[:, None, None]).reshape(-1, *by_root[0].shape)
             start = stop
