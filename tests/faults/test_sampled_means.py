@@ -1,4 +1,4 @@
-"""Sampled fits whose posterior means are infinite, or whose posteriors do not exist."""
+"""Sampled fits whose posterior means are infinite, or whose posteriors are improper or split."""
 
 import numpy as np
 import pandas as pd
@@ -26,3 +26,12 @@ def test_a_flat_gamma_with_the_identity_link_is_refused():
     options = {"family": "Gamma", "link": "identity", "prior": lt.Prior.flat(), "engine": "numpy"}
     with pytest.raises(lt.SpecError, match="posterior is improper"):
         lt.bayesglm("y ~ 1", rows, **options).sample()
+
+
+def test_a_second_mode_that_the_chains_miss_is_pointed_out():
+    """By integration, most of this posterior lies near 1.6, and the rest in a spike at zero."""
+    cells = pd.DataFrame({"x": [-0.5, 0.5], "yes": [31, 69], "no": [69, 31]})
+    options = {"family": "binomial", "prior_scale": 1e-5, "engine": "numpy"}
+    fit = lt.bayesglm("cbind(yes, no) ~ x", cells, **options)
+    with pytest.warns(lt.SamplingWarning, match="No draw of 'x' is near"):
+        assert "second mode" in fit.sample(2000, seed=1).notes[0]

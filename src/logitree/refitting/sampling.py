@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from logitree.arrays import Floats
 from logitree.data.table import Table
-from logitree.errors import SpecError
+from logitree.errors import LogitreeError, SpecError, listing
 from logitree.estimate.sampling.driver import (
     FEWEST_DRAWS,
     require_room,
@@ -17,13 +18,19 @@ from logitree.estimate.sampling.driver import (
     with_draws,
 )
 from logitree.estimate.sampling.propriety import require_likelihood
+from logitree.inference.diagnostics import coefficient_names
 from logitree.inference.fitted import FittedModel
 from logitree.inference.rubin import places_in, pooled_account
 from logitree.model.structure import Structure
 from logitree.parallel import Progress
-from logitree.refitting.refit import imputed_tables, refit_one
+from logitree.refitting.refit import imputed_tables, refit, refit_one
 from logitree.spec.aliases import DataLike, Seed
 from logitree.spec.arguments import generator, positive_count
+
+# Chains cross between the modes that a prior with a wider scale than this can make.
+_NARROW = 0.05
+# In standard errors.
+_FAR = 2.0
 
 
 def sample(model: FittedModel, draws: int, seed: Seed, data: DataLike | None) -> FittedModel:
@@ -50,8 +57,34 @@ def sample(model: FittedModel, draws: int, seed: Seed, data: DataLike | None) ->
         if model.sampled:
             start = replace(refit_one(model, model.spec, table), spec=model.spec)
         sampled, complaints = sample_model(start, table, each, rng)
-    warn_of(complaints)
+    if missed := _far_modes(sampled, table):
+        first, *others = sampled.account.stages
+        first = replace(first, notes=(*missed, *first.notes))
+        sampled = replace(sampled, account=replace(sampled.account, stages=(first, *others)))
+    warn_of([*complaints, *missed])
     return sampled
+
+
+def _far_modes(sampled: FittedModel, table: Table) -> list[str]:
+    """A narrow prior with heavy tails leaves a second mode by the data, which no chain may find."""
+    priors = filter(None, (stage.stated_prior for stage in sampled.account.stages))
+    if not any(((prior.scale < _NARROW) & np.isfinite(prior.df)).any() for prior in priors):
+        return []
+    try:
+        flat = refit(sampled, sampled.spec.without_priors(), table)
+    except LogitreeError:
+        return []
+    draws = sampled.require_draws("This").values[: len(flat.structure.labels)]
+    nearest = np.abs(draws - flat.coefficients.value[:, None]).min(axis=1)
+    is_far = nearest > _FAR * flat.standard_errors
+    if not is_far.any():
+        return []
+    return [
+        f"No draw of {listing(compress(coefficient_names(sampled), is_far))} is near what the data "
+        "alone say. Under so narrow a prior with heavy tails, the posterior can have a second mode "
+        "there, which the chains would miss. Use a wider prior or, to hold a slope near a value, "
+        "a normal one (df=math.inf)."
+    ]
 
 
 def _mixed(
