@@ -10,6 +10,9 @@ import logitree as lt
 from logitree.io.saved.archive import FORMAT_VERSION
 from tests.support import fits
 
+# Some to test saved rows, and those whose columns the tests' own rows lack.
+WITH_ROWS = ("nested", "imputed", "restricted", "replicates", "stratified")
+
 if __name__ == "__main__":
     folder = Path(f"tests/contract/saved/format-{FORMAT_VERSION}")
     folder.mkdir(parents=True, exist_ok=True)
@@ -18,7 +21,7 @@ if __name__ == "__main__":
         path = folder / f"{kind.replace(' ', '-')}.fit"
         if not path.exists():
             fit = (fits.KINDS | fits.POOLS)[kind](fits.saved_rows())
-            fit.save(path, data=kind in ("nested", "imputed", "restricted"))
+            fit.save(path, data=kind in WITH_ROWS)
             expected = {
                 "new": new.to_dict("list"),
                 "coef": fit.coef.tolist(),

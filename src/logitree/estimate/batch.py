@@ -12,9 +12,10 @@ from logitree.arrays import Bools, Floats, Ints
 from logitree.data.conditioning import Basis
 from logitree.estimate.glm import GUARDED_ETA, arms_penalties, boost_for
 from logitree.estimate.glm_likelihood import deviance_of, next_dispersion
+from logitree.estimate.objective import Likelihood, Point
 from logitree.estimate.separation import proves_maximum
 from logitree.estimate.setup import Setup
-from logitree.estimate.solver import MOST_UPHILL_STEPS, Likelihood, Point, plain_step
+from logitree.estimate.solver import MOST_UPHILL_STEPS, plain_step
 from logitree.linear import inverse_factors, times, transposed_times
 from logitree.model.problem import Problem
 from logitree.spec.link import ProbabilityLink

@@ -11,8 +11,9 @@ from scipy import special
 
 from logitree.arrays import Floats
 from logitree.errors import ConvergenceError
+from logitree.estimate.objective import Likelihood, Penalty, Point
 from logitree.estimate.penalties import BeliefPenalty
-from logitree.estimate.solver import Likelihood, Penalty, Point, solve
+from logitree.estimate.solver import solve
 from logitree.inference.estimand import CovarianceFactor, Linear
 from logitree.inference.uncertainty import Uncertainty
 from logitree.model.account import BeliefAccount

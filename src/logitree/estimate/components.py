@@ -18,12 +18,12 @@ from logitree.estimate.groups.effects import group_estimate
 from logitree.estimate.groups.lme4 import fit_by_lme4
 from logitree.estimate.groups.marginal import MarginalLikelihood
 from logitree.estimate.groups.point import MarginalPoint
+from logitree.estimate.objective import Likelihood, Penalty, Point
 from logitree.estimate.parts import Part
 from logitree.estimate.penalties import StudentDensity
 from logitree.estimate.r_categories import RFit
 from logitree.estimate.result import Estimate, InclusiveEstimate
 from logitree.estimate.setup import BY_NUMPY
-from logitree.estimate.solver import Likelihood, Penalty, Point
 from logitree.estimate.stage_likelihood import StageLikelihood
 from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.model.group_terms import tied_stages

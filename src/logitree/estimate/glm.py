@@ -17,11 +17,12 @@ from logitree.errors import ConvergenceError, RError
 from logitree.estimate import separation
 from logitree.estimate.adequacy import remarks_on
 from logitree.estimate.glm_likelihood import GlmLikelihood
+from logitree.estimate.objective import Point
 from logitree.estimate.penalties import StudentByEM
 from logitree.estimate.r_glm import GlmResult, fit_in_r
 from logitree.estimate.result import Estimate
 from logitree.estimate.setup import BY_NUMPY, Setup
-from logitree.estimate.solver import PROMISE_TOLERANCE, Point, Solution, solve
+from logitree.estimate.solver import PROMISE_TOLERANCE, Solution, solve
 from logitree.model.problem import MAX_STEPS, Problem
 
 # A plain fit that further steps improve by this much log-likelihood had not converged.

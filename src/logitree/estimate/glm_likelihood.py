@@ -13,7 +13,7 @@ from scipy import special
 from logitree.arrays import Floats
 from logitree.data.conditioning import Basis
 from logitree.data.matrix import Matrix
-from logitree.estimate.solver import Likelihood, Point
+from logitree.estimate.objective import Likelihood, Point
 from logitree.model.problem import Problem
 from logitree.model.stages.glm_terms import glm_terms
 from logitree.parallel import thread_map

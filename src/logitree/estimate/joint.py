@@ -14,18 +14,12 @@ from logitree.data.matrix import Matrix
 from logitree.errors import ConvergenceError, LimitError, RError
 from logitree.estimate.components import Component, components_of
 from logitree.estimate.glm import fit_glm
+from logitree.estimate.objective import Likelihood, Penalty, Point
 from logitree.estimate.parts import Part, part_for
 from logitree.estimate.penalties import StudentByEM
 from logitree.estimate.pooling import PooledMap, ScalePenalty, widen_for_scales
 from logitree.estimate.result import Estimate
-from logitree.estimate.solver import (
-    PROMISE_TOLERANCE,
-    Likelihood,
-    Penalty,
-    Point,
-    posterior_gradient,
-    solve,
-)
+from logitree.estimate.solver import PROMISE_TOLERANCE, posterior_gradient, solve
 from logitree.estimate.stacked import StackedLikelihood
 from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.linear import inverse_factor, positive_definite

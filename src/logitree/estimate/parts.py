@@ -15,11 +15,12 @@ from logitree.estimate import separation
 from logitree.estimate.adequacy import remarks_on
 from logitree.estimate.glm import fit_glm
 from logitree.estimate.glm_likelihood import GlmLikelihood
+from logitree.estimate.objective import Likelihood, Penalty, Point
 from logitree.estimate.penalties import AddedObservations, NoCrossing, StudentByEM, StudentDensity
 from logitree.estimate.r_categories import R_TWINS, RFit
 from logitree.estimate.result import Estimate
 from logitree.estimate.setup import BY_NUMPY, Setup
-from logitree.estimate.solver import PROMISE_TOLERANCE, Likelihood, Penalty, Point, Solution, solve
+from logitree.estimate.solver import PROMISE_TOLERANCE, Solution, solve
 from logitree.estimate.stage_likelihood import StageLikelihood
 from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.model.priors import CoefPrior

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Bools, Floats, Ints
-from logitree.estimate.solver import Likelihood, Penalty, Point
+from logitree.estimate.objective import Likelihood, Penalty, Point
 from logitree.linear import times, transposed_times
 from logitree.model.beliefs import Statements
 from logitree.model.priors import CoefPrior

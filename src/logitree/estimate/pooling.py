@@ -9,8 +9,8 @@ import numpy as np
 from scipy.linalg import helmert
 
 from logitree.arrays import Floats, Ints
+from logitree.estimate.objective import Penalty
 from logitree.estimate.penalties import StudentByEM
-from logitree.estimate.solver import Penalty
 from logitree.linear import positive_definite
 from logitree.model.pooling import DEVIATION_SCALE_PRIOR, Pooling, ScalePrior
 

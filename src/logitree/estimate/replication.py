@@ -20,8 +20,9 @@ from logitree.data.encoding import Encoding
 from logitree.data.replicate_weights import ReplicateWeights
 from logitree.data.table import Table
 from logitree.errors import FitError, LogitreeWarning, listing
+from logitree.estimate.objective import Likelihood, Point
 from logitree.estimate.reweighted import ReweightedStage, reweighted_stages
-from logitree.estimate.solver import Likelihood, Point, solve
+from logitree.estimate.solver import solve
 from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
 from logitree.linear import positive_definite

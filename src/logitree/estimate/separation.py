@@ -13,8 +13,8 @@ from logitree.data.encoding import INTERCEPT
 from logitree.data.matrix import Matrix
 from logitree.errors import SeparationError, listing
 from logitree.estimate.glm_likelihood import GlmLikelihood
+from logitree.estimate.objective import Likelihood
 from logitree.estimate.setup import Setup
-from logitree.estimate.solver import Likelihood
 from logitree.estimate.stage_likelihood import StageLikelihood
 from logitree.linear import inverse_factor
 from logitree.model.problem import Problem

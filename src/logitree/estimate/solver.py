@@ -7,7 +7,6 @@ A plain step also takes a batch of models, as a leading axis of every array.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitree.arrays import Floats, Ints
+from logitree.arrays import Floats
+from logitree.estimate.objective import Likelihood, Penalty, Point
 from logitree.linear import inverse_factor, positive_definite, scale, times, transposed_times
 from logitree.model.problem import MAX_STEPS
 from logitree.parallel import check_cancelled
@@ -35,63 +35,6 @@ _STALLED = 1e-3
 MOST_UPHILL_STEPS = 50
 # Controlled steps that have not settled by now give way to a slower and surer method.
 _QUICK_STEPS = 60
-
-
-class Point(ABC):
-    """The expansion of a log-likelihood, times the dispersion, about some coefficients."""
-
-    deviance: float
-    gradient: Floats
-
-    @abstractmethod
-    def information(self) -> Floats:
-        """A curvature that is safe to step by."""
-
-    def exact_information(self) -> Floats:
-        """The curvature that errors come from."""
-        return self.information()
-
-
-class Likelihood(ABC):
-    """The data's part of a posterior."""
-
-    dispersion = 1.0
-    # If not, its maximum may be at a jump, where the gradient is not zero.
-    is_smooth = True
-    # The coefficients that must stay above zero.
-    positive: Ints = np.arange(0)
-    # Whether its information is only rough, so that steps take longer to settle.
-    is_rough = False
-
-    @abstractmethod
-    def at(self, coef: Floats) -> Point | None:
-        """None where the coefficients give impossible means."""
-
-    def update(self, before: Point, after: Point, factor: Floats) -> Point:
-        """Take note of a step whose unscaled covariance has this factor.
-
-        It returns `after`; or, if the likelihood has revised itself, that point anew.
-        """
-        return after
-
-
-class Penalty(ABC):
-    """A prior's part of a posterior."""
-
-    @abstractmethod
-    def value(self, coef: Floats) -> float:
-        """Minus twice the log prior, up to a constant."""
-
-    @abstractmethod
-    def expand(self, coef: Floats) -> tuple[Floats, Floats]:
-        """The gradient of the log prior, and a precision that is safe to step by."""
-
-    def curvature(self, coef: Floats) -> Floats:
-        """The precision that errors come from."""
-        return self.expand(coef)[1]
-
-    def update(self, coef: Floats, factor: Floats) -> None:  # noqa: B027
-        """Revise any scales, given coefficients whose covariance has this factor."""
 
 
 @dataclass(frozen=True)
@@ -231,7 +174,7 @@ def _by_controlled_steps(
         if moved is None:
             return None
         last_move = moved[0] - coef
-        if np.abs(last_move).max() <= 1e-9 * np.abs(step).max():
+        if _is_stalled(likelihood, last_move, step):
             # Rounding has stalled the steps: at the optimum, or else against a boundary.
             settled = bool(whitened @ whitened < _R_TOLERANCE * (0.1 + abs(point.deviance)))
             if not settled:
@@ -243,6 +186,11 @@ def _by_controlled_steps(
         if settled and not cold and _close(likelihood.dispersion, dispersion):
             return Solution(coef, factor, point, step)
     return None
+
+
+def _is_stalled(likelihood: Likelihood, move: Floats, step: Floats) -> bool:
+    """Whether next to nothing is left of a halved step. A rough likelihood's noise is greater."""
+    return bool(np.abs(move).max() <= (1e-5 if likelihood.is_rough else 1e-9) * np.abs(step).max())
 
 
 def _in_rounds(
@@ -317,7 +265,7 @@ def _descend(
         if step @ gradient < enough:
             break
         moved = _move(likelihood, penalties, coef, factor @ step, to_beat=point)
-        if moved is None or np.abs(moved[0] - coef).max() / np.abs(factor @ step).max() < 1e-9:
+        if moved is None or _is_stalled(likelihood, moved[0] - coef, factor @ step):
             break
         step = np.asarray(np.linalg.solve(factor, moved[0] - coef), np.float64)
         coef = moved[0]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats
-from logitree.estimate.solver import Likelihood, Point
+from logitree.estimate.objective import Likelihood, Point
 from logitree.parallel import thread_map
 
 Result = TypeVar("Result")

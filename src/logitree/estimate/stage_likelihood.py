@@ -12,7 +12,7 @@ import numpy as np
 
 from logitree.arrays import Floats
 from logitree.data.matrix import Matrix
-from logitree.estimate.solver import Likelihood, Point
+from logitree.estimate.objective import Likelihood, Point
 from logitree.linear import positive_definite
 from logitree.model.problem import Problem
 from logitree.parallel import check_cancelled

@@ -17,7 +17,7 @@ from logitree.errors import ConvergenceError, SpecError
 from logitree.estimate.assemble import assemble
 from logitree.estimate.beliefs import population_penalty
 from logitree.estimate.joint import fit_jointly
-from logitree.estimate.solver import Likelihood, Point
+from logitree.estimate.objective import Likelihood, Point
 from logitree.inference.coefficients import tidy
 from logitree.inference.effects import effects
 from logitree.inference.fitted import FittedModel

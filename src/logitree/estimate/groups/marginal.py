@@ -26,7 +26,7 @@ from logitree.estimate.groups.point import FAINT, MarginalPoint
 from logitree.estimate.groups.quadrature import LAPLACE, MOST_AXES, Chooser, Quadrature
 from logitree.estimate.groups.rows import Blocks, Cells, GroupedRows
 from logitree.estimate.groups.steps import Steps
-from logitree.estimate.solver import Likelihood, Point
+from logitree.estimate.objective import Likelihood, Point
 from logitree.model.problem import Problem
 
 # Under heavy tails a group's effects can have two modes, and change from one to the other.

@@ -14,7 +14,7 @@ from logitree.arrays import Floats
 from logitree.estimate.groups.curvature import NormalModel
 from logitree.estimate.groups.mode import Mode
 from logitree.estimate.groups.quadrature import LAPLACE, Quadrature
-from logitree.estimate.solver import Point
+from logitree.estimate.objective import Point
 from logitree.linear import positive_definite
 
 # Curvature comes from differences of the analytic gradient, over about this distance in eta.

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import python_calamine as calamine
 
 from logitree.errors import listing, suggestion
 from logitree.io.readers.grids import Header, read_grid
@@ -38,6 +37,8 @@ def read_spreadsheet(source: Path, request: Request) -> Contents:
 
 def _load(source: Path, request: Request) -> dict[str, tuple[list[list[Any]], list[_Range]]]:
     """Each sheet's cells, with merged ones repeated downwards, and its merged ranges."""
+    import python_calamine as calamine
+
     is_open_document = source.suffix.lower() == ".ods"
     if is_open_document:
         # calamine cannot tell where these are, so all but one of their rows would be gaps.
@@ -53,7 +54,13 @@ def _load(source: Path, request: Request) -> dict[str, tuple[list[list[Any]], li
         for name in names if asked is None else [asked]:
             sheet = book.get_sheet_by_name(name, load_merged_cells=not is_open_document)
             cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-            rows = [list(map(_plain, row)) for row in cells]
+            rows = [
+                [
+                    cell.value if isinstance(cell, calamine.CellError) else _plain(cell)
+                    for cell in row
+                ]
+                for row in cells
+            ]
             merged = [] if is_open_document else sheet.merged_cell_ranges
             for (first, left), (last, _) in merged:
                 for row in rows[first + 1 : last + 1]:
@@ -63,8 +70,6 @@ def _load(source: Path, request: Request) -> dict[str, tuple[list[list[Any]], li
 
 
 def _plain(cell: Any) -> Any:
-    if isinstance(cell, calamine.CellError):
-        return cell.value
     if isinstance(cell, bool):
         # Python would take it for the same cell as 0 or 1.
         return str(cell).upper()
