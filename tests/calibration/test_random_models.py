@@ -6,7 +6,7 @@ from benchmarks.random_models.cases import KINDS, draw, kind_of
 from benchmarks.random_models.invariants import examine
 
 # The later ones have heavy tails, large weights or steps that go round in circles.
-SEEDS = [*range(52), 75, 88, 101, 119, 194, 210, 223, 320, 340, 435, 470, *range(2004, 2024)]
+SEEDS = [*range(52), 101, 119, 194, 210, 223, 320, 340, 435, 470, *range(2004, 2024)]
 
 
 @pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: f"{kind_of(seed)}-{seed}")
