@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from logitree.arrays import Ints
 from logitree.data.request import read_spec
-from logitree.data.table import Table
-from logitree.errors import LogitreeWarning, SpecError
+from logitree.data.table import Table, is_attached
+from logitree.errors import DataError, LogitreeWarning, SpecError
 from logitree.estimate.driver import fit_model
 from logitree.formula.terms import Formula, parse_formula, update_formula
 from logitree.inference.fitted import FittedModel
@@ -36,6 +39,13 @@ def refit_one(model: FittedModel, spec: Spec, table: Table) -> FittedModel:
         return fit_model(replace(spec, engine="numpy"), table, model.structure.encoding)
 
 
+def fit_alike(first: FittedModel, completed: DataLike) -> FittedModel:
+    """The fit to another imputation of the same rows, with the first one's tree and knots."""
+    table = Table(completed)
+    table.adopt_attached(first.training_table(), first.spec.columns)
+    return fit_model(first.spec, table, first.structure.encoding)
+
+
 def imputed_tables(pool: FittedModel, table: Table) -> list[Table]:
     frame = table.snapshot(pool.account.columns).to_frame()
     return [Table(rows) for _, rows in frame.groupby(level=0)]
@@ -52,7 +62,7 @@ def updated(
         )
     table = model.training_table() if data is None else Table(data)
     if model.has_rows:
-        table.adopt_attached(model.training_table(), spec.columns)
+        _carry_arrays(model, table, changes)
     # What the first fit worked out for itself is worked out again.
     options = spec.options | {
         n: None
@@ -69,6 +79,46 @@ def updated(
     options |= _outdated(spec, text, changes)
     stated = tuple(dict.fromkeys([*spec.stated, *changes]))
     return fit_model(read_spec(spec.model, text, table, options | dict(changes), stated), table)
+
+
+def _carry_arrays(model: FittedModel, table: Table, changes: Mapping[str, Any]) -> None:
+    """Add to `table` the arguments that the model got as arrays, unless `changes` has new ones."""
+    before = model.training_table()
+    for name in filter(is_attached, model.spec.columns):
+        argument = name.strip("()").partition(":")[0]
+        if name in table or argument in changes:
+            continue
+        if not _is_still_aligned(name, before, table):
+            raise DataError(
+                f"The fit's {argument} was given as an array, and the rows of data may not be the "
+                f"same ones in the same order. Pass {argument}= again, or give it as a column."
+            )
+        table.adopt_attached(before, [name])
+
+
+def _is_still_aligned(array: str, before: Table, after: Table) -> bool:
+    """Whether each row of `after` surely has the value of `array` that its place had `before`.
+
+    An equal index is no proof, since rows can be sorted and then numbered again.
+    """
+    if not after.index.equals(before.index):
+        return False
+    shared = [name for name in before.distinct_names if name in after.distinct_names]
+    unchanged = [name for name in shared if after.series(name).equals(before.series(name))]
+    if shared and unchanged == shared:
+        return True
+    # Rows can have changed places only with those that are alike in the unchanged columns.
+    alike = np.zeros(len(before), dtype=np.intp)
+    for name in unchanged:
+        with suppress(TypeError):  # A column of lists tells no rows apart.
+            alike = _split_by(alike, before.series(name))
+    return bool(_split_by(alike, before.series(array)).max() == alike.max())
+
+
+def _split_by(groups: Ints, column: pd.Series[Any]) -> Ints:
+    """Codes for the combinations of some groups and a column's values."""
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    return pd.factorize(groups * len(values) + codes)[0]
 
 
 def _outdated(spec: Spec, formula: str, changes: Mapping[str, Any]) -> dict[str, Any]:
