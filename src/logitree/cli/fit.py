@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,11 @@ from logitree.cli.options import (
     with_reading,
 )
 from logitree.cli.output import protect_inputs, show
+from logitree.cli.stacked import LAYOUTS, copy_column, pooled_fit
 from logitree.formula.terms import columns_named
 from logitree.io.readers.files import read_data
 from logitree.io.readers.request import Request
+from logitree.results.fit import Fit
 from logitree.spec.belief import Belief
 from logitree.spec.link import Robit, Robust
 from logitree.spec.models import MODELS
@@ -109,7 +112,8 @@ def fit_command(
 ) -> None:
     """Fit FORMULA to the file DATA, and show the summary.
 
-    DATA is CSV, TSV, xlsx, Parquet, Stata, SPSS or RDS.
+    DATA is CSV, TSV, xlsx, Parquet, Stata, SPSS or RDS. If it holds several
+    imputations, as from `logitree impute`, each is fitted and the fits are pooled.
 
     \b
     logitree fit women.csv "partic ~ hincome + children" --out women.fit
@@ -121,9 +125,7 @@ def fit_command(
         raise click.UsageError("--draws needs --sample.")
     seed = options.pop("seed") if sample else None
     arguments = model_arguments(model, options)
-    fit = FITTING_FUNCTIONS[model](
-        formula, read_for_fit(data, formula, arguments, reading), **arguments
-    )
+    fit = _fit_rows(model, formula, read_for_fit(data, formula, arguments, reading), arguments)
     if sample:
         fit = fit.sample(seed=seed) if draws is None else fit.sample(draws, seed=seed)
     if out is not None:
@@ -141,6 +143,22 @@ def fit_command(
     show(table, output_format, text=fit.summary(), document=document)
 
 
+def _fit_rows(model: str, formula: str, rows: pd.DataFrame, arguments: dict[str, Any]) -> Fit:
+    fit_to = partial(FITTING_FUNCTIONS[model], formula, **arguments)
+    column = copy_column(rows)
+    if column is None:
+        return fit_to(rows)
+    if MODELS[model].is_reduction:
+        raise click.UsageError(
+            f"{column!r} numbers several imputations, whose fits cannot be pooled for --model "
+            f"{model}. Choose a single model, such as nested or multinom."
+        )
+    # A dot in the formula must not take in the rows' labels.
+    named = {*columns_named(formula)[0], *map(str, arguments.values())}
+    labels = [name for name in LAYOUTS[column] if name in rows and name not in named]
+    return pooled_fit(fit_to, rows.drop(columns=labels), column)
+
+
 def read_for_fit(
     path: Path, formula: str, arguments: dict[str, Any], reading: dict[str, Any]
 ) -> pd.DataFrame:
@@ -153,7 +171,9 @@ def read_for_fit(
     for name in ("weights", *design, "available", "baseline"):
         given = arguments.get(name, {})
         wanted += [given] if isinstance(given, str) else given.values()
-    patterns = [arguments["replicates"].columns] if "replicates" in arguments else []
+    patterns = list(LAYOUTS)
+    if "replicates" in arguments:
+        patterns.append(arguments["replicates"].columns)
     return read_data(
         Request(path=path, wanted=wanted, patterns=patterns, everything=has_dot, **reading)
     )

@@ -36,6 +36,7 @@ from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
 from logitree.inference.rubin import pool_models
 from logitree.parallel import process_map, single_threaded_blas
+from logitree.refitting.refit import fit_alike
 from logitree.results.fit import Fit
 from logitree.spec.aliases import DataLike, Seed, TreeLike
 from logitree.spec.arguments import generator, positive_count
@@ -295,14 +296,11 @@ class Imputations(Sequence[pd.DataFrame]):
         for position in range(1, len(sets)):
             completed = with_gaps(sets[position], unfilled)
             if is_ours:
-                spec = first.spec
-                table = Table(completed)
-                table.adopt_attached(first.training_table(), spec.columns)
+                fits.append(fit_alike(first, completed))
             else:  # A function of the user's may change the data or the arguments.
                 alone = fit_to(completed)
                 spec = replace(alone.spec, tree=first.spec.tree)
-                table = alone.training_table()
-            fits.append(fit_model(spec, table, first.structure.encoding))
+                fits.append(fit_model(spec, alone.training_table(), first.structure.encoding))
         pooled = pool_models(fits)
         if lacking:
             pooled = records.with_remark(

@@ -1,0 +1,51 @@
+"""Files that hold several imputations of one sample, one below another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from logitree.errors import DataError
+from logitree.inference.rubin import pool_models
+from logitree.refitting.refit import fit_alike
+from logitree.results.fit import Fit
+
+# The column that numbers the copies, and those that only label rows: in mice's layout, which
+# `logitree impute` writes, and in SPSS's, SAS's and Stata's.
+LAYOUTS = {
+    ".imp": (".id", ".row", ".row2", ".row3"),
+    "Imputation_": (),
+    "_Imputation_": (),
+    "_mi_m": ("_mi_id", "_mi_miss"),
+}
+
+
+def copy_column(rows: pd.DataFrame) -> str | None:
+    """The column that numbers the copies, if there are several."""
+    return next((name for name in LAYOUTS if name in rows and rows[name].nunique() > 1), None)
+
+
+def pooled_fit(fit_to: Callable[[pd.DataFrame], Fit], rows: pd.DataFrame, column: str) -> Fit:
+    """Each completed copy's fit, pooled by Rubin's rules. Copy 0 is the data with their gaps."""
+    numbers = pd.to_numeric(rows[column].astype(object), errors="coerce")
+    if numbers.isna().any():
+        raise DataError(
+            f"{column!r} numbers the imputations, but row {numbers.isna().idxmax()} has no number "
+            "there. If the file holds no imputations, rename that column."
+        )
+    sizes = numbers.value_counts()
+    if column == "_mi_m" and sizes.nunique() > 1:
+        raise DataError(
+            "The imputations that '_mi_m' numbers hold only some of the rows. In Stata, run "
+            "`mi convert flong`, and save the file again."
+        )
+    cells = rows.drop(columns=column)
+    copies = [copy for number, copy in cells.groupby(numbers) if number != 0]
+    if len(copies) < 2:
+        raise DataError(
+            f"{column!r} numbers the imputations, and there is only one, which cannot show their "
+            "uncertainty. Make two or more, as by `logitree impute -m 5`."
+        )
+    first = fit_to(copies[0])
+    return Fit.of(pool_models([first, *(fit_alike(first, copy) for copy in copies[1:])]))
