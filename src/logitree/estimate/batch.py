@@ -18,6 +18,7 @@ from logitree.estimate.setup import Setup
 from logitree.estimate.solver import MOST_UPHILL_STEPS, plain_step
 from logitree.linear import inverse_factors, times, transposed_times
 from logitree.model.problem import Problem
+from logitree.model.stages.glm_terms import GuardedTerms
 from logitree.spec.link import ProbabilityLink
 
 
@@ -87,7 +88,8 @@ class _BatchPoint(Point):
     @cached_property
     def score_and_weights(self) -> tuple[Floats, Floats]:
         problem = self.problem
-        return problem.family.score_and_weights(problem.y, self.eta, self.mean, problem.weights)
+        terms = GuardedTerms(problem.family, problem.y, self.eta, self.mean)
+        return terms.weighted(problem.weights)
 
     @cached_property
     def gradient(self) -> Floats:  # type: ignore[override]

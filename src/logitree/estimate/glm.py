@@ -24,6 +24,7 @@ from logitree.estimate.result import Estimate
 from logitree.estimate.setup import BY_NUMPY, Setup
 from logitree.estimate.solver import PROMISE_TOLERANCE, Solution, solve
 from logitree.model.problem import MAX_STEPS, Problem
+from logitree.model.stages.glm_terms import GuardedTerms
 
 # A plain fit that further steps improve by this much log-likelihood had not converged.
 _FALSE_CONVERGENCE = 1e-3
@@ -182,9 +183,8 @@ def _weight_boost(problem: Problem) -> float:
     if not family.has_dispersion or len(x) <= x.width:
         return 1.0
     means = family.starting_means(problem.y, problem.row_weights)
-    working = family.score_and_weights(means, family.link.predictor(means), means, problem.weights)[
-        1
-    ]
+    terms = GuardedTerms(family, means, family.link.predictor(means), means)
+    working = problem.weights * terms.fisher
     if x.width < len(x) * working.min():
         return 1.0
     basis = condition(x, None, problem.intercept)[1]

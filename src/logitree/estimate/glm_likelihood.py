@@ -15,7 +15,7 @@ from logitree.data.conditioning import Basis
 from logitree.data.matrix import Matrix
 from logitree.estimate.objective import Likelihood, Point
 from logitree.model.problem import Problem
-from logitree.model.stages.glm_terms import glm_terms
+from logitree.model.stages.glm_terms import GuardedTerms, glm_terms
 from logitree.parallel import thread_map
 from logitree.spec.family import Family
 from logitree.spec.link import ProbabilityLink
@@ -125,25 +125,13 @@ class GlmLikelihood(Likelihood):
             # Even a perfect fit leaves shares uncertain.
             perfect = 0.0 if self.failures is not None else special.entr(y) + special.entr(1 - y)
             deviance = -2 * float(prior_weights @ (terms.log_likelihood + perfect))
-            return self._summed(
-                z, eta, lag, deviance, prior_weights * terms.score[0], prior_weights * terms.fisher
-            )
-        failures = None if self.failures is None else self.failures[span]
-        deviance = float(deviance_of(family, y, failures, mean, prior_weights))
-        score, weights = family.score_and_weights(y, eta, mean, prior_weights)
-        return self._summed(z, eta, lag, deviance, score, weights)
-
-    def _summed(
-        self,
-        z: Matrix,
-        eta: Floats,
-        lag: Floats | None,
-        deviance: float,
-        score: Floats,
-        weights: Floats,
-    ) -> _Part | None:
-        if not math.isfinite(deviance) or (self.family.link.name == "sqrt" and eta.min() <= 0):
+        else:
+            terms = GuardedTerms(family, y, eta, mean)
+            failures = None if self.failures is None else self.failures[span]
+            deviance = float(deviance_of(family, y, failures, mean, prior_weights))
+        if not math.isfinite(deviance) or (family.link.name == "sqrt" and eta.min() <= 0):
             return None
+        score, weights = terms.weighted(prior_weights)
         gradient = z.transposed_times(score if lag is None else score + weights * lag)
         if self.keep_rows:
             return _Part(deviance, gradient, weights, eta, score)

@@ -16,6 +16,7 @@ from logitree.data.matrix import Matrix, as_slice
 from logitree.data.response import CategoryResponse
 from logitree.inference.observed import Observed
 from logitree.model.stages.base import Expansion, Stage
+from logitree.model.stages.glm_terms import GuardedTerms
 from logitree.parallel import check_cancelled
 
 # A block's arrays, of rows by sets of weights, stay in a core's cache.
@@ -112,8 +113,7 @@ class ReweightedStage:
         if (family := self.stage.family) is None:
             return self._expand(eta, rows).score.reshape(eta.shape) * weights
         # A family's score can be had without its log-likelihood, which costs more than the rest.
-        mean = family.link.mean(eta[0])
-        return family.score_and_weights(self.y[rows], eta[0], mean, weights)[0][None]
+        return GuardedTerms(family, self.y[rows], eta[0]).score * weights
 
 
 def reweighted_stages(

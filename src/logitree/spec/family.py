@@ -22,24 +22,30 @@ def _y_log_ratio(y: Floats, mean: Floats) -> Floats:
 
 
 class Variance(NamedTuple):
-    """A variance function, half the deviance of one row under it, and the range of means."""
+    """A variance function, its slope, half the deviance of one row, and the range of means."""
 
     of: Callable[[Floats], Floats]
+    slope: Callable[[Floats], Floats]
     half_deviance: Callable[[Floats, Floats], Floats]
     lowest: float = 0.0
     highest: float = math.inf
 
 
 VARIANCES = {
-    "constant": Variance(np.ones_like, lambda y, m: (y - m) ** 2 / 2, lowest=-math.inf),
+    "constant": Variance(
+        np.ones_like, np.zeros_like, lambda y, m: (y - m) ** 2 / 2, lowest=-math.inf
+    ),
     "mu(1-mu)": Variance(
         lambda m: m * (1 - m),
+        lambda m: 1 - 2 * m,
         lambda y, m: _y_log_ratio(y, m) + _y_log_ratio(1 - y, 1 - m),
         highest=1.0,
     ),
-    "mu": Variance(lambda m: m, lambda y, m: _y_log_ratio(y, m) - (y - m)),
-    "mu^2": Variance(lambda m: m * m, lambda y, m: (y - m) / m - np.log(y / m)),
-    "mu^3": Variance(lambda m: m**3, lambda y, m: (y - m) ** 2 / (2 * y * m * m)),
+    "mu": Variance(lambda m: m, np.ones_like, lambda y, m: _y_log_ratio(y, m) - (y - m)),
+    "mu^2": Variance(lambda m: m * m, lambda m: 2 * m, lambda y, m: (y - m) / m - np.log(y / m)),
+    "mu^3": Variance(
+        lambda m: m**3, lambda m: 3 * m * m, lambda y, m: (y - m) ** 2 / (2 * y * m * m)
+    ),
 }
 
 _BINOMIAL_LINKS = (*BINARY_LINKS, "log")
@@ -96,14 +102,6 @@ class Family:
         """Whether the mean's slope equals the variance, which simplifies each step."""
         pair = (self.variance_name, self.link.name)
         return pair in (("mu(1-mu)", "logit"), ("mu", "log"), ("constant", "identity"))
-
-    def score_and_weights(
-        self, y: Floats, eta: Floats, mean: Floats, weights: Floats
-    ) -> tuple[Floats, Floats]:
-        """Each row's derivative of the log-likelihood by eta, and its Fisher information."""
-        slope = self.link.slope(eta, mean)
-        gain = weights if self.is_canonical else weights * slope / self.variance.of(mean)
-        return gain * (y - mean), gain * slope
 
     def impossible(self, y: Floats) -> tuple[Bools, str]:
         """Which responses this family cannot have, and what it needs instead."""

@@ -13,7 +13,7 @@ import numpy as np
 from logitree.arrays import Bools, Floats, Ints
 from logitree.errors import SpecError
 from logitree.model.stages.base import Expansion, Margin, MeanStage, Stage
-from logitree.model.stages.glm_terms import glm_terms
+from logitree.model.stages.glm_terms import GuardedTerms, glm_terms
 from logitree.model.stages.row_terms import RowTerms
 from logitree.spec.aliases import LinkLike
 from logitree.spec.family import FAMILIES, Family
@@ -36,10 +36,8 @@ class FamilyStage(Stage):
 
     def expand(self, eta: Floats, y: Floats, offered: Bools | None = None) -> Expansion:
         """The log-likelihood is measured from a perfect fit's, and leaves out the dispersion."""
-        family = self.family
-        mean = family.link.mean(eta[0])
-        score, weights = family.score_and_weights(y, eta[0], mean, np.ones_like(mean))
-        return Expansion(-family.variance.half_deviance(y, mean), score[None], {(0, 0): weights})
+        terms = GuardedTerms(self.family, y, eta[0])
+        return Expansion(terms.log_likelihood, terms.score, terms.expected_information())
 
     @property
     def moved(self) -> int:

@@ -1,11 +1,12 @@
 """A generalised linear model's derivatives by each row's linear predictor.
 
-Those of yes/no rows are exact far into the tails, where R's guarded probabilities are too rough
-for a search.
+`GlmTerms` has the formulas. Its subclasses differ only in how they work out the mean: as R does,
+which keeps it off zero and one, or exactly, which a search far into the tails needs.
 """
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -20,42 +21,96 @@ _MOST_LOG_ODDS = 300.0
 
 
 class GlmTerms(RowTerms):
-    """`fisher` is the expected information, and `fisher_slope` its derivative by the predictor."""
+    """For a dispersion of one. Laplace's determinant has Fisher's weights, as it does in lme4.
 
-    fisher: Floats
-    fisher_slope: Floats
+    Attributes:
+        residual: The outcome less its mean.
+        slope: The mean's derivative by the predictor.
+        gain: That over the variance; None under a canonical link, where it is one.
+    """
+
+    residual: Floats
+    slope: Floats
+    gain: Floats | None = None
+
+    @property
+    @abstractmethod
+    def variance_slope(self) -> Floats:
+        """The variance function's derivative by the mean."""
+
+    @property
+    def bend(self) -> Floats:
+        """The derivative of the slope's log, which groups need under a link that has a gain."""
+        raise NotImplementedError
+
+    def _gained(self, values: Floats) -> Floats:
+        return values if self.gain is None else self.gain * values
+
+    @cached_property
+    def score(self) -> Floats:  # type: ignore[override]
+        return self._gained(self.residual)[None]
+
+    @cached_property
+    def fisher(self) -> Floats:
+        """The expected information."""
+        return self._gained(self.slope)
+
+    def weighted(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The score and the expected information of rows with these weights."""
+        gain = self._gained(weights)
+        return gain * self.residual, gain * self.slope
+
+    @cached_property
+    def _log_gain_slope(self) -> Floats:
+        return self.bend - self._gained(self.variance_slope)
 
     def information(self, mean: Mean = as_they_are) -> Pairs:
-        return {(0, 0): mean(self.fisher)}
+        if self.gain is None:
+            return {(0, 0): mean(self.fisher)}
+        return {(0, 0): mean(self.fisher - self.score[0] * self._log_gain_slope)}
 
     def curvature(self) -> Floats:
         return self.pairs[0, 0][None, None]
+
+    def expected_curvature(self) -> Floats | None:
+        return None if self.gain is None else self.fisher[None, None]
 
     def expected_information(self) -> Pairs:
         return {(0, 0): self.fisher}
 
     def steepening(self, covariance: Floats) -> Floats:
-        return np.asarray(covariance[0] * self.fisher_slope)
+        rate = self.variance_slope if self.gain is None else self.bend + self._log_gain_slope
+        return np.asarray(covariance[0] * (self.fisher * rate))
 
 
 def glm_terms(family: Family, y: Floats, eta: Floats) -> GlmTerms:
-    """A yes/no row's log-likelihood is a Bernoulli's; any other's is zero at a perfect fit."""
+    """The most exact terms. A yes/no row's log-likelihood is then a Bernoulli's."""
     if not isinstance(family.link, ProbabilityLink):
-        return _CanonicalTerms(family, y, eta)
+        return GuardedTerms(family, y, eta)
     if family.is_canonical and eta.max() < _MOST_LOG_ODDS:
         return _LogitTerms(y, eta)
     return _YesNoTerms(family.link, y, eta)
 
 
-class _CanonicalTerms(GlmTerms):
-    """The Poisson with the log link, or the Gaussian with the identity."""
+class GuardedTerms(GlmTerms):
+    """Any family, with R's guards. The log-likelihood is zero at a perfect fit."""
 
-    def __init__(self, family: Family, y: Floats, eta: Floats) -> None:
-        mean = family.link.mean(eta)
-        self.log_likelihood = -family.variance.half_deviance(y, mean)
-        self.score = (y - mean)[None]
-        self.fisher = family.variance.of(mean)
-        self.fisher_slope = self.fisher * (not family.has_dispersion)
+    def __init__(self, family: Family, y: Floats, eta: Floats, mean: Floats | None = None) -> None:
+        self._variance = family.variance
+        self._y = y
+        self._mean = family.link.mean(eta) if mean is None else mean
+        self.residual = y - self._mean
+        self.slope = family.link.slope(eta, self._mean)
+        if not family.is_canonical:
+            self.gain = self.slope / self._variance.of(self._mean)
+
+    @cached_property
+    def log_likelihood(self) -> Floats:  # type: ignore[override]
+        return -self._variance.half_deviance(self._y, self._mean)
+
+    @property
+    def variance_slope(self) -> Floats:
+        return self._variance.slope(self._mean)
 
 
 class _LogitTerms(GlmTerms):
@@ -66,47 +121,37 @@ class _LogitTerms(GlmTerms):
         self._total = 1 + self._odds
         self.log_likelihood = y * eta
         self.log_likelihood -= np.log(self._total)
-        score = (y - 1) * self._odds
-        score += y
-        score /= self._total
-        self.score = score[None]
+        self.residual = (y - 1) * self._odds
+        self.residual += y
+        self.residual /= self._total
 
-    @cached_property
-    def fisher(self) -> Floats:  # type: ignore[override]
+    @property
+    def slope(self) -> Floats:  # type: ignore[override]
         return np.asarray(self._odds / (self._total * self._total))
 
     @property
-    def fisher_slope(self) -> Floats:  # type: ignore[override]
-        return np.asarray(self.fisher * (2 / self._total - 1))
+    def variance_slope(self) -> Floats:
+        return np.asarray(2 / self._total - 1)
 
 
 class _YesNoTerms(GlmTerms):
-    """Under any link. Laplace's determinant has Fisher's weights, as it does in lme4."""
+    """Under any link, from the logs of both probabilities."""
 
     def __init__(self, link: ProbabilityLink, y: Floats, eta: Floats) -> None:
-        below, above = link.log_tails(eta)
+        logs = np.stack(link.log_tails(eta))
         self._link = link
-        self._y = y
         self._eta = eta
-        self._rise, self._fall = link.density_ratio(eta, np.stack([below, above]))
-        self.log_likelihood = y * below + (1 - y) * above
-        self.score = (y * self._rise - (1 - y) * self._fall)[None]
-        self.fisher = self._rise * self._fall
-
-    @cached_property
-    def _bend(self) -> Floats:
-        return self._link.log_pdf_slope(self._eta)
+        self._yes, self._no = np.exp(logs)
+        self.log_likelihood = y * logs[0] + (1 - y) * logs[1]
+        self.residual = y * self._no - (1 - y) * self._yes
+        # f / (p q) is f / p + f / q, and neither of those overflows.
+        self.gain = link.density_ratio(eta, logs).sum(axis=0)
+        self.slope = self.gain * self._yes * self._no
 
     @property
-    def fisher_slope(self) -> Floats:  # type: ignore[override]
-        return np.asarray(self.fisher * (2 * self._bend - self._rise + self._fall))
+    def variance_slope(self) -> Floats:
+        return np.asarray(self._no - self._yes)
 
-    def information(self, mean: Mean = as_they_are) -> Pairs:
-        if self._link.name == "logit":
-            return super().information(mean)
-        successes = self._rise * (self._rise - self._bend)
-        failures = self._fall * (self._fall + self._bend)
-        return {(0, 0): mean(self._y * successes + (1 - self._y) * failures)}
-
-    def expected_curvature(self) -> Floats:
-        return self.fisher[None, None]
+    @cached_property
+    def bend(self) -> Floats:
+        return self._link.log_pdf_slope(self._eta)
