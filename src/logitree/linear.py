@@ -9,8 +9,10 @@ from scipy.linalg import lapack
 
 from logitree.arrays import Floats
 
-# Below this size, NumPy's loop over a batch of matrices beats Python's loop over LAPACK.
+# Below this size, NumPy's loop over a batch of matrices beats Python's loop over LAPACK,
+# unless they are few.
 _LOOPED_FROM = 12
+_FEW_MATRICES = 6
 
 
 def times(matrix: Floats, vector: Floats) -> Floats:
@@ -45,13 +47,13 @@ def inverse_factor(precision: Floats) -> Floats | None:
 
 def inverse_factors(precisions: Floats) -> Floats:
     """`inverse_factor` along a leading batch axis, with NaN in place of None."""
-    if precisions.shape[-1] < _LOOPED_FROM:
+    if precisions.shape[-1] < _LOOPED_FROM and len(precisions) > _FEW_MATRICES:
         with suppress(np.linalg.LinAlgError):
             return np.asarray(np.linalg.inv(np.linalg.cholesky(precisions, upper=True)))
     factors = np.empty(precisions.shape)
     for member, precision in enumerate(precisions):
-        factor = inverse_factor(precision)
-        factors[member] = np.nan if factor is None else factor
+        root, failed = lapack.dpotrf(precision)
+        factors[member] = np.nan if failed else lapack.dtrtri(root)[0]
     return factors
 
 

@@ -106,7 +106,7 @@ class StudentByEM(_Student):
 
     def update(self, coef: Floats, factor: Floats) -> None:
         spread = self.watched @ factor
-        doubt = np.einsum("...j,...j->...", spread, spread)
+        doubt = np.vecdot(spread, spread)
         squares = (times(self.watched, coef) - self.mean) ** 2 + doubt
         self.variance = self.floor + self.share * squares
 

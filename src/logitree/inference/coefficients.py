@@ -25,11 +25,15 @@ def coefficient_index(model: FittedModel) -> pd.Index[Any]:
     if part is None:
         return pd.Index(terms, name="term")
     # Levels in the order of the fit keep pandas from warning about an unsorted index.
-    part_codes, parts = pd.factorize(np.array([name for name, _ in labels], dtype=object))
-    term_codes, term_names = pd.factorize(np.array(terms, dtype=object))
+    parts = list(dict.fromkeys([name for name, _ in labels]))
+    term_names = list(dict.fromkeys(terms))
+    part_code = {name: code for code, name in enumerate(parts)}
+    term_code = {name: code for code, name in enumerate(term_names)}
+    codes = [[part_code[name] for name, _ in labels], [term_code[term] for term in terms]]
+    shown = list(model.rule.categories[1:]) if part == "category" else parts
     return pd.MultiIndex(
-        [list(model.rule.categories[1:] if part == "category" else parts), list(term_names)],
-        cast("list[Sequence[int]]", [part_codes, term_codes]),
+        cast("Any", [pd.Index(shown), pd.Index(term_names)]),
+        cast("list[Sequence[int]]", [np.array(each) for each in codes]),
         names=[part, "term"],
         verify_integrity=False,
     )

@@ -179,6 +179,8 @@ def _numbered(keys: Sequence[Hashable]) -> Ints:
 def tied_stages(groupings: Sequence[Collection[Hashable]], across: str) -> list[list[int]]:
     """Given each stage's groupings, the sets of stages whose effects are estimated together."""
     grouped = [position for position, own in enumerate(groupings) if own]
+    if not grouped:
+        return []
     uses = Counter(grouping for own in groupings for grouping in set(own))
     if across != "independent" and max(uses.values(), default=0) > 1:
         return [grouped]
