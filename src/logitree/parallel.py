@@ -114,14 +114,18 @@ class _BlasLimit:
         with self.lock:
             if not self.users:
                 self.allowed = _allowed_threads()
-                self.limiter = _blas().limit(limits=1)
+                counts = [(library, library.num_threads) for library in _blas().lib_controllers]
+                self.lowered = [(library, count) for library, count in counts if count != 1]
+                for library, _ in self.lowered:
+                    library.set_num_threads(1)
             self.users += 1
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
             self.users -= 1
             if not self.users:
-                self.limiter.restore_original_limits()
+                for library, count in self.lowered:
+                    library.set_num_threads(count)
 
 
 single_threaded_blas = _BlasLimit()

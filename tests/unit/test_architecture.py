@@ -9,7 +9,7 @@ import pytest
 
 import logitree as lt
 from logitree.api import FITTING_FUNCTIONS
-from logitree.estimate import glm, joint, solver
+from logitree.estimate import glm, joint, solver, stage_batch
 from logitree.model.rules import Rule
 from logitree.model.stages import Stage
 from logitree.spec.models import MODELS
@@ -32,14 +32,17 @@ SOURCE = Path(lt.__file__).parent
 def test_the_solver_is_at_most_five_hand_offs_from_the_public_call(call, monkeypatch):
     chains = []
 
-    def solve(*arguments, **options):
+    def record():
         frames = [frame for frame in inspect.stack(0) if frame.filename.startswith(str(SOURCE))]
         # Running tasks in threads hands nothing over.
         chains.append([f.function for f in frames if Path(f.filename).name != "parallel.py"])
-        return solver.solve(*arguments, **options)
+
+    def recorded(function):
+        return lambda *arguments, **options: record() or function(*arguments, **options)
 
     for module in (glm, joint):
-        monkeypatch.setattr(module, "solve", solve)
+        monkeypatch.setattr(module, "solve", recorded(solver.solve))
+    monkeypatch.setattr(stage_batch, "fit_batch", recorded(stage_batch.fit_batch))
     call(data.toy())
     assert chains
     assert all(len(chain) <= 5 for chain in chains), chains

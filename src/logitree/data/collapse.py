@@ -40,6 +40,10 @@ def find_patterns(keys: Sequence[tuple[NDArray[Any], Ints | None]], count: int) 
     size = int(6 * math.sqrt(count))
     sample = np.arange(size) * _PRIME_STRIDE % count
     sampled = [(key, sample if rows is None else rows[sample]) for key, rows in keys]
+    # One measurement usually tells the sample's rows apart by itself.
+    key, rows = next((pair for pair in sampled if pair[0].dtype.kind == "f"), sampled[0])
+    if len(set(key.take(rows, axis=0).reshape(size, -1)[:, 0].tolist())) > size - 10:
+        return None
     if _pattern_codes(sampled, size, most=size - 10) is None:
         return None
     codes = _pattern_codes(keys, count, most=count * 2 // 3)

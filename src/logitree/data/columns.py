@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from numbers import Number
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -85,6 +85,8 @@ class Column:
     ) -> Column:
         """Codes into `labels`. Others are missing or, given a `name`, refused `among` rows."""
         column = self.as_categories()
+        if column.levels == labels:
+            return Column(column.kind, column.values, tuple(labels), column.ordered)
         place = {spell(label): code for code, label in enumerate(labels)}
         lookup = np.array([place.get(level, -1) for level in column.levels] + [-1])
         if name is not None and (lookup[:-1] < 0).any():
@@ -94,7 +96,7 @@ class Column:
                     f"{name!r} has values that the model was not fitted on: {listing(unseen)}. "
                     f"{suggestion(unseen[0], labels)} Recode these rows, or leave them out."
                 )
-        unchanged = np.array_equal(lookup[:-1], np.arange(len(lookup) - 1))
+        unchanged = lookup[:-1].tolist() == list(range(len(lookup) - 1))
         codes = column.values if unchanged else lookup[column.values]
         return replace(column, values=codes, labels=tuple(labels))
 
@@ -103,11 +105,11 @@ def read_column(series: pd.Series[Any], name: str) -> Column:
     """Never copies a column of doubles, so the result must not be written to."""
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
-        return Column("number", np.asarray(series.array, dtype=np.float64))
+        return Column("number", np.asarray(series.to_numpy(), dtype=np.float64))
     if isinstance(dtype, pd.CategoricalDtype):
-        labels = tuple(map(plain, dtype.categories))
+        labels = tuple(map(plain, dtype.categories.tolist()))
         _check_labels(labels, name)
-        codes = np.asarray(pd.Categorical(series).codes, dtype=np.intp)
+        codes = np.asarray(cast("pd.Categorical", series.array).codes, dtype=np.intp)
         return Column("factor", codes, labels, bool(dtype.ordered))
     if isinstance(dtype, pd.SparseDtype):
         return read_column(pd.Series(np.asarray(series.array), index=series.index), name)

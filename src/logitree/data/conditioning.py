@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Bools, Floats, Ints
-from logitree.data.matrix import Matrix
+from logitree.data.matrix import Matrix, as_slice
 from logitree.linear import inverse_factor, null_space
 
 # Columns within ten standard deviations of zero lose under two digits, so are left uncopied.
@@ -17,7 +17,8 @@ _CENTRE_BELOW = 1e-2
 # A column whose share of variance not explained by the others is smaller is redundant.
 _REDUNDANT_BELOW = 1e-12
 # Cholesky loses as many digits as the largest variance inflation factor has.
-_WHITEN_ABOVE = 1e5
+WHITEN_ABOVE = 1e5
+_BLOCK_VALUES = 20_000
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Basis:
         factor = inverse_factor(overlap + 1e-14 * np.diag(overlap.diagonal()))
         if factor is None:
             return self
-        if not always and ((factor**2).sum(axis=1) * overlap.diagonal()).max() < _WHITEN_ABOVE:
+        if not always and ((factor**2).sum(axis=1) * overlap.diagonal()).max() < WHITEN_ABOVE:
             return self
         rotation = np.eye(self.z.width)
         rotation[dense] = factor
@@ -134,6 +135,20 @@ def condition(x: Matrix, repeats: Floats | None, intercept: bool) -> tuple[Momen
     return moments, Basis(x, gram, centres)
 
 
+def largest_inflation(gram: Floats) -> Any:
+    """The largest variance inflation factor, of each in a batch; NaN if it is singular."""
+    factor = inverse_factor(gram)
+    if factor is None:
+        return math.nan
+    return (np.vecdot(factor, factor) * gram.diagonal(axis1=-2, axis2=-1)).max(axis=-1)
+
+
+def ranges_of(x: Matrix) -> Floats:
+    """The range of each column that takes at most two values, and NaN for any other."""
+    low, high, few = _few_valued(x)
+    return np.where(few, high - low, np.nan)
+
+
 def _few_valued(x: Matrix) -> tuple[Floats, Floats, Bools]:
     """Which columns take at most two values and, for those, the lower and the higher."""
     low = np.zeros(x.width)
@@ -141,12 +156,15 @@ def _few_valued(x: Matrix) -> tuple[Floats, Floats, Bools]:
     few = np.zeros(x.width, dtype=bool)
     # A glance at a few rows settles it for most measurements.
     glance = np.sort(x.dense[:: len(x) // 16 + 1], axis=0)
-    for j in np.flatnonzero((glance[1:] != glance[:-1]).sum(axis=0) < 2):
-        column = x.dense[:, j]
-        at = x.dense_at[j]
-        low[at] = column.min()
-        high[at] = column.max()
-        few[at] = low[at] == high[at] or not ((column > low[at]) & (column < high[at])).any()
+    suspects = ((glance[1:] != glance[:-1]).sum(axis=0) < 2).nonzero()[0]
+    step = _BLOCK_VALUES // len(x) + 1
+    for start in range(0, len(suspects), step):
+        some = suspects[start : start + step]
+        block = x.dense.T[some if step > 1 else as_slice(some)]
+        at = x.dense_at[some]
+        low[at] = lowest = block.min(axis=1)
+        high[at] = highest = block.max(axis=1)
+        few[at] = ~((block > lowest[:, None]) & (block < highest[:, None])).any(axis=1)
     if x.sparse is not None:
         at = x.sparse_at
         columns = x.sparse.indices

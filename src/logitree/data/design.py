@@ -63,7 +63,7 @@ class RightSide:
 
     @property
     def intercept(self) -> bool:
-        return 0 in self.columns[:1]
+        return bool(len(self.columns) and self.columns[0] == 0)
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,9 @@ def prepare(
     groupings = tuple(grouping for grouping, _ in learned)
     encoding = Encoding(tuple(variables), tuple(terms), inputs_of(expressions, table), groupings)
     _check_width(encoding)
-    spans = [np.arange(*span) for span in pairwise(encoding.starts)]
+    spans = [range(*span) for span in pairwise(encoding.starts)]
     sides = [
-        [np.concatenate([np.arange(0), *(spans[t] for t in part)]) for part in use]
+        [np.array([column for t in part for column in spans[t]], dtype=np.intp) for part in use]
         for use in places
     ]
     blocks = iter(used for used, _ in sides[len(formulas) :])
@@ -147,6 +147,7 @@ def prepare(
         column.recode(variable.levels) if variable.levels else column
         for variable, (_, column) in zip(variables, evaluated, strict=True)
     ]
+    whole_rows = int(np.count_nonzero(complete))
     return Design(
         encoding,
         sides=[
@@ -156,8 +157,8 @@ def prepare(
         groups=tuple(codes for _, codes in learned),
         variables=columns if needed is None else list(map(without_gaps, columns)),
         rows=rows,
-        missing_rows=len(table) - int(complete.sum()),
-        weightless_rows=int(complete.sum()) - len(rows),
+        missing_rows=len(table) - whole_rows,
+        weightless_rows=whole_rows - len(rows),
     )
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -84,27 +84,30 @@ class Encoding:
     groupings: tuple[Grouping, ...] = ()
 
     def _parts(self, term: Term) -> list[tuple[Variable, bool]]:
-        return list(zip((self.variables[i] for i in term.variables), term.every_level, strict=True))
+        variables = map(self.variables.__getitem__, term.variables)
+        return list(zip(variables, term.every_level, strict=True))
+
+    @cached_property
+    def _suffixes(self) -> list[list[tuple[str, ...]]]:
+        """For each term, those of each of its variables' columns."""
+        return [[v.column_suffixes(every) for v, every in self._parts(term)] for term in self.terms]
 
     @cached_property
     def starts(self) -> list[int]:
         """The first column of each term, and then the number of columns."""
-        widths = (
-            math.prod(len(variable.column_suffixes(every)) for variable, every in self._parts(term))
-            for term in self.terms
-        )
-        return [0, *accumulate(widths)]
+        return [0, *accumulate([math.prod(map(len, suffixes)) for suffixes in self._suffixes])]
 
     @cached_property
     def names(self) -> list[str]:
         """R's name for each column. The first variable of an interaction varies fastest."""
         names = []
-        for term in self.terms:
-            pieces = [
-                [variable.label + suffix for suffix in variable.column_suffixes(every)]
-                for variable, every in reversed(self._parts(term))
-            ]
-            names += [":".join(reversed(cell)) or INTERCEPT for cell in product(*pieces)]
+        for term, by_variable in zip(self.terms, self._suffixes, strict=True):
+            cells = [INTERCEPT]
+            for place, suffixes in enumerate(by_variable):
+                label = self.variables[term.variables[place]].label
+                heads = [cell + ":" for cell in cells] if place else [""]
+                cells = [head + label + suffix for suffix in suffixes for head in heads]
+            names += cells
         return names
 
     @cached_property
@@ -113,6 +116,8 @@ class Encoding:
 
     @cached_property
     def _is_sparse(self) -> Bools:
+        if self.starts[-1] < _SPARSE_FROM:
+            return np.zeros(self.starts[-1], dtype=bool)
         dummies = [
             math.prod(len(v.column_suffixes(e)) for v, e in self._parts(term) if v.uses_dummies(e))
             for term in self.terms
@@ -182,21 +187,23 @@ class Encoding:
 
     def matrix(self, columns: Sequence[Column], rows: Ints) -> Matrix:
         """The design matrix of `rows`, which have no missing value."""
-        dense_at = np.flatnonzero(~self._is_sparse)
-        sparse_at = np.flatnonzero(self._is_sparse)
+        dense_at = (~self._is_sparse).nonzero()[0]
+        sparse_at = self._is_sparse.nonzero()[0]
         dense = np.zeros((len(dense_at), len(rows)))
         selection = as_slice(rows)
         entries: list[tuple[Ints, Floats]] = []
         dense_used = sparse_used = 0
-        for term, start, stop in zip(self.terms, self.starts, self.starts[1:], strict=False):
+        for term, (start, stop) in zip(self.terms, pairwise(self.starts), strict=True):
             cells = self._cells(term, columns, selection) or [(0, np.ones(len(rows)))]
             if self._is_sparse[start]:
                 entries += [(np.asarray(place + sparse_used), values) for place, values in cells]
                 sparse_used += stop - start
                 continue
             for place, values in cells:
-                every_row = slice(None) if isinstance(place, int) else np.arange(len(rows))
-                dense[place + dense_used, every_row] = values
+                if isinstance(place, int):
+                    dense[place + dense_used] = values
+                else:
+                    dense[place + dense_used, np.arange(len(rows))] = values
             dense_used += stop - start
         if not entries:
             return Matrix(dense.T, dense_at)
@@ -215,12 +222,14 @@ class Encoding:
             values = columns[position].values
             values = values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
             parts: list[tuple[int | Ints, Floats]]
-            if variable.uses_dummies(every):
+            if values.ndim == 1 and not variable.levels:
+                parts = [(0, values)]
+            elif variable.uses_dummies(every):
                 place = values if every else values - 1
                 parts = [(np.maximum(place, 0) * stride, (place >= 0).astype(np.float64))]
             else:
                 values = values if variable.contrasts is None else variable.contrasts[values]
-                parts = [(j * stride, v) for j, v in enumerate(np.atleast_2d(values.T))]
+                parts = [(j * stride, v) for j, v in enumerate(values.T)]
             cells = [(a + b, u * v) for a, u in cells for b, v in parts] if cells else parts
             stride *= len(variable.column_suffixes(every))
         return cells

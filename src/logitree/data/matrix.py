@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import sparse as sp
@@ -14,6 +15,9 @@ from logitree.parallel import check_cancelled
 
 # A block of this many doubles, and its weighted copy, stay in a core's own cache.
 _BLOCK_VALUES = 48_000
+# Up to this many of the columns' products are kept, for the next step's cross-products.
+_KEPT_PRODUCTS = 500_000
+_NO_COLUMNS = np.arange(0)
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Matrix:
     dense: Floats
     dense_at: Ints
     sparse: sp.csr_array | None = None
-    sparse_at: Ints = field(default_factory=lambda: np.arange(0))
+    sparse_at: Ints = field(default_factory=lambda: _NO_COLUMNS)
 
     @classmethod
     def of(cls, dense: Floats) -> Matrix:
@@ -46,6 +50,8 @@ class Matrix:
 
     def columns(self, columns: Ints) -> Matrix:
         """A view of the dense columns if they are neighbours."""
+        if self.sparse is None and len(self.dense_at) == len(columns) and is_run(columns):
+            return self
         stored = np.empty(self.width, dtype=np.intp)
         stored[self.dense_at] = np.arange(len(self.dense_at))
         stored[self.sparse_at] = -1 - np.arange(len(self.sparse_at))
@@ -77,6 +83,12 @@ class Matrix:
             return self.dense @ coef
         product: Floats = self.dense @ coef[self.dense_at] + self.sparse @ coef[self.sparse_at]
         return product
+
+    def times_each(self, coefs: Floats) -> Floats:
+        """X @ coef for each row of `coefs`, as rows that each lie together in memory."""
+        if self.sparse is None:
+            return coefs @ self.dense.T
+        return np.ascontiguousarray(self.times(coefs.T).T)
 
     def transposed_times(self, values: Floats) -> Floats:
         """X.T @ values, for a vector or a matrix."""
@@ -119,29 +131,34 @@ class Matrix:
         """X.T @ diag(w) @ X for each row w of `weights`, which may have either sign."""
         count = len(weights)
         width = self.width
+        pairs = width * (width + 1) // 2
+        if self.sparse is None and pairs * len(self) <= _KEPT_PRODUCTS and count >= width / 12:
+            return (weights @ self._products.T).take(_places_of_pairs(width), axis=1)
         # At a cold start every row has the same weights. The ends tell cheaply if they do not.
         if (weights[:, 0] == weights[:, -1]).all() and (weights == weights[:, :1]).all():
             return np.asarray(np.multiply.outer(weights[:, 0], self.gram(np.ones(len(self)))))
         if self.sparse is not None or count < width / 4:
             return np.stack([self._signed_gram(row) for row in weights])
         # With many weights, it pays to form the columns' products once.
-        down, across = np.triu_indices(width)
-        sums = np.zeros((count, len(down)))
-        by_column = self.dense.T
-        step = max(2 * _BLOCK_VALUES // len(down), 64)
-        products = np.empty((len(down), min(step, len(self))))
+        sums = np.zeros((count, pairs))
+        step = max(2 * _BLOCK_VALUES // pairs, 64)
         for start in range(0, len(self), step):
             check_cancelled()
-            block = by_column[:, start : start + step]
-            filled = 0
-            for j in range(width):
-                rows = products[filled : filled + width - j, : block.shape[1]]
-                np.multiply(block[j:], block[j], out=rows)
-                filled += width - j
-            sums += weights[:, start : start + step] @ products[:, : block.shape[1]].T
-        grams = np.empty((count, width, width))
-        grams[:, down, across] = grams[:, across, down] = sums
-        return grams
+            rows = slice(start, start + step)
+            sums += weights[:, rows] @ self.rows(rows)._products.T
+        return sums.take(_places_of_pairs(width), axis=1)
+
+    @cached_property
+    def _products(self) -> Floats:
+        """Each dense column times itself and every later one, by rows."""
+        by_column = self.dense.T
+        width = len(by_column)
+        products = np.empty((width * (width + 1) // 2, len(self)))
+        filled = 0
+        for j in range(width):
+            np.multiply(by_column[j:], by_column[j], out=products[filled : filled + width - j])
+            filled += width - j
+        return products
 
     def _signed_gram(self, weights: Floats) -> Floats:
         if weights.min() >= 0:
@@ -176,9 +193,23 @@ class Matrix:
         return joined[:, np.argsort(np.concatenate([self.dense_at, self.sparse_at]))]
 
 
+@lru_cache(maxsize=8)
+def _places_of_pairs(width: int) -> Ints:
+    """For each entry of a symmetric matrix, its place in the upper triangle, row by row."""
+    down, across = np.triu_indices(width)
+    places = np.empty((width, width), dtype=np.intp)
+    places[down, across] = places[across, down] = np.arange(len(down))
+    return places
+
+
+def is_run(positions: Ints) -> bool:
+    """Whether each position is one more than the last."""
+    return not np.count_nonzero(positions[1:] - positions[:-1] - 1)
+
+
 def as_slice(positions: Ints) -> Ints | slice:
     """A slice if the positions are consecutive, so that indexing by them makes no copy."""
-    if len(positions) and (positions[1:] - positions[:-1] == 1).all():
+    if len(positions) and is_run(positions):
         return slice(int(positions[0]), int(positions[-1]) + 1)
     return positions
 

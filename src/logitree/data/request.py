@@ -38,26 +38,25 @@ def read_spec(
     accepted = MODELS[model].options
     for name in options.keys() - set(accepted):
         raise SpecError(f"lt.{model} takes no {name}=. {suggestion(name, accepted)}")
-    read = {name: _read_option(model, name, value, table) for name, value in options.items()}
+    read = {
+        name: None if value is None else _read_option(model, name, value, table)
+        for name, value in options.items()
+    }
     if read.get("replicates") is not None:
         read["replicates"] = _read_replicates(read, table)
     spec = Spec(model=model, formula="", explicit_formula="", stated=stated, **read)
     if isinstance(formula, Formula):
-        text = _written_out(formula)
+        text = formula.written_out
         return replace(spec, formula=text, explicit_formula=text, parsed=formula)
     taken = spec.columns
-    others = tuple(name for name in table.names if name not in taken)
+    others = tuple([name for name in table.names if name not in taken])
     parsed = parse_formula(formula, others, keep_order=spec.keeps_order)
-    explicit = _written_out(parsed) if "." in formula else formula
+    explicit = parsed.written_out if "." in formula else formula
     return replace(spec, formula=formula, explicit_formula=explicit, parsed=parsed)
 
 
-def _written_out(formula: Formula) -> str:
-    return f"{formula.response_code} ~ {formula.right_side()}"
-
-
 def _read_option(model: str, name: str, value: Any, table: Table) -> Any:
-    if value is None or name in ("tree", "replicates"):
+    if name in ("tree", "replicates"):
         return value
     if name == "fpc" and isinstance(value, Real):
         value = np.full(len(table), value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -29,6 +29,23 @@ _R_CONSTANTS = {
 }
 
 
+class ReadColumns(Mapping[str, "pd.Series[Any]"]):
+    """Columns that never were in a DataFrame. Each becomes a Series only when one is asked for."""
+
+    def __init__(self, read: dict[str, Column], index: pd.Index[Any]) -> None:
+        self.read = read
+        self.index = index
+
+    def __getitem__(self, name: str) -> pd.Series[Any]:
+        return pd.Series(self.read[name].to_pandas(), self.index, name=name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.read)
+
+    def __len__(self) -> int:
+        return len(self.read)
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """Some columns of a DataFrame, safe from later changes to it.
@@ -36,9 +53,15 @@ class Snapshot:
     The `others` are kept within reach, for grouping rows by, but are never saved or pickled.
     """
 
-    columns: dict[str, pd.Series[Any]]
+    columns: Mapping[str, pd.Series[Any]]
     index: pd.Index[Any]
     others: pd.DataFrame | None = None
+
+    @classmethod
+    def of_columns(cls, columns: dict[str, Column]) -> Snapshot:
+        """Their arrays are not copied."""
+        index = pd.RangeIndex(len(next(iter(columns.values())).values))
+        return cls(ReadColumns(columns, index), index)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.columns, self.index)
@@ -83,9 +106,10 @@ class Table:
         self._keys: dict[str, list[Any]] = {}
         self._series: dict[str, pd.Series[Any]] = {}
         self._columns: dict[str, Column] = {}
+        self._read: ReadColumns | None = None
         data = as_pandas(data, argument)
         if isinstance(data, Table):
-            data = data.snapshot(data._series)
+            data = data.snapshot({**(data._read.read if data._read else {}), **data._series})
         elif isinstance(data, Mapping):
             data = _frame_from_dict(data, argument)
         if not isinstance(data, pd.DataFrame | Snapshot):
@@ -98,8 +122,12 @@ class Table:
         for key in [] if self._source is None else self._source.columns.tolist():
             self._keys.setdefault(str(key), []).append(key)
         if isinstance(data, Snapshot):
-            self._series |= data.columns
             self._keys |= {name: [name] for name in data.columns}
+            if isinstance(data.columns, ReadColumns):
+                self._read = data.columns
+                self._columns |= data.columns.read
+            else:
+                self._series |= data.columns
 
     def __len__(self) -> int:
         return len(self.index)
@@ -128,6 +156,8 @@ class Table:
             raise DataError(f"There is no column {name!r} in {self.argument}. {hint}")
         if len(self._keys[name]) > 1:
             raise DataError(f"Several columns are called {name!r}. Rename or drop all but one.")
+        if self._read is not None and name in self._read.read:
+            return self._read[name]
         assert self._source is not None
         return self._series.setdefault(name, self._source[self._keys[name][0]])
 
@@ -215,6 +245,8 @@ class Table:
         return f"row {plain(self.index[int(which.argmax())])!r}{others}"
 
     def snapshot(self, names: Iterable[str]) -> Snapshot:
+        if self._read is not None and not self._series and self._source is None:
+            return Snapshot(ReadColumns({n: self.column(n) for n in names}, self.index), self.index)
         # From pandas 3 on, copy-on-write protects a column without copying it.
         deep = pd.__version__.startswith("2.")
         columns = {name: self.series(name).copy() if deep else self.series(name) for name in names}

@@ -89,6 +89,8 @@ def evaluate(
     spline) is learned from rows repeated that often, and frozen into its code. Only the rows
     `among` those that matter can cause a warning.
     """
+    if all(expression.code is None for expression in expressions):
+        return [(expression, table.column(expression.inputs[0])) for expression in expressions]
     read = cache(partial(_read_input, {each.name: each for each in inputs}, table))
     return [
         (expression, table.column(expression.inputs[0]))
@@ -206,7 +208,7 @@ def complete_rows(
         suspects = [
             (name, column)
             for name, column in columns
-            if not (column.is_number and np.isfinite(column.values.sum()))
+            if not (column.is_number and math.isfinite(np.add.reduce(column.values, axis=None)))
         ]
     for _, column in suspects:
         complete &= ~column.missing()

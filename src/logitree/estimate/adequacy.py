@@ -7,16 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitree.arrays import Floats
+from logitree.arrays import Bools, Floats, Ints
 from logitree.estimate.separation import ONLY_ROUGH, separation_remarks
 from logitree.estimate.setup import Setup
 from logitree.estimate.stage_likelihood import StageLikelihood
+from logitree.linear import times
 from logitree.model.account import StageAccount
+from logitree.model.problem import BatchProblem, Problem
 
 SUGGESTION = " sample() gives the exact posterior."
 _FEW_GROUPS = 8
 # A third derivative this large, in standard errors, moves a 95% limit by about as many of them.
 _MOST_SKEW = 0.35
+_FAR_MOVE = 2 * _MOST_SKEW
 _DIRECTIONS = 3
 
 
@@ -36,45 +39,71 @@ def remarks_on(setup: Setup, coef: Floats, factor: Floats) -> tuple[str, ...]:
             )
     if problem.varying or not _is_skewed(setup, coef, factor):
         return ()
+    return (skew_remark(problem.where),)
+
+
+def skew_remark(where: str) -> str:
     return (
-        f"In {problem.where}, the data are so sparse that the posterior is skewed, and the "
-        f"normal approximation is rough.{SUGGESTION}",
+        f"In {where}, the data are so sparse that the posterior is skewed, and the "
+        f"normal approximation is rough.{SUGGESTION}"
     )
 
 
 def _is_skewed(setup: Setup, coef: Floats, factor: Floats) -> bool:
-    """Along the least certain coefficients, with the others following.
+    """Along the least certain coefficients, with the others following."""
+    problem = setup.problem
+    spread = np.concatenate([setup.moments.spread[at] for at in problem.stage.columns])
+    _, directions = _least_certain(spread, factor[None])
+    if not len(directions):
+        return False
+    likelihood = StageLikelihood(problem, problem.x)
+    moves = (likelihood.eta(direction, problem.x) for direction in directions)
+    far = [move for move in moves if np.abs(move).max() > _FAR_MOVE]
+    if not far:
+        return False
+    return bool((_skews(problem, likelihood.predictors(coef), far) > _MOST_SKEW).any())
+
+
+def skewed_members(setup: Setup, eta: Floats, factor: Floats) -> Bools:
+    """`_is_skewed` for each of a batch, whose linear predictors are `eta`."""
+    problem = setup.problem
+    assert isinstance(problem, BatchProblem)
+    are_skewed = np.zeros(len(factor), dtype=bool)
+    members, directions = _least_certain(setup.moments.spread, factor)
+    if not len(members):
+        return are_skewed
+    moves = problem.x.times_each(directions) * (problem.weights[members] > 0)
+    far = np.abs(moves).max(axis=1) > _FAR_MOVE
+    if len(members := members[far]):
+        (skews,) = _skews(problem.take(members), eta[None, members], [moves[None, far]])
+        are_skewed[members[skews > _MOST_SKEW]] = True
+    return are_skewed
+
+
+def _least_certain(spread: Floats, factors: Floats) -> tuple[Ints, Floats]:
+    """Moves of one standard error in a few doubtful coefficients, and the member that each is of.
 
     A row's third derivative is about its second at most. So if one standard error moves no
     predictor far, nothing is skewed, and most fits need look no further.
     """
-    problem = setup.problem
-    errors = np.sqrt(np.vecdot(factor, factor))
-    sizes = errors * np.concatenate([setup.moments.spread[at] for at in problem.stage.columns])
-    widest = np.argsort(-sizes)[:_DIRECTIONS]
-    if not len(widest) or sizes[widest[0]] < _MOST_SKEW:
-        return False
-    likelihood = StageLikelihood(problem, problem.x)
-    moves = [
-        move
-        for at in widest[sizes[widest] >= _MOST_SKEW]
-        if np.abs(move := likelihood.eta(factor @ factor[at] / errors[at], problem.x)).max()
-        > 2 * _MOST_SKEW
-    ]
-    if not moves:
-        return False
-    eta = likelihood.predictors(coef)
+    errors = np.sqrt(np.vecdot(factors, factors))
+    sizes = errors * spread
+    if not np.count_nonzero(are_wide := sizes >= _MOST_SKEW):
+        return np.arange(0), sizes[:0]
+    members, at = (are_wide & ((-sizes).argsort().argsort() < _DIRECTIONS)).nonzero()
+    return members, times(factors[members], factors[members, at]) / errors[members, at, None]
+
+
+def _skews(problem: Problem, eta: Floats, moves: list[Floats]) -> Floats:
+    """The size of the log-likelihood's third derivative along each move, from differences."""
 
     def scores(at: Floats) -> Floats:
         return problem.stage.expand(at, problem.y, problem.offered).score
 
     with np.errstate(all="ignore"):
         twice = 2 * scores(eta)
-        return any(
-            abs(((scores(eta + move) + scores(eta - move) - twice) * move).sum(0) @ problem.weights)
-            > _MOST_SKEW
-            for move in moves
-        )
+        bends = ((scores(eta + move) + scores(eta - move) - twice) * move for move in moves)
+        return np.abs([np.vecdot(bend.sum(axis=0), problem.weights) for bend in bends])
 
 
 def settled(stages: Sequence[StageAccount], *, can_sample: bool) -> tuple[StageAccount, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,42 +14,15 @@ from logitree.data.conditioning import Basis
 from logitree.estimate.glm import GUARDED_ETA, arms_penalties, boost_for
 from logitree.estimate.glm_likelihood import deviance_of, next_dispersion
 from logitree.estimate.objective import Likelihood, Point
-from logitree.estimate.separation import proves_maximum
+from logitree.estimate.separation import newton_steps, proves_maximum
 from logitree.estimate.setup import Setup
 from logitree.estimate.solver import MOST_UPHILL_STEPS, plain_step
-from logitree.linear import inverse_factors, times, transposed_times
-from logitree.model.problem import Problem
+from logitree.model.problem import BatchProblem
 from logitree.model.stages.glm_terms import GuardedTerms
 from logitree.spec.link import ProbabilityLink
 
-
-@dataclass(frozen=True, kw_only=True)
-class BatchProblem(Problem):
-    """Problems with the same `x`, whose `y` is members by rows.
-
-    So are `weights` and `offset`, unless all members share them. `repeats` is zero in the rows
-    that a member lacks, as its weights are, and otherwise one.
-    """
-
-    @cached_property
-    def counts(self) -> Floats:
-        """Each member's number of rows."""
-        everything = np.full(len(self.y), float(len(self.x)))
-        return everything if self.repeats is None else self.repeats.sum(axis=1)
-
-    @cached_property
-    def outcome_variance(self) -> Floats:
-        present = True if self.repeats is None else self.repeats > 0
-        return np.asarray(self.y.var(axis=1, ddof=1, keepdims=True, where=present))
-
-    def take(self, members: Ints) -> BatchProblem:
-        names = ("y", "weights", "offset", "repeats")
-        return replace(self, **{name: _of(getattr(self, name), members) for name in names})
-
-
-def _of(values: Any, members: Ints) -> Any:
-    """Some members' rows; or else whatever all members share."""
-    return values[members] if np.ndim(values) == 2 else values
+# Narrowing a batch costs about as much as taking this many of a design's values through a step.
+_NARROWING_VALUES = 60_000
 
 
 @dataclass(frozen=True)
@@ -91,7 +65,7 @@ class _BatchPoint(Point):
         terms = GuardedTerms(problem.family, problem.y, self.eta, self.mean)
         return terms.weighted(problem.weights)
 
-    @cached_property
+    @property
     def gradient(self) -> Floats:  # type: ignore[override]
         score, weights = self.score_and_weights
         return self.z.transposed_times(
@@ -105,30 +79,26 @@ class _BatchPoint(Point):
 class _BatchLikelihood(Likelihood):
     """`grams` are the members' cross-products, without weights. Only a dispersion needs them."""
 
-    def __init__(self, problem: BatchProblem, basis: Basis, grams: Floats, is_yes_no: bool) -> None:
+    def __init__(self, problem: BatchProblem, basis: Basis, grams: Any = None) -> None:
+        family = problem.family
+        failures = 1 - problem.y
+        is_share = family.is_binomial and isinstance(family.link, ProbabilityLink)
         self.problem = problem
         self.basis = basis
         self.grams = grams
-        self.failures = 1 - problem.y if is_yes_no else None
+        self.failures = failures if is_share and not np.vdot(problem.y, failures) else None
         self.dispersion: Any = 1.0
         self.pearson = np.zeros(len(problem.y))
 
     def take(self, members: Ints) -> _BatchLikelihood:
-        some = _BatchLikelihood(
-            self.problem.take(members), self.basis, self.grams[members], self.failures is not None
-        )
+        some = _BatchLikelihood(self.problem.take(members), self.basis, self.grams[members])
         if self.problem.family.has_dispersion:
             some.dispersion = self.dispersion[members]
         return some
 
-    def moves(self, coef: Floats) -> Floats:
-        z = self.basis.z
-        # In this order, each member's rows lie together in memory.
-        return coef @ z.dense.T if z.sparse is None else np.ascontiguousarray(z.times(coef.T).T)
-
     def at(self, coef: Floats) -> _BatchPoint:
         """A member whose means are impossible has a deviance that is not finite."""
-        eta = self.moves(coef)
+        eta = self.basis.z.times_each(coef)
         if self.problem.offset is not None:
             eta += self.problem.offset
         return _BatchPoint(self, eta, self.problem.family.link.mean(eta))
@@ -136,7 +106,7 @@ class _BatchLikelihood(Likelihood):
     def cold_start(self) -> _BatchPoint:
         """The expansion about R's starting means, for a step from coefficients of zero."""
         problem = self.problem
-        means = problem.family.starting_means(problem.y, problem.weights)
+        means = problem.family.starting_means(problem.y, problem.row_weights)
         eta = problem.family.link.predictor(means)
         return _BatchPoint(
             self, eta, means, eta if problem.offset is None else eta - problem.offset
@@ -162,12 +132,7 @@ def fit_batch(setup: Setup, basis: Basis, grams: Floats) -> BatchEstimates:
     problem = setup.problem
     assert isinstance(problem, BatchProblem)
     family = problem.family
-    is_yes_no = (
-        family.is_binomial
-        and isinstance(family.link, ProbabilityLink)
-        and not np.vdot(problem.y, 1 - problem.y)
-    )
-    likelihood = _BatchLikelihood(problem, basis, grams, is_yes_no)
+    likelihood = _BatchLikelihood(problem, basis, grams)
     boosts: Floats = np.ones(len(problem.y))
     if family.has_dispersion:
         likelihood.dispersion = np.ravel(problem.starting_dispersion)
@@ -176,7 +141,7 @@ def fit_batch(setup: Setup, basis: Basis, grams: Floats) -> BatchEstimates:
             likelihood.problem = replace(problem, weights=problem.weights * boosts[:, None])
     found = _step_until_settled(setup, likelihood)
     if np.isinf(problem.prior.scale).any():
-        found.sound[:] &= _has_maximum(likelihood, found.coef)
+        found.sound[:] &= members_with_maximum(problem, basis, found.coef, steps=1)
     to_original = basis.as_matrix()
     return BatchEstimates(
         found.coef @ to_original.T, to_original @ found.factor, found.deviance / boosts, found.sound
@@ -204,7 +169,7 @@ def _step_until_settled(setup: Setup, likelihood: _BatchLikelihood) -> BatchEsti
         coef = step.reached.coef
         point = step.reached.point
         uphill += step.uphill
-        if len(settled := np.flatnonzero(step.settled & is_running)):
+        if len(settled := (step.settled & is_running).nonzero()[0]):
             at = members[settled]
             found.coef[at] = coef[settled]
             found.factor[at] = step.reached.factor[settled]
@@ -216,11 +181,12 @@ def _step_until_settled(setup: Setup, likelihood: _BatchLikelihood) -> BatchEsti
             if family.variance_name == "mu(1-mu)":
                 found.sound[at] = np.abs(point.eta[settled]).max(axis=1) < GUARDED_ETA
         is_running &= ~step.settled & np.isfinite(point.deviance) & (uphill <= MOST_UPHILL_STEPS)
-        running = np.flatnonzero(is_running)
+        running = is_running.nonzero()[0]
         if not len(running):
             break
         # Narrowing the batch costs about half a step, so a few that have ended are carried along.
-        if len(running) < 0.7 * len(members):
+        ended = len(members) - len(running)
+        if ended > 0.3 * len(members) and ended * len(problem.x) * width > _NARROWING_VALUES:
             members = members[running]
             coef = coef[running]
             uphill = uphill[running]
@@ -244,9 +210,12 @@ def _boosts(likelihood: _BatchLikelihood) -> Floats:
     return boosts
 
 
-def _has_maximum(likelihood: _BatchLikelihood, coef: Floats) -> Any:
-    """The members whose likelihoods alone can be shown to have one."""
-    point = likelihood.at(coef)
-    factor = inverse_factors(point.information())
-    moves = likelihood.moves(times(factor, transposed_times(factor, point.gradient)))
-    return proves_maximum(likelihood.problem, *point.score_and_weights, moves)
+def members_with_maximum(problem: BatchProblem, basis: Basis, coef: Floats, steps: int) -> Bools:
+    """Those whose likelihoods alone are shown to have one, by a few Newton steps from `coef`."""
+    proven = np.zeros(len(coef), dtype=bool)
+    for point, step in islice(newton_steps(_BatchLikelihood(problem, basis), coef), steps):
+        score, weights = point.score_and_weights
+        proven |= proves_maximum(problem, score, weights, basis.z.times_each(step))
+        if proven.all():
+            break
+    return proven

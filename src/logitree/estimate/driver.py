@@ -20,6 +20,7 @@ from logitree.estimate.engines import choose_engine, fit_stage
 from logitree.estimate.joint import JointEstimate, fit_jointly
 from logitree.estimate.pooling import SHARED_SLOPES
 from logitree.estimate.result import Estimate
+from logitree.estimate.stage_batch import fit_in_batches
 from logitree.estimate.survey import with_design_errors
 from logitree.inference.fitted import FittedModel
 from logitree.model.account import Account, PoolingAccount, PoolingScale
@@ -116,7 +117,11 @@ def estimate_stages(
         label = "Fitting in R (engine='numpy' gives the same numbers sooner)"
     if posterior.spec.kind.is_reduction:
         return process_map(task, stages, posterior.spec.n_jobs, label, threaded=threaded), None
-    return thread_map(task, stages, threaded=threaded, label=label), None
+    found = fit_in_batches(posterior, [plan for plan, engine in stages if engine == "numpy"])
+    if rest := [stage for stage in stages if stage[0].stage.name not in found]:
+        alone = thread_map(task, rest, threaded=threaded, label=label)
+        found |= {plan.stage.name: each for (plan, _), each in zip(rest, alone, strict=True)}
+    return [found[plan.stage.name] for plan in posterior.plans], None
 
 
 def _without_beliefs(posterior: Posterior) -> list[Estimate] | None:

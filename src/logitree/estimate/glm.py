@@ -68,10 +68,9 @@ def fit_glm(
         if result is None or _diverged(setup, eta := problem.eta(result.coef)):
             continue
         loglik = problem.loglik(eta)
-        if not _is_maximum(setup, result, loglik):
-            failure = "it stopped short of the maximum"
-            continue
-        return _estimate(setup, result, engine, loglik, boost, restarted=number > 0)
+        if _is_maximum(setup, result, loglik):
+            return estimate_from(setup, result, engine, loglik, boost, restarted=number > 0)
+        failure = "it stopped short of the maximum"
     _refuse_infinite(setup)
     advice = "Try engine='numpy', which controls its steps, or" if engine == "r" else "Try"
     advice += " a larger maxit," * (problem.max_steps < MAX_STEPS)
@@ -218,9 +217,16 @@ def _diverged(setup: Setup, eta: Floats) -> bool:
     return fitted < baseline * (1 + 1e-6)
 
 
-def _estimate(
-    setup: Setup, result: GlmResult, engine: str, loglik: float, boost: float, *, restarted: bool
+def estimate_from(
+    setup: Setup,
+    result: GlmResult,
+    engine: str,
+    loglik: float,
+    boost: float = 1.0,
+    *,
+    restarted: bool = False,
 ) -> Estimate:
+    """An engine's result that has passed its checks, with its account and any remarks."""
     problem = setup.problem
     df = len(problem.x) - problem.x.width if problem.family.has_dispersion else math.inf
     dispersion = result.pearson / df if problem.family.has_dispersion else 1.0

@@ -16,7 +16,7 @@ from logitree.estimate.glm_likelihood import GlmLikelihood
 from logitree.estimate.objective import Likelihood
 from logitree.estimate.setup import Setup
 from logitree.estimate.stage_likelihood import StageLikelihood
-from logitree.linear import inverse_factor
+from logitree.linear import inverse_factor, times, transposed_times
 from logitree.model.problem import Problem
 
 ONLY_ROUGH = ", and their intervals are only a rough guide"
@@ -50,11 +50,7 @@ def separation_remarks(setup: Setup, coef: Floats, factor: Floats) -> tuple[str,
     problem = setup.problem
     if not problem.explains or problem.flat:
         return ()
-    if (
-        problem.stage.family
-        and problem.family.is_canonical
-        and _prior_is_faint(setup, coef, factor)
-    ):
+    if problem.stage.family and problem.family.is_canonical and prior_is_faint(setup, coef, factor):
         return ()
     cause = _separating_dummies(problem)
     if cause is None and not has_maximum(setup, coef):
@@ -67,22 +63,24 @@ def separation_remarks(setup: Setup, coef: Floats, factor: Floats) -> tuple[str,
     )
 
 
-def _prior_is_faint(setup: Setup, coef: Floats, factor: Floats) -> bool:
-    """A quick look, which spares most fits a search for separation.
+def prior_is_faint(setup: Setup, coef: Floats, factor: Floats) -> Any:
+    """A quick look, at one fit or a batch, which spares most a search for separation.
 
     Under separation, either the prior has much of the precision, or a Newton step without its
     pull would move some row's linear predictor by about one. That needs a canonical link.
     """
     prior = setup.prior
     # What the prior applies to, and then a factor of its covariance.
-    targets = np.column_stack([coef, factor])
-    targets[0] += setup.prior_origin[1:] @ targets[1:]
-    moves = targets[:, 1:]
+    targets = np.concatenate([coef[..., None], factor], axis=-1)
+    targets[..., 0, :] += transposed_times(targets[..., 1:, :], setup.prior_origin[..., 1:])
+    moves = targets[..., 1:]
     most_precision = (1 + 1 / prior.df) / prior.scale**2
-    if (np.einsum("ij,ij->i", moves, moves) * most_precision).max() > _FAINT_SHARE:
-        return False
-    pull = (targets[:, 0] - prior.mean) * most_precision
-    return bool(np.abs(setup.problem.x.times(factor @ (pull @ moves))).max() < _FAINT_MOVE)
+    is_faint = (np.vecdot(moves, moves) * most_precision).max(axis=-1) <= _FAINT_SHARE
+    if not np.count_nonzero(is_faint):
+        return is_faint
+    pull = (targets[..., 0] - prior.mean) * most_precision
+    step = times(factor, transposed_times(moves, pull))
+    return is_faint & (np.abs(setup.problem.x.times_each(step)).max(axis=-1) < _FAINT_MOVE)
 
 
 def has_maximum(setup: Setup, coef: Floats) -> bool:
@@ -95,11 +93,11 @@ def has_maximum(setup: Setup, coef: Floats) -> bool:
     if problem.stage.family is None:
         likelihood = StageLikelihood(problem, basis.z)
         start = np.linalg.solve(likelihood.by_predictor(basis.as_matrix()), coef)
-        return any(is_settled(likelihood, step) for _, step in _newton_steps(likelihood, start))
+        return any(is_settled(likelihood, step) for _, step in newton_steps(likelihood, start))
     if not any(problem.stage.margins(problem.y)):
         return True
     glm = GlmLikelihood(problem, basis, keep_rows=True)
-    for point, step in _newton_steps(glm, basis.from_original(coef)):
+    for point, step in newton_steps(glm, basis.from_original(coef)):
         if proves_maximum(problem, point.rows("score"), point.rows("weights"), basis.z.times(step)):
             return True
     return False
@@ -123,14 +121,15 @@ def is_settled(likelihood: StageLikelihood, step: Floats) -> bool:
         return bool(np.abs(likelihood.eta(step, likelihood.z)).max() < _SETTLED_MOVE)
 
 
-def _newton_steps(likelihood: Likelihood, coef: Floats) -> Iterator[tuple[Any, Floats]]:
+def newton_steps(likelihood: Likelihood, coef: Floats) -> Iterator[tuple[Any, Floats]]:
+    """A few points of the likelihood alone, each with the step from it. It may be a batch's."""
     for _ in range(_PROBING_STEPS):
         with np.errstate(all="ignore"):
             point = likelihood.at(coef)
         factor = None if point is None else inverse_factor(point.information())
         if point is None or factor is None:
             return
-        step = factor @ (point.gradient @ factor)
+        step = times(factor, transposed_times(factor, point.gradient))
         yield point, step
         coef = coef + step
 

@@ -53,7 +53,9 @@ class Setup:
         size = np.where(moments.constant, 1 / np.sqrt(moments.total), moments.sds)
         movable = (centred.centres != 0) & at_means & (not problem.flat)
         far = movable & (np.abs(moments.means) > _FAR_FROM_ZERO * size)
-        centres = np.where(far, moments.means, 0.0) if prior.centres is None else prior.centres
+        centres = np.where(far, moments.means, 0.0)
+        if prior.centres is not None:
+            centres[:] = prior.centres
         return cls(problem, moments, centred, prior, centres, notes)
 
     @cached_property

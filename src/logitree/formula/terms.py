@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from graphlib import TopologicalSorter
 from itertools import pairwise
 from operator import attrgetter
@@ -66,7 +66,8 @@ class Formula:
     mentioned: tuple[str, ...] = ()
 
     @classmethod
-    def additive(cls, response: str, names: Sequence[str]) -> Formula:
+    @lru_cache(maxsize=32)
+    def additive(cls, response: str, names: tuple[str, ...]) -> Formula:
         """A sum of plain columns."""
         outcome, *variables = (Expression(quoted(name), (name,)) for name in (response, *names))
         terms = tuple(FormulaTerm(each.label, (each,), (False,)) for each in variables)
@@ -100,6 +101,11 @@ class Formula:
                 order.add(later, earlier)
         return "".join(f"-{_operand(each, spelt)} " for each in order.static_order()) + "+ " + text
 
+    @cached_property
+    def written_out(self) -> str:
+        """The whole formula, with no dot."""
+        return f"{self.response_code} ~ {self.right_side()}"
+
     def with_offset(self, column: str) -> Formula:
         offset = Expression(f"offset = {column}", (column,))
         return replace(self, offsets=(*self.offsets, offset), mentioned=(*self.mentioned, column))
@@ -121,8 +127,9 @@ def parse_formula(
     if parent is None and not formula.response:
         raise FormulaError(f"The formula {_short(text)} needs an outcome to the left of the ~.")
     outcome = (formula if parent is None else _parse(parent, columns, None, keep_order)).response
+    labels = [each.label for each in outcome]
     for variable in formula.predictors:
-        if variable in outcome:
+        if variable.label in labels and variable in outcome:
             raise FormulaError(f"{variable.label} is on both sides of the formula {_short(text)}.")
     if parent is not None and formula.response:
         raise FormulaError(f"A stage's formula has no left side; start {_short(text)} with the ~.")

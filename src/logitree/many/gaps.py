@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Bools, Floats
-from logitree.data.conditioning import Basis, Moments
+from logitree.data.conditioning import Basis, Moments, largest_inflation
 from logitree.data.design import Design
 from logitree.data.matrix import Matrix, summing
 from logitree.estimate.setup import Setup
-from logitree.linear import inverse_factors
 
 # Gaps that inflate a variance by more than this leave too few digits in the shared basis.
 _MOST_INFLATION = 1e6
@@ -80,7 +78,7 @@ class SharedColumns:
         is_usual &= ((variances * _MOST_INFLATION > squares) | (self.ranges == 0)).all(axis=1)
         # Columns that are redundant in all the rows have been remarked on, and rest on their prior.
         if not setup.notes or np.isinf(setup.prior.scale).any():
-            is_usual &= _inflation(grams) < _MOST_INFLATION
+            is_usual &= largest_inflation(grams) < _MOST_INFLATION
         moments = Moments.of(total, means + centred.centres, variances, self.ranges)
         return moments, grams, is_usual
 
@@ -91,9 +89,3 @@ class SharedColumns:
 
 def _squared(x: Matrix) -> Matrix:
     return Matrix(x.dense**2, x.dense_at, None if x.sparse is None else x.sparse**2, x.sparse_at)
-
-
-def _inflation(grams: Floats) -> Any:
-    """Each one's largest variance inflation factor; NaN if it is singular."""
-    variances = (inverse_factors(grams) ** 2).sum(axis=2)
-    return (variances * grams.diagonal(axis1=1, axis2=2)).max(axis=1)

@@ -13,7 +13,7 @@ from logitree.data.design import Design
 from logitree.data.encoding import Encoding
 from logitree.data.table import Table
 from logitree.errors import DataError, FitError, SpecError, listing
-from logitree.estimate.batch import BatchProblem, fit_batch
+from logitree.estimate.batch import fit_batch
 from logitree.estimate.glm import fit_glm
 from logitree.estimate.glm_likelihood import deviance_of
 from logitree.estimate.setup import Setup
@@ -22,7 +22,7 @@ from logitree.many.gaps import SharedColumns
 from logitree.many.outcomes import as_dense
 from logitree.model.plans import posterior_of
 from logitree.model.posterior import Posterior
-from logitree.model.problem import Problem
+from logitree.model.problem import BatchProblem, Problem
 from logitree.parallel import single_threaded_blas
 from logitree.spec.spec import Spec
 
@@ -208,7 +208,7 @@ class SharedModel:
         is_usual &= ~(family.impossible(y)[0] | np.isinf(y)).any(axis=1)
         given = {each.name: getattr(shared, each.name) for each in fields(shared)}
         changed = {"y": y, "weights": weights, "offset": offset, "repeats": repeats}
-        problem = BatchProblem(**given | changed)
+        problem = BatchProblem(**given | changed | {"row_weights": weights})
         if family.has_dispersion:
             first = y[np.arange(len(y)), absent.argmin(axis=1)]
             is_usual &= (problem.counts > shared.x.width) & ((y != first[:, None]) & ~absent).any(

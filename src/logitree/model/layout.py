@@ -43,7 +43,7 @@ def lay_out(
                     (stage.name, f"{name}.{column_names[j]}" if j else name) for j in columns
                 ]
             else:
-                labels += [(name or stage.name, column_names[j]) for j in columns]
+                labels += [(name or stage.name, column_names[j]) for j in columns.tolist()]
     if len(rule.roles) > len(predictors):
         predictors.append(Predictor(np.arange(1), np.array([len(labels)]), none))
         labels.append(INCLUSIVE_LABEL)

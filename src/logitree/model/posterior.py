@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from logitree.model.beliefs import Beliefs
 from logitree.model.group_terms import tied_stages
 from logitree.model.pooling import Pooling
-from logitree.model.problem import MAX_STEPS, Coupling, Integration, Problem
+from logitree.model.problem import MAX_STEPS, BatchProblem, Coupling, Integration, Problem
 from logitree.model.stage_rows import CategoryRows, StagePlan, StageRows
 from logitree.model.structure import Structure
 from logitree.spec.spec import Spec
@@ -46,7 +47,7 @@ class Posterior:
     quiet: bool = False
     silenced: bool = False
 
-    @property
+    @cached_property
     def joined_by(self) -> str | None:
         """What makes the stages one block, to be fitted together; None if each is its own."""
         if self.pooling is not None:
@@ -59,12 +60,14 @@ class Posterior:
             return "beliefs, other than pseudo-data for yes/no stages"
         return None
 
-    @property
+    @cached_property
     def ties_groups(self) -> bool:
+        if not self.structure.groups:
+            return False
         groupings = [[term.grouping for term in plan.side.varying] for plan in self.plans]
         return any(len(stages) > 1 for stages in tied_stages(groupings, self.integration.across))
 
-    @property
+    @cached_property
     def integration(self) -> Integration:
         spec = self.spec
         across = spec.across_stages or "independent"
@@ -92,21 +95,30 @@ class Posterior:
 
     def problem(self, plan: StagePlan) -> Problem:
         """One stage's likelihood and prior, with any beliefs that are just more rows."""
-        spec = self.spec
-        problem = replace(
-            self.rows.problem(plan),
-            reml=bool(spec.reml),
-            integration=self.integration,
-            sandwich=spec.has_survey_design,
-            explains=not (self.quiet or self.silenced or spec.model == "ensemble"),
-            max_steps=spec.maxit or MAX_STEPS,
-        )
+        problem = self.rows.problem(plan, **self._options)
         if self.silenced:
             problem = _silenced(problem)
         if self.beliefs is None or self.joined_by:
             return problem
         position = [other is plan for other in self.plans].index(True)
         return problem.with_pseudo_rows(self.beliefs.pseudo_rows(position))
+
+    def batch(self, plans: list[StagePlan]) -> BatchProblem:
+        """Yes/no stages that have the same columns, link and prior."""
+        assert isinstance(self.rows, CategoryRows)
+        return self.rows.batch(plans, **self._options)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        """The fields that are the same in every stage's problem."""
+        spec = self.spec
+        return {
+            "reml": bool(spec.reml),
+            "integration": self.integration,
+            "sandwich": spec.has_survey_design,
+            "explains": not (self.quiet or self.silenced or spec.model == "ensemble"),
+            "max_steps": spec.maxit or MAX_STEPS,
+        }
 
 
 def _silenced(problem: Problem) -> Problem:

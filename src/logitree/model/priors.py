@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from logitree.errors import SpecError, suggestion
 from logitree.spec.prior import INTERCEPT_FIELDS, SLOPE_FIELDS, Prior, Scaling
 from logitree.spec.spec import Spec
 
-_DEFAULT = Prior()
+DEFAULT_PRIOR = Prior()
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class CoefPrior:
         """`Prior()`, for an intercept and some slopes."""
         pairs = zip(SLOPE_FIELDS, INTERCEPT_FIELDS, strict=True)
         mean, scale, df = (
-            np.append(getattr(_DEFAULT, first), np.full(width - 1, getattr(_DEFAULT, rest)))
+            np.append(
+                getattr(DEFAULT_PRIOR, first), np.full(width - 1, getattr(DEFAULT_PRIOR, rest))
+            )
             for rest, first in pairs
         )
         return cls(mean, scale, df)
@@ -47,7 +50,7 @@ class CoefPrior:
     def flat(cls, width: int) -> CoefPrior:
         return cls(np.zeros(width), np.full(width, np.inf), np.full(width, np.inf))
 
-    @property
+    @cached_property
     def is_flat(self) -> bool:
         has_bins = self.bin_counts is not None and self.bin_counts.any()
         return bool(np.isinf(self.scale).all() and not has_bins)
@@ -84,11 +87,12 @@ def spell_out(
     The term `baseline_slope` has a mean of one, unless the prior names it.
     """
     parts = []
+    is_intercept = columns == 0
     for slope_field, intercept_field in zip(SLOPE_FIELDS, INTERCEPT_FIELDS, strict=True):
         given = getattr(prior, slope_field)
-        default = getattr(_DEFAULT, slope_field)
+        default = getattr(DEFAULT_PRIOR, slope_field)
         values = by_term(given, default, encoding, columns)
-        values[columns == 0] = getattr(prior, intercept_field)
+        values[is_intercept] = getattr(prior, intercept_field)
         parts.append(values)
     mean, scale, df = parts
     if baseline_slope is not None and not (

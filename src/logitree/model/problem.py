@@ -191,6 +191,39 @@ class Problem:
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class BatchProblem(Problem):
+    """Problems with the same `x`, whose `y` is members by rows.
+
+    So are `weights`, `row_weights` and `offset`, unless all members share them. `repeats` is zero
+    in the rows that a member lacks, as its weights are.
+    """
+
+    @cached_property
+    def counts(self) -> Floats:
+        """Each member's number of observations."""
+        everything = np.full(len(self.y), float(len(self.x)))
+        return everything if self.repeats is None else self.repeats.sum(axis=1)
+
+    @cached_property
+    def outcome_variance(self) -> Floats:
+        present = True if self.repeats is None else self.repeats > 0
+        return np.asarray(self.y.var(axis=1, ddof=1, keepdims=True, where=present))
+
+    def eta(self, coef: Floats) -> Floats:
+        eta = self.x.times_each(coef)
+        return eta if self.offset is None else eta + self.offset
+
+    def take(self, members: Ints) -> BatchProblem:
+        names = ("y", "weights", "row_weights", "offset", "repeats")
+        return replace(self, **{name: _of(getattr(self, name), members) for name in names})
+
+
+def _of(values: Any, members: Ints) -> Any:
+    """Some members' rows; or else whatever all members share."""
+    return values[members] if np.ndim(values) == 2 else values
+
+
 @dataclass(frozen=True)
 class Coupling:
     """A tree's stages as one `problem`, by their inclusive values. Each has some `columns`."""

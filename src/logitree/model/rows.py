@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,10 @@ _BLOCK_VALUES = 400_000
 _SHARES = 8
 # The column that an offset becomes when it is given as an array.
 ARRAY_OFFSET = "(offset)"
+
+
+def block_rows(values_per_row: int) -> int:
+    return max(_BLOCK_VALUES // values_per_row, 16)
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,7 @@ class NewRows:
         """The complete rows' positions. `cost` is about how many values a task makes per row."""
         structure = self.structure
         cost = max(cost, structure.rule.cost, structure.averaging_cost * self.meets_unknown_groups)
-        size = max(_BLOCK_VALUES // (structure.encoding.dense_width + cost), 16)
+        size = block_rows(structure.encoding.dense_width + cost)
         return [self.complete[start : start + size] for start in range(0, len(self.complete), size)]
 
     def map(self, task: Callable[[Ints], Result], cost: int = 1) -> list[Result]:
@@ -139,5 +144,5 @@ class NewRows:
             place = slice(positions[0], positions[-1] + 1) if whole else positions
             result[..., place] = compute(self.encode(positions))
 
-        self.map(store, max(cost, int(np.prod(shape))))
+        self.map(store, max(cost, math.prod(shape)))
         return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from logitree.data.matrix import Matrix, as_slice
 from logitree.data.response import CategoryResponse, Choices, NumericResponse
 from logitree.errors import DataError
 from logitree.model.priors import CoefPrior
-from logitree.model.problem import Coupling, Problem, Varying
+from logitree.model.problem import BatchProblem, Coupling, Problem, Varying
 from logitree.model.stages.base import Stage
 from logitree.spec.family import Family, log_binomial_coefficients
 from logitree.spec.link import ProbabilityLink
@@ -48,7 +49,8 @@ class StageRows(ABC):
         """Of all the fitted rows."""
 
     @abstractmethod
-    def problem(self, plan: StagePlan) -> Problem: ...
+    def problem(self, plan: StagePlan, **options: Any) -> Problem:
+        """`options` are further fields of the problem."""
 
     def counts(self, stage: Any) -> tuple[float, ...]:
         """The observations down each branch."""
@@ -58,22 +60,21 @@ class StageRows(ABC):
         """What belongs in the stage's log-likelihood but depends on no parameter."""
         return 0.0
 
-    def _problem(self, plan: StagePlan, x: Matrix, rows: Ints, **outcome: Any) -> Problem:
-        """For the design `x`, whose rows are the table's `rows`."""
+    def _fields(self, plan: StagePlan, x: Matrix, rows: Ints) -> dict[str, Any]:
+        """Those of a problem that follow from the design `x`, whose rows are the table's `rows`."""
         side = plan.side
-        design = self.design
-        return Problem(
-            stage=plan.stage,
-            where=plan.where,
-            x=x.columns(side.columns),
-            names=[design.encoding.names[column] for column in side.columns],
-            intercept=side.intercept,
-            offset=_offset(x, side) if len(side.offsets) else None,
-            prior=plan.prior,
-            scaled=plan.scaled,
-            varying=self._varying([side] * plan.stage.moved, x, rows),
-            **outcome,
-        )
+        names = self.design.encoding.names
+        return {
+            "stage": plan.stage,
+            "where": plan.where,
+            "x": x.columns(side.columns),
+            "names": [names[column] for column in side.columns.tolist()],
+            "intercept": side.intercept,
+            "offset": _offset(x, side) if len(side.offsets) else None,
+            "prior": plan.prior,
+            "scaled": plan.scaled,
+            "varying": self._varying([side] * plan.stage.moved, x, rows),
+        }
 
     def _varying(self, sides: Sequence[RightSide], x: Matrix, rows: Ints) -> tuple[Varying, ...]:
         """`sides` are those of a stage's predictors."""
@@ -133,20 +134,21 @@ class CategoryRows(StageRows):
         return self.choices.weights
 
     @cached_property
-    def _totals(self) -> Floats:
-        return np.bincount(self.choices.category, self.choices.weights).astype(np.float64)
+    def _totals(self) -> list[float]:
+        return np.bincount(self.choices.category, self.choices.weights).tolist()  # type: ignore[no-any-return]
 
     def counts(self, stage: Any) -> tuple[float, ...]:
-        return tuple(float(self._totals[list(branch)].sum()) for branch in stage.branches)
+        totals = self._totals
+        return tuple([math.fsum([totals[k] for k in branch]) for branch in stage.branches])
 
     def decided_by(self, stage: Any) -> tuple[Ints | slice, Ints]:
         """The choices that a stage decides, and the branch that each one took."""
         spans = sorted(
             (*self.bounds[k], place) for place, branch in enumerate(stage.branches) for k in branch
         )
-        starts, stops, places = np.array(spans).T
-        taken = np.repeat(places, stops - starts)
-        if self.available is None and (starts[1:] == stops[:-1]).all():
+        starts, stops, places = zip(*spans, strict=True)
+        taken = np.array(places).repeat([stop - start for start, stop, _ in spans])
+        if self.available is None and starts[1:] == stops[:-1]:
             return slice(starts[0], stops[-1]), taken
         reach = np.concatenate(list(map(np.arange, starts, stops)))
         if self.available is None:
@@ -154,7 +156,7 @@ class CategoryRows(StageRows):
         decided = offered_branches(stage.branches, self.available[:, reach]).sum(axis=0) > 1
         return as_slice(reach[decided]), taken[decided]
 
-    def problem(self, plan: StagePlan) -> Problem:
+    def problem(self, plan: StagePlan, **options: Any) -> Problem:
         stage = plan.stage
         offered = None
         rows, taken = self.decided_by(stage)
@@ -167,15 +169,24 @@ class CategoryRows(StageRows):
         if self.available is not None and stage.takes_partial_offers:
             offered = offered_branches(stage.branches, self.available[:, rows])
         weights = self.choices.weights[rows]
-        return self._problem(
-            plan,
-            self.x.rows(rows),
-            self.choices.rows[rows],
+        return Problem(
+            **self._fields(plan, self.x.rows(rows), self.choices.rows[rows]),
+            **options,
             y=stage.outcome(taken),
             weights=weights,
             repeats=None if (weights == 1).all() else weights,
             offered=offered,
         )
+
+    def batch(self, plans: Sequence[StagePlan], **options: Any) -> BatchProblem:
+        """All the choices, with no weight in each yes/no stage on those that it does not decide."""
+        y, weights = np.zeros((2, len(plans), len(self.x)))
+        for member, plan in enumerate(plans):
+            rows, taken = self.decided_by(plan.stage)
+            y[member, rows] = plan.stage.outcome(taken)
+            weights[member, rows] = self.choices.weights[rows]
+        fields = self._fields(plans[0], self.x, self.choices.rows)
+        return BatchProblem(**fields, **options, y=y, weights=weights, repeats=weights)
 
     def coupling(self, stage: Stage, plans: Sequence[StagePlan]) -> Coupling:
         """All the choices, for a `stage` that has a predictor for each of these plans."""
@@ -185,10 +196,8 @@ class CategoryRows(StageRows):
         whole = StagePlan(
             stage, "the tree", RightSide(columns, np.arange(0)), CoefPrior.flat(len(columns)), False
         )
-        problem = self._problem(
-            whole,
-            self.x,
-            self.choices.rows,
+        problem = Problem(
+            **self._fields(whole, self.x, self.choices.rows),
             y=self.choices.category.astype(np.float64),
             weights=weights,
             repeats=None if (weights == 1).all() else weights,
@@ -224,7 +233,7 @@ class NumericRows(StageRows):
         trials = (weights if self.response.trials is None else self.response.trials)[mixed]
         return float(weights[mixed] / trials @ log_binomial_coefficients(y[mixed], trials))
 
-    def problem(self, plan: StagePlan) -> Problem:
+    def problem(self, plan: StagePlan, **options: Any) -> Problem:
         rows = self.design.rows
         y = self.response.y
         weights = self._all_weights
@@ -235,10 +244,9 @@ class NumericRows(StageRows):
             if patterns := find_patterns(keys, len(rows)):
                 rows = rows[patterns.examples]
                 repeats = patterns.total(None)
-        return self._problem(
-            plan,
-            self.design.matrix(rows),
-            rows,
+        return Problem(
+            **self._fields(plan, self.design.matrix(rows), rows),
+            **options,
             y=y[rows],
             weights=weights[rows] if repeats is None else weights[rows] * repeats,
             row_weights=weights[rows],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,7 +98,7 @@ class Family:
     def has_dispersion(self) -> bool:
         return self.name not in ("binomial", "poisson")
 
-    @property
+    @cached_property
     def is_canonical(self) -> bool:
         """Whether the mean's slope equals the variance, which simplifies each step."""
         pair = (self.variance_name, self.link.name)

@@ -99,7 +99,7 @@ class Tree:
     def by_frequency(cls, labels: Sequence[Label], totals: Any) -> Tree:
         """A chain from the commonest category to the rarest; ties go by label."""
         # Rounding keeps a tie a tie, in whatever order the weights were added up.
-        shares = dict(zip(labels, (totals / totals.sum()).round(12), strict=True))
+        shares = dict(zip(labels, (totals / totals.sum()).round(12).tolist(), strict=True))
         return cls.parse(sorted(labels, key=lambda label: (-shares[label], spell(label))), labels)
 
     @property
@@ -113,6 +113,8 @@ class Tree:
 
     def stage_of(self, branch: tuple[Label, ...]) -> Node | None:
         """The stage that splits `branch` further, unless that is a single category."""
+        if len(branch) == 1:
+            return None
         return next((stage for stage in self.stages if stage.categories == branch), None)
 
     def to_list(self) -> list[Any]:
@@ -154,7 +156,7 @@ def default_name(branches: tuple[tuple[Label, ...], ...]) -> str:
 
 
 def _is_sequence(item: object) -> bool:
-    return isinstance(item, Iterable) and not isinstance(item, str | bytes)
+    return not isinstance(item, (str, bytes)) and isinstance(item, Iterable)
 
 
 class _Reader:
@@ -168,6 +170,8 @@ class _Reader:
         """The stages inside `item`, and its leaves."""
         if depth > MAX_CATEGORIES:
             raise LimitError(f"The tree is nested more than {MAX_CATEGORIES} deep.")
+        if isinstance(item, (str, int)):
+            return [], (self._leaf(item),)
         if isinstance(item, Ordered):
             leaves = tuple(map(self._leaf, item.categories))
             return [_stage(item.name, tuple((leaf,) for leaf in leaves))], leaves

@@ -19,7 +19,7 @@ from logitree.model.plans.categories import category_posterior, design_of
 from logitree.model.plans.nominal import as_nominal, with_nominal_terms
 from logitree.model.pooling import plan_pooling, read_pooling, require_one_direction
 from logitree.model.posterior import Posterior
-from logitree.model.priors import require_usable, spell_out
+from logitree.model.priors import DEFAULT_PRIOR, CoefPrior, require_usable, spell_out
 from logitree.model.rules.inclusive import InclusiveRule
 from logitree.model.rules.tree import TreeRule
 from logitree.model.stage_rows import CategoryRows, StagePlan
@@ -80,12 +80,9 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
         response.require_observed(totals, tree.categories, _REMOVE_IT)
 
     sides = [design.sides[position] for position in formula_of]
-    priors = tree.by_stage("prior", spec.prior, Prior())
+    priors = tree.by_stage("prior", spec.prior, DEFAULT_PRIOR)
     _require_priors_used(priors, stages, sides, design.encoding)
-    plans = [
-        _stage_plan(stage, side, prior, slopes.get(stage.name), design.encoding)
-        for stage, side, prior in zip(stages, sides, priors, strict=True)
-    ]
+    plans = _stage_plans(stages, sides, priors, slopes, design.encoding)
     plans = [as_nominal(each, spec, design.encoding) for each in plans]
     rule = replace(rule, stages=tuple(each.stage for each in plans))
     posterior = category_posterior(
@@ -158,21 +155,30 @@ def stages_of(tree: Tree, links: Any, labels: tuple[Label, ...]) -> tuple[Catego
     return tuple(stages)
 
 
-def _stage_plan(
-    stage: CategoryStage,
-    side: RightSide,
-    prior: Prior,
-    baseline_slope: str | None,
+def _stage_plans(
+    stages: tuple[CategoryStage, ...],
+    sides: list[RightSide],
+    priors: list[Prior],
+    baseline_slopes: Mapping[str, str | None],
     encoding: Encoding,
-) -> StagePlan:
-    spelt = spell_out(prior, encoding, side.columns, stage.prior_factor, baseline_slope)
-    if "cutpoint" in stage.roles:
-        # One observation, spread over the categories, takes the place of the intercept's prior.
-        count = len(stage.branches)
-        bins = np.full(count, np.isfinite(prior.intercept_scale) / count)
-        scale = np.where(side.columns == 0, np.inf, spelt.scale)
-        spelt = replace(spelt, scale=scale, bin_counts=bins)
-    return StagePlan(stage, f"stage {stage.name!r}", side, spelt, prior.scaled)
+) -> list[StagePlan]:
+    """Yes/no stages that are asked for alike share one `CoefPrior`, and so can form a batch."""
+    known: dict[Any, CoefPrior] = {}
+    plans = []
+    for stage, side, prior in zip(stages, sides, priors, strict=True):
+        slope = baseline_slopes.get(stage.name)
+        key = id(prior), id(side), stage.prior_factor, slope
+        if key not in known:
+            known[key] = spell_out(prior, encoding, side.columns, stage.prior_factor, slope)
+        spelt = known[key]
+        if "cutpoint" in stage.roles:
+            # One observation, spread over the categories, takes the place of the intercept's prior.
+            count = len(stage.branches)
+            bins = np.full(count, np.isfinite(prior.intercept_scale) / count)
+            scale = np.where(side.columns == 0, np.inf, spelt.scale)
+            spelt = replace(spelt, scale=scale, bin_counts=bins)
+        plans.append(StagePlan(stage, f"stage {stage.name!r}", side, spelt, prior.scaled))
+    return plans
 
 
 def _require_priors_used(

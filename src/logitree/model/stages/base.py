@@ -10,6 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
@@ -64,7 +65,7 @@ class Stage(ABC):
         """One for each linear predictor. Offsets go to the first."""
         return ("linear",)
 
-    @property
+    @cached_property
     def columns(self) -> list[slice]:
         """Which of the stage's columns each predictor uses, any intercept being the first."""
         return [slice(None if role == "linear" else 1) for role in self.roles]

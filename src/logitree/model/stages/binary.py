@@ -36,7 +36,7 @@ class BinaryStage(FamilyStage, CategoryStage):
         return 1.0 - taken
 
     def log_branches(self, eta: Floats) -> Floats:
-        return np.stack(self.link.log_tails(eta[0]))
+        return np.array(self.link.log_tails(eta[0]))
 
     def log_slopes(self, eta: Floats) -> Floats:
         slopes = self.link.density_ratio(eta[0], self.log_branches(eta))
