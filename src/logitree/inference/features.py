@@ -9,11 +9,13 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.data.conditioning import condition
 from logitree.data.table import Table
+from logitree.inference.by_draw import Compute
 from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
-from logitree.model.rows import NewRows
+from logitree.model.rows import NewRows, block_rows
 from logitree.model.rules.base import Context
 from logitree.model.structure import Rows
+from logitree.parallel import thread_map
 
 
 def log_probabilities(model: FittedModel, table: Table) -> Floats:
@@ -24,6 +26,23 @@ def log_probabilities(model: FittedModel, table: Table) -> Floats:
         return rule.log_probabilities(model.linear_predictors(rows), Context(rows.available))
 
     return NewRows.read(model.structure, table).fill((len(rule.categories),), logs)
+
+
+def predictions_at(
+    model: FittedModel, x: Floats, intercepts: Floats, slopes: Floats, compute: Compute
+) -> Floats:
+    """A function of the linear predictors. `x` is the design's columns after the intercept."""
+
+    def of_block(rows: slice) -> Floats:
+        eta = slopes @ x[rows].T
+        eta += intercepts[:, None]
+        return compute(eta, Context(None))
+
+    size = block_rows(x.shape[1] + model.rule.cost)
+    if len(x) <= size:
+        return of_block(slice(None))
+    blocks = [slice(start, start + size) for start in range(0, len(x), size)]
+    return np.hstack(thread_map(of_block, blocks, threaded=True, label="Computing"))
 
 
 def spreads_by_column(model: FittedModel) -> dict[str, float]:
