@@ -34,7 +34,7 @@ _STALLED = 1e-3
 # Plain steps that have gone uphill this often are going round in circles.
 MOST_UPHILL_STEPS = 50
 # Controlled steps that have not settled by now give way to a slower and surer method.
-_QUICK_STEPS = 60
+QUICK_STEPS = 60
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def solve(
     """
     has_recourse = controlled and bool(penalties) and likelihood.dispersion == 1
     states = [dict(vars(penalty)) for penalty in penalties]
-    quick_steps = _QUICK_STEPS * (1 + 3 * likelihood.is_rough)
+    quick_steps = QUICK_STEPS * (1 + 3 * likelihood.is_rough)
     steps = min(max_steps, quick_steps) if has_recourse else max_steps
     if (point := first or likelihood.at(coef)) is None:
         return None
@@ -259,7 +259,7 @@ def _descend(
     """Quasi-Newton (BFGS) steps from the covariance of `factor`, until they promise too little."""
     inverse = np.eye(len(coef))
     gradient = posterior_gradient(point, penalties, coef) @ factor
-    for _ in range(_QUICK_STEPS):
+    for _ in range(QUICK_STEPS):
         check_cancelled()
         step: Floats = inverse @ gradient
         if step @ gradient < enough:

@@ -111,16 +111,8 @@ class CategoryRule(Rule):
         return self.log_probabilities(eta, context), list(self.log_slopes(eta, context))
 
     def interval(self, eta: Floats, context: Context, errors: Errors) -> Floats:
-        """A Wald interval for the logit of each probability, which keeps it inside [0, 1]."""
         log_p, slopes = self.logs_and_slopes(eta, context)
-        log_error, log_margin = errors(slopes)
-        p = np.exp(log_p)
-        rest = np.maximum(-np.expm1(log_p), _TINY)
-        logit = log_p - np.log(rest)
-        margin = np.minimum(log_margin, 1e6) / rest
-        low = special.expit(logit - margin)
-        high = special.expit(logit + margin)
-        return np.stack([p, probability_error(p * log_error, p, rest), low, high])
+        return logit_interval(log_p, *errors(slopes))
 
     def branch_probabilities(self, eta: Floats, context: Context) -> list[Floats]:
         return [np.exp(logs) for logs in self.all_log_branches(eta, context)]
@@ -180,6 +172,17 @@ class CategoryRule(Rule):
                     f"{table.describe_rows(partial)}. Write that stage as a chain, which can skip "
                     "one."
                 )
+
+
+def logit_interval(log_p: Floats, log_error: Floats, log_margin: Floats) -> Floats:
+    """As `interval`: Wald's for the logit of each probability, which keeps it inside [0, 1]."""
+    p = np.exp(log_p)
+    rest = np.maximum(-np.expm1(log_p), _TINY)
+    logit = log_p - np.log(rest)
+    margin = np.minimum(log_margin, 1e6) / rest
+    low = special.expit(logit - margin)
+    high = special.expit(logit + margin)
+    return np.stack([p, probability_error(p * log_error, p, rest), low, high])
 
 
 def probability_error(by_delta_method: Floats, p: Floats, rest: Floats) -> Floats:

@@ -68,9 +68,13 @@ class CumulativeStage(CategoryStage):
     def log_branches(self, eta: Floats) -> Floats:
         return _between(self.link, self._bounds(eta))
 
-    def log_slopes(self, eta: Floats) -> Floats:
+    def bound_slopes(self, eta: Floats) -> tuple[Floats, Floats]:
+        """The derivatives of `log_branches` by each one's lower bound, and by its upper."""
         bounds = self._bounds(eta)
-        lower, upper = _rates(self.link, bounds, _between(self.link, bounds))
+        return _rates(self.link, bounds, _between(self.link, bounds))
+
+    def log_slopes(self, eta: Floats) -> Floats:
+        lower, upper = self.bound_slopes(eta)
         cuts = np.arange(1, len(eta))
         slopes = np.zeros((len(eta), *eta.shape))
         slopes[:, 0] = -(lower + upper)

@@ -126,7 +126,10 @@ def _effects(exported: ExportedFit, term: GroupTerm) -> dict[str, Floats]:
 
 def _other_errors(model: FittedModel) -> str | None:
     """Why the errors are not those of R's fits to the stages, if they are not."""
-    if model.spec.model == "ensemble" and len(model.uncertainty.factors) > 1:
+    # The pull of learned scales is one direction in which all the coefficients move.
+    pull = (model.structure.size, 1)
+    is_ensemble = model.spec.model == "ensemble"
+    if is_ensemble and any(f.matrix.shape == pull for f in model.uncertainty.factors[1:]):
         return "they allow for the learned scales"
     return "they are sandwich errors" if model.spec.has_survey_design else None
 
