@@ -9,6 +9,7 @@ MAX_FORMULA_DEPTH = 40
 MAX_BASIS_COLUMNS = 100
 # Coefficients that share one dense covariance: of multinom, polr, tied stages or a reduction.
 MAX_JOINT_PARAMETERS = 10_000
+MAX_POOLED_PARAMETERS = 10_000
 # Coefficients that vary by one grouping factor.
 MAX_VARYING_COLUMNS = 12
 # One group's effects, over all the stages or categories that are estimated together.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,6 +15,17 @@ from logitree.arrays import Floats
 # unless they are few.
 _LOOPED_FROM = 12
 _FEW_MATRICES = 6
+
+
+class Structured(ABC):
+    """A precision that is too large to hold densely, and knows how to factor itself."""
+
+    # NumPy then leaves `vector @ precision` to the subclass.
+    __array_ufunc__ = None
+
+    @abstractmethod
+    def inverse_factor(self) -> Any:
+        """Something that multiplies vectors as a factor of its inverse; None if there is none."""
 
 
 def times(matrix: Floats, vector: Floats) -> Floats:
@@ -32,11 +45,13 @@ def scale(values: Floats, by: Floats | float) -> Floats:
     return values if by == 1 else values * by
 
 
-def inverse_factor(precision: Floats) -> Floats | None:
+def inverse_factor(precision: Floats | Structured) -> Floats | None:
     """An upper triangular F with F @ F.T = inv(precision); None unless positive definite.
 
     Of a batch, the factors of those that are not are NaN.
     """
+    if isinstance(precision, Structured):
+        return precision.inverse_factor()  # type: ignore[no-any-return]
     if precision.ndim > 2:
         return inverse_factors(precision)
     root, failed = lapack.dpotrf(precision)
@@ -59,6 +74,27 @@ def inverse_factors(precisions: Floats) -> Floats:
 
 def invert_upper(root: Floats) -> Floats:
     return np.asarray(lapack.dtrtri(root)[0])
+
+
+def upper_times_transpose(upper: Floats) -> Floats:
+    """upper @ upper.T, in a third of the time, for an upper triangular matrix."""
+    half = lapack.dlauum(upper)[0]
+    whole: Floats = half.T + half
+    np.fill_diagonal(whole, half.diagonal())
+    return whole
+
+
+def upper_root(rows: Floats) -> Floats:
+    """An upper triangular R, no taller than it is wide, with R.T @ R = rows.T @ rows."""
+    return np.asarray(np.linalg.qr(rows, "r"))
+
+
+def pivoted_root(gram: Any) -> Floats:
+    """A square F with F @ F.T = gram, which may be singular."""
+    upper, pivots, rank, _ = lapack.dpstrf(gram)
+    root = np.zeros(gram.shape)
+    root[pivots - 1, :rank] = np.triu(upper[:rank]).T
+    return root
 
 
 def null_space(gram: Floats, tolerance: float) -> Floats:

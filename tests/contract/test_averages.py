@@ -43,7 +43,7 @@ def test_an_average_and_its_error_follow_from_the_predictions(fit, census):
         # With one random direction as the whole covariance, the error is a directional derivative.
         factor = fit.uncertainty.factors[0]
         direction = fit.uncertainty.draw(fit.structure.size, 0, 1, np.random.default_rng(0))
-        only = replace(factor, params=np.arange(len(direction)), matrix=direction)
+        only = replace(factor, params=np.arange(len(direction)), source=direction)
         plain = type(fits.fitted("nested").uncertainty)(factors=(only,))
         errors = replace(fit, uncertainty=plain).average(
             rows, by="g", weights="people", groups=groups

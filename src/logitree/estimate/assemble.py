@@ -40,7 +40,8 @@ def assemble(
         main.append(CovarianceFactor(at, factor))
     if joint:
         positions = np.concatenate([part.params for part in main])
-        main = [CovarianceFactor(positions, np.vstack([part.matrix for part in main]))]
+        matrix = estimates[0].joint_factor or np.vstack([part.matrix for part in main])
+        main = [CovarianceFactor(positions, matrix)]
     variances = {
         f"{estimate.account.name}: {share.grouping}": EstimatedVariance(
             (CovarianceFactor(whole.params, whole.matrix @ share.directions),), share.df

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from logitree.estimate.learned_scale import fit_with_learned_scale, learn_scale
 from logitree.estimate.result import Estimate
 from logitree.inference.estimand import CovarianceFactor
 from logitree.inference.uncertainty import Uncertainty
+from logitree.linear import pivoted_root, upper_root
 from logitree.model.posterior import Posterior
 from logitree.model.rules.base import Context
 from logitree.model.stage_rows import CategoryRows, StagePlan
@@ -23,6 +26,10 @@ _BLOCK_VALUES = 2_000_000
 # Stacking adds this many observations, spread over the trees, in favour of equal weights.
 _STACKING_PRIOR = 2.0
 _MOST_PILOT_PARAMETERS = 600
+# Added to the whitened scores' cross-products, for directions in which no row has a score.
+_LEAST_PRODUCT = 1e-8
+# With fewer coefficients than this, one dense factor is the quicker to use.
+_BY_CATEGORY_FROM = 500
 
 
 def common_scale(posterior: Posterior) -> float:
@@ -49,7 +56,7 @@ def combine(
     if posterior.spec.weighting == "stacked":
         rule = replace(structure.rule.as_mixture(), weights=members.stacked_weights())
         members = replace(members, structure=replace(structure, rule=rule))
-    factors = [members.joint_factor()]
+    factors = members.joint_factors()
     if posterior.pilots:
         shrinkage = np.concatenate(list(map(_shrinkage, estimates)))
         factors.append(CovarianceFactor(np.arange(len(params)), shrinkage[:, None]))
@@ -107,29 +114,75 @@ class _Members:
         x = rows.x.columns(self.structure.predictors[0].columns)
         return x.times(factors).reshape(len(x), len(models), -1)
 
-    def joint_factor(self) -> CovarianceFactor:
+    def joint_factors(self) -> list[CovarianceFactor]:
         """Each model keeps its own covariance, and they correlate as their scores do."""
         size = len(self.params)
+        categories, counts = np.unique(self.data.choices.category, return_counts=True)
+        # Only the models that hold a row's category have a score in it.
+        holders = [np.flatnonzero(self.rule.code[:, category]).tolist() for category in categories]
+        places = [np.concatenate([self.factors[i].params for i in live]) for live in holders]
+        scores = map(self._category_scores, categories, holders)
+        values = sum(len(at) * min(len(at), rows) for at, rows in zip(places, counts, strict=True))
+        if size < _BY_CATEGORY_FROM or size**2 < 2 * values:
+            return [self._one_factor(places, scores)]
+        return self._by_category(holders, places, scores)
+
+    def _category_scores(self, category: int, live: list[int]) -> Iterator[Floats]:
+        """For each block of a category's rows, those by the `live` models' whitened scores."""
         choices = self.data.choices
-        products = np.diag(np.full(size, 1e-8))
-        for category in np.unique(choices.category):
-            # Only the models that hold a row's category have a score in it.
-            live = np.flatnonzero(self.rule.code[:, category]).tolist()
-            params = np.concatenate([self.factors[i].params for i in live])
-            chosen = np.flatnonzero(choices.category == category)
-            for block in np.array_split(chosen, 1 + len(chosen) * len(params) // _BLOCK_VALUES):
-                rows = self._rows(block)
-                scores = self._scores(block, rows, self.structure.eta(rows, self.params))[live]
-                weighted = (scores * np.sqrt(choices.weights[block])).T[..., None]
-                flat = (self._moves(rows, live) * weighted).reshape(len(block), -1)
-                products[np.ix_(params, params)] += flat.T @ flat
-        spectra = [np.linalg.eigh(products[np.ix_(f.params, f.params)]) for f in self.factors]
+        chosen = np.flatnonzero(choices.category == category)
+        width = len(live) * len(self.factors[0].params)
+        for block in np.array_split(chosen, 1 + len(chosen) * width // _BLOCK_VALUES):
+            rows = self._rows(block)
+            eta = rows.x.columns(self.structure.predictors[0].columns).times(self._coefficients).T
+            weighted = (self._scores(block, rows, eta)[live] * np.sqrt(choices.weights[block])).T
+            yield (self._moves(rows, live) * weighted[..., None]).reshape(len(block), -1)
+
+    @cached_property
+    def _coefficients(self) -> Floats:
+        """Columns by models."""
+        return np.column_stack([self.params[factor.params] for factor in self.factors])
+
+    def _rescalings(self, products: Floats) -> Floats:
+        """For each model, from scores with these cross-`products` to moves of its coefficients."""
+        values, vectors = np.linalg.eigh(products)
+        whitening = (vectors / np.sqrt(values)[:, None]) @ vectors.mT
+        return np.asarray(np.stack([factor.matrix for factor in self.factors]) @ whitening)
+
+    def _one_factor(
+        self, places: list[Ints], scores: Iterable[Iterator[Floats]]
+    ) -> CovarianceFactor:
+        size = len(self.params)
+        products = np.diag(np.full(size, _LEAST_PRODUCT))
+        for params, blocks in zip(places, scores, strict=True):
+            for block in blocks:
+                products[np.ix_(params, params)] += block.T @ block
+        within = np.stack([products[np.ix_(f.params, f.params)] for f in self.factors])
         # The transpose is in LAPACK's order, so this large matrix is factored where it lies.
         joint = linalg.cholesky(products.T, overwrite_a=True, check_finite=False).T
-        for factor, (values, vectors) in zip(self.factors, spectra, strict=True):
-            whitening = (vectors / np.sqrt(values)) @ vectors.T
-            joint[factor.params] = factor.matrix @ whitening @ joint[factor.params]
+        for factor, rescaling in zip(self.factors, self._rescalings(within), strict=True):
+            joint[factor.params] = rescaling @ joint[factor.params]
         return CovarianceFactor(np.arange(size), joint)
+
+    def _by_category(
+        self, holders: list[list[int]], places: list[Ints], scores: Iterable[Iterator[Floats]]
+    ) -> list[CovarianceFactor]:
+        """The same covariance, as a factor for each category and a faint one for each model."""
+        width = len(self.factors[0].params)
+        roots = [
+            _root(blocks).reshape(len(live), width, -1)
+            for live, blocks in zip(holders, scores, strict=True)
+        ]
+        products = np.tile(_LEAST_PRODUCT * np.eye(width), (len(self.factors), 1, 1))
+        for live, root in zip(holders, roots, strict=True):
+            products[live] += root @ root.mT
+        rescalings = self._rescalings(products)
+        factors = []
+        for live, params, root in zip(holders, places, roots, strict=True):
+            root[...] = rescalings[live] @ root
+            factors.append(CovarianceFactor(params, root.reshape(len(params), -1)))
+        faint = zip(self.factors, _LEAST_PRODUCT**0.5 * rescalings, strict=True)
+        return factors + [CovarianceFactor(factor.params, matrix) for factor, matrix in faint]
 
     def stacked_weights(self) -> tuple[float, ...]:
         """Those that best predict each observation from fits without it, a Newton step away."""
@@ -156,6 +209,19 @@ class _Members:
             logs = self.rule.log_probabilities(eta, Context(rows.available))
             total += float(self.data.choices.weights[block] @ self._chosen(logs, block))
         return total
+
+
+def _root(blocks: Iterator[Floats]) -> Floats:
+    """A factor of some rows' cross-product, with no more columns than there are rows.
+
+    It mixes the rows, since a saved fit is not to list them.
+    """
+    held = []
+    for block in blocks:
+        held.append(block)
+        if sum(map(len, held)) > block.shape[1]:
+            return pivoted_root(sum(rows.T @ rows for rows in chain(held, blocks)))
+    return np.ascontiguousarray(upper_root(np.vstack(held)).T)
 
 
 def _best_mixture(likelihoods: Floats, counts: Floats) -> Floats:

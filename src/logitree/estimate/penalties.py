@@ -44,10 +44,10 @@ class _Student(Penalty):
     def __init__(self, prior: CoefPrior, target: Floats) -> None:
         self.prior = prior
         self.proper = np.isfinite(prior.scale if prior.scale.ndim == 1 else prior.scale[0])
-        self.mean = prior.mean[self.proper]
+        self.mean = prior.mean[..., self.proper]
         self.variance = prior.scale[..., self.proper] ** 2
         # That variance is a floor plus this share of the squared distance from the mean.
-        self.share = 1 / (1 + prior.df[self.proper])
+        self.share = 1 / (1 + prior.df[..., self.proper])
         self.floor = (1 - self.share) * self.variance
         self.target: Any = _rows_of(target, self.proper)
 
@@ -89,6 +89,24 @@ class StudentByEM(_Student):
         mean, scale, df = np.hstack([(prior.mean, prior.scale, prior.df) for prior in priors])
         whole = cls(CoefPrior(mean, scale, df), np.vstack(targets), np.vstack(watched))
         return [whole, *(each for each in penalties if not isinstance(each, cls))]
+
+    @classmethod
+    def stacked(cls, penalties: Sequence[Penalty]) -> Self:
+        """Several as one batch. Narrower ones are padded with priors that touch nothing."""
+        members = [each for each in penalties if isinstance(each, cls)]
+        rows = max(len(each.mean) for each in members)
+        width = max(each.target.shape[1] for each in members)
+        mean = np.zeros((len(members), rows))
+        scale, df = np.ones((2, len(members), rows))
+        targets, watched = np.zeros((2, len(members), rows, width))
+        for place, each in enumerate(members):
+            prior, *maps = each._stated
+            count = len(each.mean)
+            for whole, part in ((mean, prior.mean), (scale, prior.scale), (df, prior.df)):
+                whole[place, :count] = part[each.proper]
+            for whole, part in zip((targets, watched), maps, strict=True):
+                whole[place, :count, : part.shape[1]] = part[each.proper]
+        return cls(CoefPrior(mean, scale, df), targets, watched)
 
     def take(self, members: Ints) -> Self:
         """Of a batch, some of its members."""

@@ -11,10 +11,12 @@ from scipy.linalg import helmert
 from logitree.arrays import Floats, Ints
 from logitree.estimate.objective import Penalty
 from logitree.estimate.penalties import StudentByEM
-from logitree.linear import positive_definite
+from logitree.inference.scale_doubt import Reweighing, ScaleDoubt, widening_root
 from logitree.model.pooling import DEVIATION_SCALE_PRIOR, Pooling, ScalePrior
 
 SHARED_SLOPES = "shared slopes"
+# How often penalties may revise their scales between two passes over the data.
+REFINEMENTS = 10
 # A learned scale's logarithm is integrated over these multiples of its approximate error.
 _GRID = np.linspace(-4, 4, 17)
 
@@ -54,90 +56,107 @@ class PooledMap:
 
     def penalties(self) -> tuple[list[Penalty], dict[str, ScalePenalty]]:
         """Those whose scales are given, and by name those whose scales are learned."""
-        pooling = self.pooling
-        fixed = list[Penalty]()
-        if len(stated := np.flatnonzero(~pooling.learn_shared)):
-            target = np.eye(self.matrix.shape[1])[self.shared[stated]]
-            fixed.append(StudentByEM(pooling.shared.take(stated), target, target))
-        scale = pooling.scale[self.owners]
-        if (given := np.isfinite(scale)).any():
-            fixed.append(ScalePenalty(self.deviations[given], scale[given]))
-        learned = {
-            name: ScalePenalty.learned(
-                self.deviations[np.isin(self.owners, slopes)], DEVIATION_SCALE_PRIOR
-            )
-            for name, slopes in pooling.learned.items()
-        }
-        if pooling.learn_shared.any():
-            averages = self.shared[pooling.learn_shared]
-            learned[SHARED_SLOPES] = ScalePenalty.learned(averages, pooling.shared_scale_prior)
-        return fixed, learned
+        given, learned = scale_penalties(self.pooling, self.shared, self.deviations, self.owners)
+        return [*stated_prior(self.pooling, self.shared, self.matrix.shape[1]), *given], learned
+
+
+def stated_prior(pooling: Pooling, shared: Ints, size: int) -> list[StudentByEM]:
+    """That of any shared slopes whose scale is not learned. They are `shared` among so many."""
+    stated = np.flatnonzero(~pooling.learn_shared)
+    if not len(stated):
+        return []
+    target = 1.0 * (shared[stated, None] == np.arange(size))
+    return [StudentByEM(pooling.shared.take(stated), target, target)]
+
+
+def scale_penalties(
+    pooling: Pooling, shared: Ints, deviations: Ints, owners: Ints, *, sum_to_zero: bool = False
+) -> tuple[list[ScalePenalty], dict[str, ScalePenalty]]:
+    """The normal priors whose scales are given, and by name those whose scales are learned.
+
+    The places are as in `PooledMap`. Deviations that `sum_to_zero` are one too many for each slope.
+    """
+    scale = pooling.scale[owners]
+    is_given = np.isfinite(scale)
+    given = [ScalePenalty(deviations[is_given], scale[is_given])] if is_given.any() else []
+    learned = {
+        name: ScalePenalty.learned(
+            deviations[np.isin(owners, slopes)], DEVIATION_SCALE_PRIOR, sum_to_zero * len(slopes)
+        )
+        for name, slopes in pooling.learned.items()
+    }
+    if pooling.learn_shared.any():
+        averages = shared[pooling.learn_shared]
+        learned[SHARED_SLOPES] = ScalePenalty.learned(averages, pooling.shared_scale_prior)
+    return given, learned
 
 
 class ScalePenalty(Penalty):
     """Normal priors of one `scale` on the parameters `at`: fixed or, given its `prior`, learned.
 
-    The learned scale maximises the Laplace marginal likelihood times its gamma prior.
+    The learned scale maximises the Laplace marginal likelihood times its gamma prior. The
+    parameters may be bound by some `constraints`.
     """
 
-    def __init__(self, at: Ints, scale: Floats | float, prior: ScalePrior | None = None) -> None:
+    def __init__(
+        self, at: Ints, scale: Floats | float, prior: ScalePrior | None = None, constraints: int = 0
+    ) -> None:
         self.at = at
         self.scale = scale
         self.prior = prior
+        self.count = len(at) - constraints
         # How many of the parameters the data determine, in effect.
-        self.determined = float(len(at))
+        self.determined = float(self.count)
 
     @classmethod
-    def learned(cls, at: Ints, prior: ScalePrior) -> ScalePenalty:
-        return cls(at, prior.start, prior)
+    def learned(cls, at: Ints, prior: ScalePrior, constraints: int = 0) -> ScalePenalty:
+        return cls(at, prior.start, prior, constraints)
 
     def value(self, coef: Floats) -> float:
         return float(((coef[self.at] / self.scale) ** 2).sum())
 
+    def precisions(self, size: int) -> Floats:
+        precisions = np.zeros(size)
+        precisions[self.at] = 1 / self.scale**2
+        return precisions
+
     def expand(self, coef: Floats) -> tuple[Floats, Floats]:
-        precision = np.zeros(len(coef))
-        precision[self.at] = 1 / self.scale**2
-        return -precision * coef, np.diag(precision)
+        precisions = self.precisions(len(coef))
+        return -precisions * coef, np.diag(precisions)
 
     def update(self, coef: Floats, factor: Floats) -> None:
+        if self.prior is not None:
+            rows = factor[self.at]
+            self.revise(coef, np.vecdot(rows, rows))
+
+    def revise(self, coef: Floats, variances: Floats) -> None:
         """MacKay's (1992) fixed point, with the prior's own terms added."""
-        if self.prior is None:
-            return
-        left_open = float(((factor[self.at] / self.scale) ** 2).sum())
-        self.determined = max(len(self.at) - left_open, 0.0)
-        self.scale = self.scale * np.sqrt(
-            (self.value(coef) + self.prior.shape - 1)
-            / (self.determined + self.scale / self.prior.scale)
+        assert self.prior is not None
+        scale = float(self.scale)
+        self.determined = max(self.count - float(variances.sum()) / scale**2, 0.0)
+        self.scale = scale * math.sqrt(
+            (self.value(coef) + self.prior.shape - 1) / (self.determined + scale / self.prior.scale)
         )
+
+    def doubt(self, coef: Floats, covariance: Floats) -> tuple[ScaleDoubt, Reweighing, float]:
+        """Given its parameters' covariance: the scale's posterior, its effect, and its error."""
+        assert self.prior is not None
+        scale = float(self.scale)
+        scales = scale * np.exp(_GRID / math.sqrt(1.5 + 2 * self.determined**2 / self.count))
+        extra = 1 / scales**2 - 1 / scale**2
+        reweighing = Reweighing(coef[self.at], covariance, extra)
+        logs = reweighing.log_evidence()
+        logs += (self.prior.shape - self.count) * np.log(scales) - scales / self.prior.scale
+        weights = np.exp(logs - logs.max())
+        weights /= weights.sum()
+        error = math.sqrt(weights @ (scales - weights @ scales) ** 2)
+        return ScaleDoubt(self.at, coef[self.at], extra, weights), reweighing, error
 
 
 def widen_for_scales(
     coef: Floats, factor: Floats, learned: list[ScalePenalty]
 ) -> tuple[Floats, list[float]]:
-    """A factor of the second moment about `coef` over the scales' posterior, and their errors.
-
-    The likelihood is taken as quadratic, so that no pass over the data is needed. Each scale
-    varies in turn, with the others at their estimates.
-    """
-    # In the coordinates that `factor` whitens, where the covariance is the identity.
-    moment = np.eye(factor.shape[1])
-    errors = []
-    for penalty in learned:
-        assert penalty.prior is not None
-        scale = float(penalty.scale)
-        count = len(penalty.at)
-        left, spreads, right = np.linalg.svd(factor[penalty.at], full_matrices=False)
-        scales = scale * np.exp(_GRID / math.sqrt(1.5 + 2 * penalty.determined**2 / count))
-        # The change in precision, and what it does along each of the parameters' own axes.
-        extra = (1 / scales**2 - 1 / scale**2)[:, None]
-        shrink = 1 / np.maximum(1 + extra * spreads**2, 1e-12)
-        along = coef[penalty.at] @ left
-        moves = -extra * spreads * along * shrink
-        logs = (np.log(shrink) - extra * shrink * along**2).sum(axis=1) / 2
-        logs += (penalty.prior.shape - count) * np.log(scales) - scales / penalty.prior.scale
-        weights = np.exp(logs - logs.max())
-        weights /= weights.sum()
-        change = np.diag(weights @ shrink - 1) + (moves.T * weights) @ moves
-        moment += right.T @ change @ right
-        errors.append(math.sqrt(weights @ (scales - weights @ scales) ** 2))
-    return factor @ np.linalg.cholesky(positive_definite(moment)), errors
+    """A factor of the second moment about `coef` over the scales' posterior, and their errors."""
+    found = [penalty.doubt(coef, factor[penalty.at] @ factor[penalty.at].T) for penalty in learned]
+    root = widening_root(factor, ((doubt, reweighing) for doubt, reweighing, _ in found))
+    return factor @ root, [error for _, _, error in found]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from logitree.arrays import Floats, Ints
+from logitree.inference.compact import CompactMatrix
 from logitree.model.account import StageAccount
 
 
@@ -49,7 +51,7 @@ class Estimate:
     """Coefficients, and a `factor` of their covariance, in the units of the problem's columns.
 
     For sandwich errors, `prior_share` is the priors' precision in the coordinates that the
-    factor whitens.
+    factor whitens. If stages come with a `joint_factor`, of them all, each `factor` is a marginal.
     """
 
     params: Floats
@@ -60,4 +62,20 @@ class Estimate:
     groups: GroupEstimate | None = None
     inclusive: InclusiveEstimate | None = None
     prior_share: Floats | None = None
+    joint_factor: CompactMatrix | None = None
     r_warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class JointEstimate:
+    """Stages that were estimated together, and the pooling's learned scales.
+
+    `scales` holds each one's estimate and error, by name. `logliks_at` gives the stages'
+    log-likelihoods at other coefficients, with all else as it was estimated. Of stages that
+    share one, the first has it all.
+    """
+
+    stages: list[Estimate]
+    parameters: float
+    scales: dict[str, tuple[float, float]]
+    logliks_at: Callable[[list[Floats]], list[float]]

@@ -15,6 +15,7 @@ from logitree.parallel import thread_map
 
 Result = TypeVar("Result")
 
+THREADED_FROM_ROWS = 50_000
 # How many parts, on average, may add to each entry of the information one by one.
 _MOST_OVERLAP = 8
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats, Ints
+from logitree.inference.compact import CompactMatrix
 
 # Values in one block of a product, which bounds the memory that many quantities take.
 _BLOCK_VALUES = 1_000_000
@@ -22,10 +23,16 @@ class CovarianceFactor:
 
     A covariance is the sum of `matrix @ matrix.T` over its factors. It stays factored because
     a predictor far from zero cancels twice as many digits in a covariance as in its factor.
+    The `source` is the matrix itself, or a `CompactMatrix` that makes it when it is first needed.
     """
 
     params: Ints
-    matrix: Any
+    source: Any
+
+    @property
+    def matrix(self) -> Any:
+        """Dense or sparse."""
+        return self.source.dense if isinstance(self.source, CompactMatrix) else self.source
 
     def whole(self, size: int) -> Floats:
         """The matrix with a row for each of the first `size` parameters."""

@@ -149,7 +149,7 @@ def _stacked_rows(models: Sequence[FittedModel]) -> Snapshot | str:
 
 def _share_of(factors: Factors, places: Ints, count: int) -> tuple[CovarianceFactor, ...]:
     """One fit's share in the average of `count` covariances."""
-    return tuple(CovarianceFactor(places[f.params], f.matrix * count**-0.5) for f in factors)
+    return tuple(CovarianceFactor(places[f.params], f.source * count**-0.5) for f in factors)
 
 
 def _with_every_group(models: Sequence[FittedModel]) -> Structure:

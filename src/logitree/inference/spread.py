@@ -23,8 +23,8 @@ from logitree.parallel import check_cancelled
 _TILE_WIDTH = 256
 
 
-@dataclass(frozen=True)
-class _Loading:
+@dataclass(frozen=True, eq=False)
+class Loading:
     """How a covariance factor moves one linear predictor.
 
     It does so through the coefficients of `columns`, which have these `rows` of it, and perhaps
@@ -47,17 +47,21 @@ class Spread:
     def __init__(self, model: FittedModel, factors: Factors) -> None:
         self.model = model
         structure = model.structure
-        found = ((factor, _loadings(structure, factor)) for factor in factors)
+        found = zip(factors, _loadings(structure, factors), strict=True)
         self.loadings = [(factor, loadings) for factor, loadings in found if loadings]
+        # The factors that move more than one predictor.
+        self.joint = [(factor, loadings) for factor, loadings in self.loadings if loadings[1:]]
         set_of = np.arange(len(structure.predictors))
         for span in structure.rule.spans:
             set_of[span] = span.start
         if structure.rule.couples_stages:
             set_of[:] = 0
         for _, loadings in self.loadings:
-            joined = {int(set_of[loading.predictor]) for loading in loadings}
-            for first in joined:
-                set_of[set_of == first] = min(joined)
+            if loadings[1:]:
+                joined = set_of[[loading.predictor for loading in loadings]]
+                is_joined = np.zeros(len(set_of), dtype=bool)
+                is_joined[joined] = True
+                set_of[is_joined[set_of]] = joined.min()
         firsts, self._set_of = np.unique(set_of, return_inverse=True)
         self.sets = [np.flatnonzero(set_of == first) for first in firsts]
         dense = [(f, ls) for f, ls in self.loadings if not sp.issparse(f.matrix)]
@@ -76,7 +80,7 @@ class Spread:
         as columns by predictors by normals.
         """
         tiles = []
-        for factor, loadings in self.loadings:
+        for factor, loadings in self.joint:
             for start in range(0, factor.matrix.shape[1], _TILE_WIDTH):
                 span = slice(start, start + _TILE_WIDTH)
                 # An ensemble's factor is triangular, so half of these are passed over.
@@ -89,6 +93,34 @@ class Spread:
                 if moved:
                     tiles.append((np.array([loading.predictor for loading in moved]), runs))
         return tiles
+
+    @cached_property
+    def _lone(self) -> list[tuple[Ints, Ints, Floats]]:
+        """For the factors that move one predictor alone, and are alike, their rows together.
+
+        Each run has its predictors, their design columns, and columns by factors by normals.
+        """
+        lone = [loadings[0] for _, loadings in self.loadings if not loadings[1:]]
+        runs = []
+        for _, alike in groupby(lone, lambda each: (each.columns.tobytes(), each.rows.shape)):
+            run = list(alike)
+            stacked = np.stack([loading.rows for loading in run], axis=1)
+            runs.append((np.array([loading.predictor for loading in run]), run[0].columns, stacked))
+        return runs
+
+    def lone_variances(self, rows: Rows) -> Floats:
+        """Predictors by rows: what the factors that are not `joint` give, without group terms."""
+        variances = np.zeros((len(self._set_of), len(rows.x)))
+        for predictors, columns, stacked in self._lone:
+            x = rows.x.columns(columns)
+            step = max(_TILE_WIDTH // stacked.shape[2], 1)
+            for start in range(0, len(predictors), step):
+                some = stacked[:, start : start + step]
+                moves = x.times(some.reshape(len(some), -1)).reshape(len(x), *some.shape[1:])
+                squares = np.einsum("npr,npr->pn", moves, moves)
+                for predictor, more in zip(predictors[start:], squares, strict=False):
+                    variances[predictor] += more
+        return variances
 
     def _tiled_moves(self, rows: Rows) -> Iterator[tuple[Ints | slice, Floats]]:
         """For each tile, its predictors and their moves: rows by those predictors by normals."""
@@ -111,6 +143,8 @@ class Spread:
             for at, tile in self._tiled_moves(rows):
                 pairs = (at, at) if isinstance(at, slice) else np.ix_(at, at)
                 by_row[:, *pairs] += tile @ tile.mT
+            if self._lone:
+                np.einsum("npp->pn", by_row)[...] += self.lone_variances(rows)
             return [by_row.T]
         gradients = self.model.structure.group_gradients(rows)
         for factor, loadings in self.loadings:
@@ -132,9 +166,12 @@ class Spread:
         total = np.zeros_like(slopes[0])
         if self._is_tiled and len(slopes) >= max(len(total) - 1, 2):
             # With as many predictors as quantities, their covariances would be the longer way.
-            rates = np.stack(slopes).T.copy()
+            stacked = np.stack(slopes)
+            if self._lone:
+                total += np.einsum("pkn,pkn,pn->kn", stacked, stacked, self.lone_variances(rows))
+            rates = stacked.transpose(2, 0, 1).copy()
             for predictors, tile in self._tiled_moves(rows):
-                moves = rates[..., predictors] @ tile
+                moves = rates[:, predictors].mT @ tile
                 total += np.vecdot(moves, moves).T
             return total
         for members, covariance in zip(self.sets, self.covariances(rows), strict=True):
@@ -192,25 +229,32 @@ class ByRow(Estimand):
         return self.spreads.under(factors).variance(self.rows, self.slopes)
 
 
-def _loadings(structure: Structure, factor: CovarianceFactor) -> list[_Loading]:
+def _loadings(structure: Structure, factors: Factors) -> Iterator[list[Loading]]:
+    """For each factor, those of the predictors that it moves."""
+    predictors = structure.predictors
+    # Each coefficient is in one predictor.
+    predictor_of = np.full(structure.size, -1)
+    for position, predictor in enumerate(predictors):
+        predictor_of[predictor.params] = position
     place = np.full(structure.size, -1)
-    place[factor.params] = np.arange(len(factor.params))
-    with_groups = {
-        p for t in structure.groups if (place[t.effects] >= 0).any() for p in t.predictors
-    }
-    loadings = []
-    for position, predictor in enumerate(structure.predictors):
-        at = place[predictor.params]
-        moved = at >= 0
-        groups = position in with_groups
-        if groups or moved.any():
+    for factor in factors:
+        place[factor.params] = np.arange(len(factor.params))
+        with_groups = {
+            p for t in structure.groups if (place[t.effects] >= 0).any() for p in t.predictors
+        }
+        loadings = []
+        for position in sorted({*predictor_of[factor.params].tolist(), *with_groups} - {-1}):
+            at = place[predictors[position].params]
+            moved = at >= 0
             rows = factor.matrix[as_slice(at[moved])]
-            loadings.append(_Loading(position, predictor.columns[moved], rows, groups))
-    return loadings
+            columns = predictors[position].columns[moved]
+            loadings.append(Loading(position, columns, rows, position in with_groups))
+        place[factor.params] = -1
+        yield loadings
 
 
 def _move(
-    factor: CovarianceFactor, loading: _Loading, rows: Rows, gradients: dict[int, sp.csr_array]
+    factor: CovarianceFactor, loading: Loading, rows: Rows, gradients: dict[int, sp.csr_array]
 ) -> Any:
     """Rows by the factor's independent normals."""
     through_groups = None

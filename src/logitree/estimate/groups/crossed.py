@@ -17,8 +17,9 @@ from logitree.arrays import Floats, Ints
 from logitree.errors import LimitError
 from logitree.estimate.groups.nested import GroupSystem, block_matrix
 from logitree.estimate.groups.rows import Blocks, GroupedRows
+from logitree.inference.compact import CrossedMatrix, remainder_factor
 from logitree.limits import MAX_CROSSED_EFFECTS, MAX_CROSSED_PAIRS
-from logitree.linear import inverse_factor
+from logitree.linear import upper_times_transpose
 
 # Below this many entries, a dense matrix is quicker than a sparse one.
 _DENSE_BELOW = 100_000
@@ -139,20 +140,18 @@ class CrossedSystem(GroupSystem):
         self.crossing = crossing
         across = crossing.across.matrix(blocks, dense=crossing.is_dense)
         halved: Blocks = {(f, g): block / (1 + (f == g)) for (f, g), block in blocks.items() if f}
-        within = crossing.within.matrix(halved, dense=not crossing.pieces)
-        whitened = self._by_blocks(self.block_factors.swapaxes(0, 1), across)
-        self.response = self._by_blocks(self.block_factors, whitened)
-        self.rest_factor = self._factorise(within + within.T - whitened.T @ whitened)
+        half = crossing.within.matrix(halved, dense=crossing.is_dense)
+        self.within = half + half.T
+        self.whitened = self._by_blocks(self.block_factors.swapaxes(0, 1), across)
+        self.response = self._by_blocks(self.block_factors, self.whitened)
+        self.rest_factor = self._factorise(self.within - self.whitened.T @ self.whitened)
         self.log_determinant -= 2 * float(np.log(self.rest_factor.diagonal()).sum())
 
     def _factorise(self, remainder: Any) -> Any:
         size = remainder.shape[0]
         pieces = self.crossing.pieces
         if not pieces:
-            factor = inverse_factor(remainder + np.eye(size))
-            if factor is None:
-                raise np.linalg.LinAlgError
-            return factor
+            return remainder_factor(remainder if self.crossing.is_dense else remainder.toarray())
         remainder = sp.csr_array(remainder)
         parts = []
         for members in pieces:
@@ -181,7 +180,8 @@ class CrossedSystem(GroupSystem):
         return np.concatenate([leading - self.response @ others, others])
 
     def inverse(self) -> Blocks:
-        among_rest = self.rest_factor @ self.rest_factor.T
+        root = self.rest_factor
+        among_rest = root @ root.T if self.crossing.pieces else upper_times_transpose(root)
         across = self.response @ among_rest
         own = self.block_inverses.copy()
         width, _, count = own.shape
@@ -198,6 +198,14 @@ class CrossedSystem(GroupSystem):
         return {(0, 0): own} | between | self.crossing.within.blocks(among_rest)
 
     def inverse_factors(self) -> list[Any]:
+        if not (self.crossing.is_dense or self.crossing.pieces):
+            left = sp.vstack([-self.response, sp.eye_array(len(self.rest_factor))])
+            compact = CrossedMatrix(
+                left=sp.csr_array(left),
+                within=sp.csr_array(self.within),
+                across=sp.csr_array(self.whitened),
+            )
+            return [block_matrix(self.block_factors), compact]
         parts = [-(self.response @ self.rest_factor), self.rest_factor]
         stacked = sp.csr_array(sp.vstack(parts)) if self.crossing.pieces else np.vstack(parts)
         return [block_matrix(self.block_factors), stacked]

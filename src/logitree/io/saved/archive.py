@@ -22,7 +22,8 @@ from logitree.io.saved import format1, format2, schema
 from logitree.io.saved.values import decode, encode
 
 FORMAT = "logitree fit"
-FORMAT_VERSION = 3
+# Format 4 only adds to format 3, which therefore needs no conversion.
+FORMAT_VERSION = 4
 _DOCUMENT = "fit.json"
 
 

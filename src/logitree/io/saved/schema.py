@@ -14,9 +14,12 @@ from logitree.data.grouping import Grouping
 from logitree.data.table import Snapshot
 from logitree.data.variables import Input
 from logitree.formula.terms import Expression
+from logitree.inference.compact import CompactMatrix, CrossedMatrix
 from logitree.inference.draws import Draws
 from logitree.inference.estimand import CovarianceFactor
 from logitree.inference.fitted import FittedModel
+from logitree.inference.pooled_covariance import PooledMatrix
+from logitree.inference.scale_doubt import ScaleDoubt
 from logitree.inference.uncertainty import EstimatedVariance, RubinsRules, Uncertainty
 from logitree.model.account import (
     Account,
@@ -144,7 +147,14 @@ _STRUCTURE = _object(
         _each(_object(GroupTerm, "grouping across predictors columns blocks root effects slots")),
     ),
 )
-_FACTOR = _object(CovarianceFactor, "matrix", parameters="params")
+_COMPACT = _one_of(
+    (CrossedMatrix, PooledMatrix), doubts=_each(_object(ScaleDoubt, "at values extra weights"))
+)
+_MATRIX = _Part(
+    lambda source: _COMPACT.write(source) if isinstance(source, CompactMatrix) else source,
+    lambda content: _COMPACT.read(content) if isinstance(content, dict) else content,
+)
+_FACTOR = _object(CovarianceFactor, matrix=("source", _MATRIX), parameters="params")
 _NORMAL: dict[str, Any] = {
     "factors": _each(_FACTOR),
     "for_joint_tests": _each(_FACTOR),
