@@ -17,9 +17,9 @@ from logitree.estimate.assemble import assemble
 from logitree.estimate.beliefs import belief_accounts, population_penalty, with_group_beliefs
 from logitree.estimate.combine import combine, common_scale, fit_member
 from logitree.estimate.engines import choose_engine, fit_stage
-from logitree.estimate.joint import JointEstimate, fit_jointly
+from logitree.estimate.joint import fit_jointly
 from logitree.estimate.pooling import SHARED_SLOPES
-from logitree.estimate.result import Estimate
+from logitree.estimate.result import Estimate, JointEstimate
 from logitree.estimate.stage_batch import fit_in_batches
 from logitree.estimate.survey import with_design_errors
 from logitree.inference.fitted import FittedModel

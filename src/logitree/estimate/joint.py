@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, cast
 
@@ -17,39 +17,23 @@ from logitree.estimate.glm import fit_glm
 from logitree.estimate.objective import Likelihood, Penalty, Point
 from logitree.estimate.parts import Part, part_for
 from logitree.estimate.penalties import StudentByEM
-from logitree.estimate.pooling import PooledMap, ScalePenalty, widen_for_scales
-from logitree.estimate.result import Estimate
+from logitree.estimate.pooled_stages import fit_by_blocks
+from logitree.estimate.pooling import REFINEMENTS, PooledMap, ScalePenalty, widen_for_scales
+from logitree.estimate.result import Estimate, JointEstimate
 from logitree.estimate.solver import PROMISE_TOLERANCE, posterior_gradient, solve
-from logitree.estimate.stacked import StackedLikelihood
+from logitree.estimate.stacked import THREADED_FROM_ROWS, StackedLikelihood
 from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.linear import inverse_factor, positive_definite
 from logitree.model.pooling import Pooling
 from logitree.model.priors import CoefPrior
 from logitree.model.problem import Coupling, Problem
 
-_THREADED_FROM_ROWS = 50_000
-_REFINEMENTS = 10
 # The search for the group effects leaves some noise in their likelihood.
 _MULTILEVEL_TOLERANCE = 1e-12
 # With a rough information, each further digit takes a step or two.
 _ROUGH_TOLERANCE = 2e-11
 # An answer falls short if a Newton step would move it by this many standard errors.
 _SHORTFALL = 0.05
-
-
-@dataclass(frozen=True)
-class JointEstimate:
-    """Stages whose factors share their columns, and the pooling's learned scales.
-
-    `scales` holds each one's estimate and error, by name. `logliks_at` gives the stages'
-    log-likelihoods at other coefficients, with all else as it was estimated. Of stages that
-    share one, the first has it all.
-    """
-
-    stages: list[Estimate]
-    parameters: float
-    scales: dict[str, tuple[float, float]]
-    logliks_at: Callable[[list[Floats]], list[float]]
 
 
 def fit_jointly(
@@ -78,6 +62,9 @@ def fit_jointly(
         tolerance: The solver's.
         rough: Whether the solver's last covariance will do, as it does for a start.
     """
+    only_pooled = pooling if not (coupling or beliefs or other_likelihood or rough) else None
+    if only_pooled and (by_blocks := fit_by_blocks(problems, only_pooled, warm, tolerance)):
+        return by_blocks
     where = problems[0].where if len(problems) == 1 else "the stages together"
     block = Block(problems, pooling, coupling, beliefs)
     likelihood = other_likelihood(block.to_original) if other_likelihood else block.likelihood
@@ -97,7 +84,7 @@ def fit_jointly(
                 coef,
                 controlled=True,
                 tolerance=tolerance or usual_tolerance,
-                refinements=_REFINEMENTS,
+                refinements=REFINEMENTS,
                 max_steps=problems[0].max_steps,
             )
             if len(block.components) == 1 and (pooling is None or len(problems) == 1):
@@ -196,7 +183,7 @@ class Block:
                 c.matrix @ self.matrix[at]
                 for c, at in zip(self.components, self.places, strict=True)
             ],
-            threaded=len(self.components) > 1 and len(problems[0].x) >= _THREADED_FROM_ROWS,
+            threaded=len(self.components) > 1 and len(problems[0].x) >= THREADED_FROM_ROWS,
         )
         maps = self.maps[:count]
         owners: list[Part | Component] = [*self.parts, *self.components]

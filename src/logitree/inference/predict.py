@@ -14,6 +14,7 @@ from logitree.arrays import Floats, Ints
 from logitree.errors import IdentificationWarning, SpecError, warn
 from logitree.inference.draws import DrawnSummary
 from logitree.inference.fitted import FittedModel
+from logitree.inference.paths import has_paths, intervals_along_paths
 from logitree.inference.spread import ByRow, Spread, Spreads
 from logitree.inference.uncertainty import INTERVAL_COLUMNS, critical_value
 from logitree.model.quadrature import moved_in_order, normal_nodes
@@ -172,6 +173,8 @@ def predict_interval(model: FittedModel, new: NewRows, level: float) -> pd.DataF
     critical_value(level)
     if model.sampled:
         return long_table(new, INTERVAL_COLUMNS, _from_draws(model, new, level))
+    if has_paths(structure):
+        return long_table(new, INTERVAL_COLUMNS, intervals_along_paths(model, new, level))
     spreads = Spreads(model)
 
     def interval(asked: Rows) -> Floats:
