@@ -375,3 +375,16 @@ def test_two_fits_are_compared_under_one_approximation():
     assert_close(larger.anova(smaller).statistic, 2 * (rough.loglik - smaller.loglik), 1e-6)
     crossed = lt.polr("y ~ x + z + (1 | g) + (1 | item)", rows)
     assert_close(crossed.anova(larger).statistic, 2 * (crossed.loglik - rough.loglik), 1e-6)
+
+
+def test_a_sample_of_many_groups_gives_the_errors_that_all_of_them_do(monkeypatch):
+    rows = sample(1500, 10, sd=0.9)
+    relabelled = rows.assign(g=rows.g * 7 % 1501)
+    sampled, other = two_stages(rows), two_stages(relabelled)
+    monkeypatch.setattr("logitree.estimate.groups.quadrature._LEAST_SHARE", 1)
+    whole = two_stages(rows)
+    assert (sampled.scales.std_error != whole.scales.std_error).all()
+    assert_close((sampled.coef - whole.coef) / whole.se, 0, 0.01)
+    assert_close(sampled.se / whole.se, 1, 0.01)
+    assert_close(sampled.scales.std_error / whole.scales.std_error, 1, 0.01)
+    assert_close(sampled.scales.std_error / other.scales.std_error, 1, 1e-4)

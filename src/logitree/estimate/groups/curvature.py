@@ -9,10 +9,10 @@ import numpy as np
 
 from logitree.arrays import Floats
 from logitree.data.matrix import by_row
+from logitree.estimate.groups.chosen import Quadrature
 from logitree.estimate.groups.crossed import Pattern
 from logitree.estimate.groups.mode import Curved, Mode
 from logitree.estimate.groups.nodes import posterior_weights, row_means
-from logitree.estimate.groups.quadrature import Quadrature
 from logitree.linear import inverse_factor
 from logitree.model.stages.row_terms import Pairs, as_matrices
 
@@ -119,6 +119,9 @@ class NormalModel:
             bend[span, span] = -np.tensordot(
                 units, np.tensordot(by_covariance, units, 1), ((0, 1), (0, 1))
             )
+        # Where a scale is far too small the bend is negative, and would cancel the rest.
+        values, vectors = np.linalg.eigh((bend + bend.T) / 2)
+        bend = (vectors * np.maximum(values, 0)) @ vectors.T
         pulls = design.to_normals(roots, self.times_information(moves))
         answers = design.effects(roots, self.curved.system.solve(pulls))
         left = [move - answer for move, answer in zip(moves, answers, strict=True)]

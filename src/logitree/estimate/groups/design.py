@@ -161,11 +161,9 @@ class GroupDesign:
         parts = (left_times(root.T, part) for root, part in zip(roots, by_effect, strict=True))
         return np.concatenate([part.reshape(-1, *part.shape[2:]) for part in parts])
 
-    def log_prior(self, values: Floats) -> tuple[float, Floats] | None:
-        """With its gradient; None outside its support."""
+    def log_prior(self, values: Floats) -> tuple[float, Floats]:
+        """With its gradient. The scales must be positive."""
         scales = values[self.scales]
-        if (scales <= 0).any():
-            return None
         gradient = -values / PRIOR_SD**2
         gradient[self.scales] += 1 / scales
         total = float(np.log(scales).sum() - values @ values / PRIOR_SD**2 / 2)

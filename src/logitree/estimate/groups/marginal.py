@@ -16,6 +16,7 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.data.conditioning import Basis
 from logitree.errors import SpecError
+from logitree.estimate.groups.chosen import LAPLACE, Quadrature
 from logitree.estimate.groups.crossed import CrossedSystem, Crossing
 from logitree.estimate.groups.curvature import NormalModel
 from logitree.estimate.groups.design import GroupDesign
@@ -23,7 +24,7 @@ from logitree.estimate.groups.mode import Given, Mode, find_mode, right_times, s
 from logitree.estimate.groups.nested import GroupSystem, NestedSystem
 from logitree.estimate.groups.nodes import Average, Patches
 from logitree.estimate.groups.point import FAINT, MarginalPoint
-from logitree.estimate.groups.quadrature import LAPLACE, MOST_AXES, Chooser, Quadrature
+from logitree.estimate.groups.quadrature import MOST_AXES, Chooser
 from logitree.estimate.groups.rows import Blocks, Cells, GroupedRows
 from logitree.estimate.groups.steps import Steps
 from logitree.estimate.objective import Likelihood, Point
@@ -124,8 +125,7 @@ class MarginalLikelihood(Likelihood):
         self, coef: Floats, near: MarginalPoint | None = None, quadrature: Quadrature | None = None
     ) -> MarginalPoint | None:
         values = coef[self.entries]
-        prior = self.design.log_prior(values) if self.has_prior else (0.0, 0 * values)
-        if prior is None:
+        if self.has_prior and (values[self.design.scales] <= 0).any():
             return None
         given = Given(
             self.rows,
@@ -141,19 +141,13 @@ class MarginalLikelihood(Likelihood):
         with np.errstate(all="ignore"):
             try:
                 mode = find_mode(given, u, last.mode.newton.system if last and is_near else None)
-                point = (
-                    None
-                    if mode is None
-                    else self._point(coef, mode, prior, quadrature or self.quadrature)
-                )
+                return self._point(coef, mode, quadrature or self.quadrature) if mode else None
             except np.linalg.LinAlgError:
                 return None
-        is_usable = point and math.isfinite(point.deviance + point.gradient.sum())
-        return point if is_usable else None
 
-    def _point(
-        self, coef: Floats, mode: Mode, prior: tuple[float, Floats], quadrature: Quadrature
-    ) -> MarginalPoint | None:
+    def _point(self, coef: Floats, mode: Mode, quadrature: Quadrature) -> MarginalPoint | None:
+        values = coef[self.entries]
+        prior = self.design.log_prior(values) if self.has_prior else (0.0, 0 * values)
         average = quadrature.average(mode)
         by_coef, by_roots, leverage = self._gradient(mode, average)
         loglik = -(mode.loss + mode.laplace.system.log_determinant) / 2
@@ -171,15 +165,11 @@ class MarginalLikelihood(Likelihood):
             by_roots = [own + more for own, more in zip(by_roots, restriction[1], strict=True)]
             by_log_sd[0] += restriction[2]
         gradient = np.concatenate([by_coef, self.design.gradient(by_roots) + prior[1], by_log_sd])
+        deviance = -2 * (loglik + average.gain + prior[0])
+        if not math.isfinite(deviance + gradient.sum()):
+            return None
         return MarginalPoint(
-            self,
-            coef,
-            mode,
-            -2 * (loglik + average.gain + prior[0]),
-            gradient,
-            by_roots,
-            loglik,
-            quadrature,
+            self, coef, mode, deviance, gradient, by_roots, loglik, average.gain, quadrature
         )
 
     def _gradient(self, mode: Mode, average: Average) -> tuple[Floats, list[Floats], float]:
@@ -271,10 +261,9 @@ class MarginalLikelihood(Likelihood):
         chosen = None
         with np.errstate(all="ignore"):
             for quadrature in self.chooser.candidates(point.mode, self.quadrature):
-                if not (quadrature.bins or point.quadrature.bins):
-                    finer: MarginalPoint | None = replace(point, quadrature=quadrature)
-                else:
-                    finer = self.at(point.params, point, quadrature)
+                if chosen and self._sample_shows_no_need(chosen, quadrature):
+                    break
+                finer = self._with_nodes(point, self.chooser.centred(point.mode, quadrature))
                 if finer is None:
                     break
                 self._last_change = self._distance(chosen, finer) if chosen else 0.0
@@ -283,6 +272,24 @@ class MarginalLikelihood(Likelihood):
                 chosen = finer
         self.quadrature = (chosen or point).quadrature
         return chosen or point
+
+    def _with_nodes(self, point: MarginalPoint, quadrature: Quadrature) -> MarginalPoint | None:
+        if not (quadrature.bins or point.quadrature.bins):
+            return replace(point, quadrature=quadrature)
+        try:
+            return self._point(point.params, point.mode, quadrature)
+        except np.linalg.LinAlgError:
+            return None
+
+    def _sample_shows_no_need(self, point: MarginalPoint, finer: Quadrature) -> bool:
+        """A sample's noise tends to lengthen the distance, so only a short one is believed."""
+        assert self.chooser is not None
+        if (sample := finer.for_trials) is None:
+            return False
+        one = self._with_nodes(point, point.quadrature.on(sample))
+        other = self._with_nodes(point, self.chooser.centred(point.mode, finer.on(sample)))
+        self._last_change = self._distance(one, other) if one and other else math.inf
+        return self._last_change < _NEAR_ENOUGH
 
     def _distance(self, one: MarginalPoint, other: MarginalPoint) -> float:
         """How far apart two quadratures would put some estimate, in standard errors."""
@@ -298,7 +305,9 @@ class MarginalLikelihood(Likelihood):
     def loglik(self, point: MarginalPoint) -> float:
         """With every constant but a binomial's coefficients."""
         with np.errstate(all="ignore"):
-            gain = self.chooser.best_gain(point.mode, self.quadrature) if self.chooser else 0.0
+            gain = point.gain
+            if self.chooser:
+                gain = self.chooser.best_gain(point.mode, point.quadrature, gain)
         return point.laplace + gain + self._constant
 
     @cached_property

@@ -65,6 +65,10 @@ class NestedSystem(GroupSystem):
     def parent_of(self) -> Ints:
         return np.arange(self.outer.shape[2]) if self.parents is None else self.parents.codes
 
+    def _by_inner(self, by_outer: Floats) -> Floats:
+        # Indexing would lay the groups out first in memory, where products are far slower.
+        return by_outer.take(self.parent_of, axis=2)
+
     def solve(self, right: Floats) -> Floats:
         inner = _by_group(right[: self.first], len(self.block_factors))
         solved = times(self.block_inverses, inner)
@@ -73,7 +77,7 @@ class NestedSystem(GroupSystem):
         left = _by_group(right[self.first :], len(self.outer)).copy()
         self.parents.add(left, -times(self.response.swapaxes(0, 1), inner))
         outer = times(self.outer, times(self.outer.swapaxes(0, 1), left))
-        solved -= times(self.response, outer[..., self.parent_of])
+        solved -= times(self.response, self._by_inner(outer))
         return np.concatenate([_flat(solved, right), _flat(outer, right)])
 
     def inverse(self) -> Blocks:
@@ -86,14 +90,14 @@ class NestedSystem(GroupSystem):
         if self.parents is None:
             return {(0, 0): own}
         outer = self.outer.swapaxes(0, 1)
-        across = times(times(inner, middle[0, 1]), outer[..., self.parent_of])
+        across = times(times(inner, middle[0, 1]), self._by_inner(outer))
         return self._spread(own, across, times(times(self.outer, middle[1, 1]), outer))
 
     def _spread(self, inner: Floats, across: Floats | None, outer: Floats) -> Blocks:
         """A covariance, from one in which the inner groups do not yet answer the outer."""
         if self.parents is None:
             return {(0, 0): inner}
-        total = -times(self.response, outer[..., self.parent_of])
+        total = -times(self.response, self._by_inner(outer))
         if across is not None:
             total += across
             inner = inner - times(self.response, across.swapaxes(0, 1))
@@ -106,14 +110,14 @@ class NestedSystem(GroupSystem):
     def inverse_factors(self) -> list[Any]:
         if self.parents is None:
             return [block_matrix(self.block_factors)]
-        moves = -times(self.response, self.outer[..., self.parent_of])
+        moves = -times(self.response, self._by_inner(self.outer))
         parts = [block_matrix(moves, self.parent_of, self.outer.shape[2]), block_matrix(self.outer)]
         return [block_matrix(self.block_factors), sp.csr_array(sp.vstack(parts))]
 
 
 def _by_group(values: Floats, width: int) -> Floats:
     """Normals by columns by groups."""
-    return values.reshape(width, len(values) // width, -1).transpose(0, 2, 1)
+    return np.ascontiguousarray(values.reshape(width, len(values) // width, -1).transpose(0, 2, 1))
 
 
 def _flat(values: Floats, like: Floats) -> Floats:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 from scipy import sparse as sp
@@ -23,7 +24,7 @@ from logitree.model.stages.row_terms import Mean, RowTerms
 from logitree.parallel import check_cancelled
 
 # Rows times nodes times predictors in one stage's share of a patch: few enough for the cache.
-_PATCH_VALUES = 30_000
+_PATCH_VALUES = 50_000
 
 
 @dataclass(frozen=True)
@@ -205,6 +206,20 @@ class Average:
         self.middle = {(0, 0): inner, (0, 1): np.zeros_like(system.response), (1, 1): outer}
         self.outer_pull = np.zeros(system.outer.shape[1:])
         return self.middle
+
+    def multiply_changes(self, weight: float) -> None:
+        """Let each group that has been added stand for so many."""
+        if self.middle is None:
+            return
+        laplace = Average(self.mode)
+        middle = laplace._begin(cast(NestedSystem, self.mode.laplace.system))
+        self.gain *= weight
+        for now, before in zip(
+            [*self.row_scores, *self.by_roots, self.by_mode, *self.middle.values()],
+            [*laplace.row_scores, *laplace.by_roots, laplace.by_mode, *middle.values()],
+            strict=True,
+        ):
+            now += (weight - 1) * (now - before)
 
     def add(self, at: AtNodes, inner: Nodes, outer: Nodes) -> None:
         """Replace Laplace's values for one patch."""

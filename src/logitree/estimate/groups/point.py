@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats
+from logitree.estimate.groups.chosen import LAPLACE, Quadrature
 from logitree.estimate.groups.curvature import NormalModel
 from logitree.estimate.groups.mode import Mode
-from logitree.estimate.groups.quadrature import LAPLACE, Quadrature
 from logitree.estimate.objective import Point
 from logitree.linear import positive_definite
 
@@ -22,6 +22,8 @@ _DIFFERENCE = 1e-5
 # Effects that move this much faster are about to change modes, so differences reach further.
 _AT_A_JUMP = 50
 _ACROSS_A_JUMP = 0.1
+# About how far one step may move a scale, in units of eta.
+_LONGEST_STEP = 0.5
 # About the precision of a weak prior, for a unit of eta. A rough information says nothing below it.
 FAINT = 0.05
 
@@ -30,7 +32,7 @@ FAINT = 0.05
 class MarginalPoint(Point):
     """`deviance` and `gradient` include the prior on the covariances, and the rest do not.
 
-    `laplace` is the log-likelihood by that method, whatever the `quadrature`.
+    `laplace` is the log-likelihood by that method, and `gain` what the `quadrature` adds to it.
     """
 
     likelihood: Any
@@ -40,25 +42,23 @@ class MarginalPoint(Point):
     gradient: Floats
     by_roots: list[Floats]
     laplace: float
+    gain: float
     quadrature: Quadrature
 
     @cached_property
-    def _curving(self) -> Quadrature:
-        """The nodes that its curvature is found with."""
-        return LAPLACE if self.quadrature.is_slight else self.quadrature
-
-    @cached_property
     def _origin(self) -> MarginalPoint:
-        return self._moved(0, 0.0) if self.quadrature.is_slight and self.quadrature.bins else self
+        is_same = self.quadrature.curving is self.quadrature or not self.quadrature.bins
+        return self if is_same else self._moved(0, 0.0)
 
     @cached_property
     def normal_model(self) -> NormalModel:
         with np.errstate(all="ignore"):
-            with suppress(np.linalg.LinAlgError):
-                model = NormalModel.of(self.mode, self._curving)
-                # Under heavy tails, the average curvature can have the wrong sign.
-                if self.likelihood.is_smooth and np.isfinite(model.information).all():
-                    return model
+            if self.likelihood.is_smooth and not self.quadrature.is_slight:
+                with suppress(np.linalg.LinAlgError):
+                    model = NormalModel.of(self.mode, self.quadrature)
+                    # Under heavy tails, the average curvature can have the wrong sign.
+                    if np.isfinite(model.information).all():
+                        return model
             return NormalModel.of(self.mode, LAPLACE)
 
     def information(self) -> Floats:
@@ -98,8 +98,11 @@ class MarginalPoint(Point):
         scaled = shared * units
         explained = scaled.T @ np.linalg.lstsq(fixed * units * units.T, scaled, rcond=None)[0]
         values, vectors = np.linalg.eigh((rest + rest.T) / 2 - explained)
-        # Far from the optimum the surface can curve the wrong way.
-        rest = explained + (vectors * np.maximum(np.abs(values), 1e-6)) @ vectors.T
+        # Far from the optimum the surface can curve the wrong way, or hardly at all.
+        reach = _LONGEST_STEP / np.abs(vectors / likelihood.units[width:, None]).max(axis=0)
+        pulls = np.abs(self.gradient[width:] @ vectors) if likelihood.is_rough else 0.0
+        least = np.maximum(pulls / reach, 1e-6)
+        rest = explained + (vectors * np.maximum(np.abs(values), least)) @ vectors.T
         return np.block([[fixed, shared], [shared.T, rest]])
 
     def exact_information(self) -> Floats:
@@ -140,7 +143,9 @@ class MarginalPoint(Point):
     def _moved(self, position: int, distance: float) -> MarginalPoint:
         step = np.zeros(len(self.params))
         step[position] = distance * self.likelihood.units[position]
-        moved: MarginalPoint | None = self.likelihood.at(self.params + step, self, self._curving)
+        moved: MarginalPoint | None = self.likelihood.at(
+            self.params + step, self, self.quadrature.curving
+        )
         if moved is None:
             raise np.linalg.LinAlgError
         return moved

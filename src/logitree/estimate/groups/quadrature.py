@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
 from logitree.arrays import Floats, Ints
 from logitree.errors import LimitError
+from logitree.estimate.groups.chosen import Bin, Counts, Quadrature, Sample
 from logitree.estimate.groups.mode import Mode
 from logitree.estimate.groups.nested import NestedSystem
-from logitree.estimate.groups.nodes import AtNodes, Average, Patch, Patches, log_sum
-from logitree.estimate.groups.rules import Nodes, economical, economical_size, gauss_hermite
+from logitree.estimate.groups.nodes import AtNodes, Patches, log_sum
+from logitree.estimate.groups.rules import economical, economical_size, gauss_hermite
 from logitree.limits import MAX_GROUP_NODES, MAX_NODE_VALUES
 from logitree.model.problem import Integration
-
-# The numbers of nodes along each axis: the inner groups' first, and then the outer groups'.
-Counts: TypeAlias = tuple[int, ...]
 
 _LADDER = (1, 3, 5, 9, 15, 25, 51, 99)
 _USUAL_TOP = _LADDER.index(25)
@@ -43,54 +40,12 @@ _SLIGHT_ERROR = 2e-3
 # That error times the root of the number of groups is about a tenth of how far it moves the
 # estimates, in standard errors. Below this, no finer level is tried.
 _NO_TRIAL = 0.025
+# A sample has at least so many outer groups, and inner ones, and this share of them all.
+_FEWEST_OUTER = 16
+_FEWEST_INNER = 160
+_LEAST_SHARE = 0.05
 _MOST_NODES = 1_300
 MOST_AXES = 12
-
-
-class Bin(NamedTuple):
-    """Outer groups that have the same nodes."""
-
-    groups: Ints
-    counts: Counts
-    inner: Nodes
-    outer: Nodes
-    patches: list[Patch]
-
-
-@dataclass(frozen=True)
-class Quadrature:
-    """The groups in `bins` have nodes, and any others have Laplace's method.
-
-    Attributes:
-        offsets: Of the outer groups' nodes from the joint mode, in their own units.
-        is_slight: Whether the nodes change so little that Laplace's curvature will do.
-        level: Which of the `_FLOORS` it has.
-        shortfall: About how much log-likelihood more nodes would add.
-    """
-
-    bins: list[Bin]
-    offsets: Floats
-    is_slight: bool = False
-    level: int = 0
-    shortfall: float = 0.0
-
-    def at_nodes(self, mode: Mode) -> Iterator[tuple[AtNodes, Nodes, Nodes]]:
-        for _, _, inner, outer, patches in self.bins:
-            for patch in patches:
-                yield AtNodes(mode, patch, inner.points, outer.points, self.offsets), inner, outer
-
-    def average(self, mode: Mode) -> Average:
-        average = Average(mode)
-        for found in self.at_nodes(mode):
-            average.add(*found)
-        return average
-
-    @property
-    def most_nodes(self) -> int:
-        return max((len(each.inner.logs) * len(each.outer.logs) for each in self.bins), default=1)
-
-
-LAPLACE = Quadrature([], np.empty(0))
 
 
 class Chooser:
@@ -115,10 +70,10 @@ class Chooser:
             )
 
     def candidates(self, mode: Mode, earlier: Quadrature) -> Iterator[Quadrature]:
-        """Ever finer ones, from the level of an `earlier` choice, while they can be had."""
+        """Ever finer ones, from the level of an `earlier` choice. They are not yet `centred`."""
         if self.nodes:
             bins = [self._bin(self.groups, (self.nodes,) * self.axes)]
-            yield self._centred(mode, Quadrature(bins, self.no_offsets))
+            yield Quadrature(bins, self.no_offsets)
             return
         levels = [level for level in range(len(_FLOORS)) if self._is_possible(level)]
         cheap = [
@@ -133,15 +88,31 @@ class Chooser:
         errors *= strictness
         count = len(self.patches.parent_of)
         typical = float((errors[0] * allowed).sum()) / count
-        is_slight = typical < _SLIGHT_ERROR
+        # A sample's error in the curvature falls as the root of its size.
+        wanted = _FEWEST_INNER * (typical / _SLIGHT_ERROR / 2) ** 2
+        common = Quadrature(
+            offsets=self.no_offsets,
+            is_slight=typical < _SLIGHT_ERROR,
+            for_trials=self._sample(gains, 0),
+            for_curvature=self._sample(gains, wanted) if self.axes > 1 else None,
+        )
         for level in levels[first : first + 1 if typical * count**0.5 < _NO_TRIAL else None]:
             bins, shortfall = self._as_needed(gains, errors / _STRICTER**level, self._floors(level))
-            yield self._centred(
-                mode, Quadrature(bins, self.no_offsets, is_slight, level, shortfall)
-            )
+            yield replace(common, bins=bins, level=level, shortfall=shortfall)
 
-    def best_gain(self, mode: Mode, quadrature: Quadrature) -> float:
-        """What quadrature adds to Laplace's log-likelihood, as nearly as can be had cheaply.
+    def _sample(self, gains: Floats, wanted: float) -> Sample | None:
+        """With about so many inner groups, or the least allowed; None if that saves little."""
+        sizes = np.bincount(self.patches.parent_of)
+        inner = max(wanted, _FEWEST_INNER) / sizes.sum()
+        stride = int(1 / max(inner, _FEWEST_OUTER / len(sizes), _LEAST_SHARE))
+        if stride < 2:
+            return None
+        # Even steps through the groups' errors give a fair sample, whatever their labels.
+        groups = np.argsort(gains[-1].sum(axis=0))[stride // 2 :: stride]
+        return Sample(groups, float(sizes.sum() / sizes[groups].sum()))
+
+    def best_gain(self, mode: Mode, quadrature: Quadrature, gain: float) -> float:
+        """What nodes add to Laplace's log-likelihood, if it can be had better than by this `gain`.
 
         The error that is left in it is too steady to move the estimates, but would show in a
         comparison of two fits.
@@ -155,8 +126,9 @@ class Chooser:
             count = min(int(budget ** (1 / self.axes)), 15)
         if not self.nodes and count > 3 and count**self.axes >= most:
             offsets = quadrature.offsets if quadrature.bins else self.no_offsets
-            quadrature = Quadrature([self._bin(self.groups, (count,) * self.axes)], offsets)
-        return quadrature.average(mode).gain + quadrature.shortfall
+            finer = Quadrature([self._bin(self.groups, (count,) * self.axes)], offsets)
+            return finer.average(mode).gain
+        return gain + quadrature.shortfall
 
     def _floors(self, level: int) -> Counts:
         """Outer groups are larger, and can do with fewer."""
@@ -174,22 +146,23 @@ class Chooser:
         rule = gauss_hermite if self.nodes else economical
         inner = rule(counts[: self.inner_axes])
         outer = rule(counts[self.inner_axes :])
-        patches = list(self.patches.of(groups, len(inner.logs) * len(outer.logs)))
-        return Bin(groups, counts, inner, outer, patches)
+        return Bin(self.patches, groups, counts, inner, outer)
 
     def _size(self, counts: Sequence[int]) -> int:
         return economical_size(counts[: self.inner_axes]) * economical_size(
             counts[self.inner_axes :]
         )
 
-    def _centred(self, mode: Mode, quadrature: Quadrature) -> Quadrature:
+    def centred(self, mode: Mode, quadrature: Quadrature) -> Quadrature:
         """With many inner groups, the joint mode can lie well away from the outer group's own."""
         if not (quadrature.bins and len(self.no_offsets)):
             return quadrature
         centre = gauss_hermite((1,) * len(self.no_offsets))
-        rough = Quadrature(
-            [each._replace(outer=centre) for each in quadrature.bins], self.no_offsets
-        )
+        bins = [
+            each if len(each.outer.logs) == 1 else replace(each, outer=centre)
+            for each in quadrature.bins
+        ]
+        rough = Quadrature(bins, self.no_offsets)
         for _ in range(3):
             pull = rough.average(mode).outer_pull
             rough = replace(rough, offsets=rough.offsets + pull.clip(-10, 10))

@@ -9,8 +9,9 @@ import numpy as np
 from logitree.arrays import Floats, Ints
 
 _REMEMBERED = 10
-# In squared standard errors.
+# In squared standard errors: in all, and for each parameter.
 _SHORT_STEP = 2.0
+_SHORT_FOR_EACH = 0.5
 # As a share of a scale, near whose zero the prior's curvature changes fast.
 _LARGE_CHANGE = 0.5
 # After so many steps, the true curvature is worth having every few.
@@ -37,7 +38,10 @@ class Steps:
         """Takes a step to `params`, and the gradient's fall. Returns its length, squared."""
         length = float(step @ fall)
         self.count += 1
-        if abs(length) > _SHORT_STEP or self.count % _REMEMBERED == 0:
+        if (
+            abs(length) > max(_SHORT_STEP, _SHORT_FOR_EACH * len(step))
+            or self.count % _REMEMBERED == 0
+        ):
             self._rough = None
         if self._is_large(step, params):
             self._rough = None
