@@ -1,20 +1,22 @@
 """Bias and coverage after imputation, beside mice and complete cases, by simulation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 import logitree as lt
+from benchmarks import imputation_auxiliaries
 from benchmarks.measure import header, row
 from tests.support.stock_r import StockR
 
 REPLICATES, ROWS = 400, 500
 MICE = "imputed <- mice::mice(d, m = {m}, maxit = 5, printFlag = FALSE, seed = seed)"
 POOLED = """
-    s <- summary(mice::pool(with(imputed, glm({formula}, family = {family}))), conf.int = TRUE)
+    fits <- with(imputed, glm({formula}, family = {family}{in_r}))
+    s <- summary(mice::pool(fits), conf.int = TRUE)
     data.frame(estimate = s$estimate, conf_low = s$conf.low, conf_high = s$conf.high)
 """
 
@@ -76,18 +78,59 @@ def yes_or_no(rng, rows):
     return frame.assign(x=lose(frame.x, 0.15 + 0.2 * y, rng), g=lose(frame.g, 0.2, rng))
 
 
+def yes_or_no_by_auxiliary(rng, rows):
+    """A logit whose outcome is missing by a column that the analysis leaves out: its own noise."""
+    x, z = rng.normal(size=(2, rows))
+    noise = rng.logistic(size=rows)
+    other = noise / 1.8 + 0.5 * rng.normal(size=rows)
+    y = x + z + 0.5 * x * z + noise > 0
+    frame = pd.DataFrame({"y": y + 0, "x": x, "z": z, "other": other})
+    return frame.assign(y=lose(frame.y, expit(2 * other), rng))
+
+
+def log_link(rng, rows):
+    """A Gamma outcome, and an x that is more often missing where that is high."""
+    z = rng.normal(size=rows)
+    x = 0.3 * z + rng.normal(size=rows)
+    y = rng.gamma(4, np.exp(1 + x + 0.3 * z) / 4)
+    frame = pd.DataFrame({"y": y, "x": x, "z": z})
+    return frame.assign(x=lose(frame.x, expit(0.5 * np.log(y) - 1.2), rng))
+
+
+def offset(rng, rows):
+    """Counts whose exposures vary widely, with gaps in them and in x."""
+    x, z, exposure = rng.normal(size=(3, rows))
+    y = rng.poisson(np.exp(exposure + 0.5 * x + 0.3 * z))
+    frame = pd.DataFrame({"y": y, "x": x, "z": z, "exposure": exposure})
+    return frame.assign(x=lose(frame.x, expit(z - 1), rng), y=lose(frame.y, 0.2, rng))
+
+
+def precisions(rng, rows):
+    """Means of 1 to 29 measurements, with gaps in them and in x."""
+    x, z = rng.normal(size=(2, rows))
+    w = rng.integers(1, 30, rows)
+    y = x + z + x * z + 4 * rng.normal(size=rows) / np.sqrt(w)
+    frame = pd.DataFrame({"y": y, "x": x, "z": z, "w": w})
+    return frame.assign(x=lose(frame.x, expit(z - 1), rng), y=lose(frame.y, 0.2, rng))
+
+
 @dataclass(frozen=True)
 class Study:
-    """Data with gaps, their analysis, and its true coefficients."""
+    """Data with gaps, their analysis, and its true coefficients.
+
+    `arguments` are further ones for `lt.bayesglm`, and `in_r` is the end of the call to `glm`.
+    """
 
     data: Callable
     formula: str
     truth: tuple[float, ...]
     family: str = "gaussian"
+    arguments: dict = field(default_factory=dict)
+    in_r: str = ""
 
     @property
     def options(self):
-        return {"family": self.family, "prior": lt.Prior.flat(), "engine": "numpy"}
+        return {"family": self.family, "prior": lt.Prior.flat(), "engine": "numpy"} | self.arguments
 
     def imputed(self, frame, seed):
         imputations = lt.impute(frame, iterations=5, seed=seed)
@@ -113,11 +156,23 @@ STUDIES = {
     "logarithm": Study(logarithm, "y ~ z + log(x)", (0, 2, 1)),
     "auxiliary": Study(auxiliary, "y ~ x * z", (0, 1, 1, 1)),
     "yes or no": Study(yes_or_no, "y ~ x * g", (0, -0.5, 0.5, 1.5), "binomial"),
+    "yes or no by an auxiliary": Study(
+        yes_or_no_by_auxiliary, "y ~ x * z", (0, 1, 1, 0.5), "binomial"
+    ),
+    "log link": Study(log_link, "y ~ x + z", (1, 1, 0.3), "Gamma", {"link": "log"}, '("log")'),
+    "offset": Study(
+        offset, "y ~ x + z", (0, 0.5, 0.3), "poisson", {"offset": "exposure"}, ", offset = exposure"
+    ),
+    "precisions": Study(
+        precisions, "y ~ x * z", (0, 1, 1, 1), "gaussian", {"weights": "w"}, ", weights = w"
+    ),
 }
 
 
 def coverage(r, name, study):
-    code = MICE.format(m=5) + POOLED.format(formula=study.formula, family=study.family)
+    code = MICE.format(m=5) + POOLED.format(
+        formula=study.formula, family=study.family, in_r=study.in_r
+    )
     methods = {
         "logitree": study.imputed,
         "mice": lambda frame, seed: r(code, d=frame, seed=seed),
@@ -201,6 +256,8 @@ def clustered(r):
 
 
 def run(wanted):
+    if wanted("auxiliaries"):
+        imputation_auxiliaries.run()
     with StockR() as r:
         for part in (clustered, impossible):
             if wanted(part.__name__):

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import expit
 
 import logitree as lt
+from logitree.imputation import analysis
 from tests.support.compare import assert_close
 
 glm = partial(lt.bayesglm, engine="numpy")
@@ -84,11 +85,48 @@ def test_a_groups_label_is_not_imputed_as_a_number():
     assert_close(fit.se, glm("y ~ x + (1 | g)", gaps).se, 1e-6)
 
 
-def test_frequencies_get_a_warning():
+def test_frequencies_are_refused_with_what_to_do():
     rows, rng = covariates()
     gaps = with_gaps(rows.assign(y=rng.random(ROWS) < 0.5, n=3).head(100), "x")
-    with pytest.warns(lt.LogitreeWarning, match="Give each observation a row"):
-        lt.impute(gaps, m=2).fit("y ~ x", glm, family="binomial", weights="n")
+    model = partial(glm, family="binomial", weights="n")
+    with pytest.raises(lt.DataError, match="Give each observation a row"):
+        lt.impute(gaps, m=2).fit("y ~ x", model)
+    with pytest.raises(lt.DataError, match="Give each observation a row"):
+        lt.impute(gaps, formula="y ~ x", model=model)
+    assert_close(lt.impute(gaps, m=2).fit("y ~ z", model).coef, model("y ~ z", gaps).coef)
+
+
+def test_sampling_weights_count_under_a_prior_for_each_coefficient():
+    rows, formula, options = oversampled(*covariates())
+    options |= {"prior_scale": [2.5, 2.5, 1]}
+    whole = glm(formula, rows, **options)
+    imputed = lt.impute(with_gaps(rows, "y"), predictors=["x", "z"], m=3, seed=0)
+    assert_close((imputed.fit(formula, glm, **options).coef - whole.coef) / whole.se, 0, 3)
+
+
+def test_sampling_weights_that_cannot_be_a_term_are_refused(monkeypatch):
+    def refit(*_):
+        raise lt.ConvergenceError("It did not converge.")
+
+    monkeypatch.setattr(analysis, "refit", refit)
+    rows, formula, options = oversampled(*covariates())
+    with pytest.raises(lt.DataError, match=r"with sqrt\(w\) as a further term"):
+        lt.impute(with_gaps(rows.head(200), "y"), m=2).fit(formula, glm, **options)
+
+
+def test_groups_count_under_a_model_that_takes_no_group_term():
+    rows, rng = covariates()
+    g = np.arange(ROWS) % 50
+    rows = rows.assign(
+        g=g, y=rng.poisson(np.exp(1 + rows.x * rows.z / 5 + rng.normal(size=50)[g] / 2))
+    )
+    model = partial(glm, family="quasipoisson")
+    imputed = lt.impute(
+        with_gaps(rows, "y"), formula="y ~ x * z", model=model, groups="g", m=1, seed=0
+    )
+    assert imputed.analysis.lacks_groups
+    found, expected = (each.groupby("g").y.mean().std() for each in (imputed[0], rows))
+    assert found == pytest.approx(expected, rel=0.1)
 
 
 @pytest.mark.parametrize("name", ["x", "y"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +12,7 @@ import pandas as pd
 
 from logitree.arrays import Floats, Ints
 from logitree.data.table import Table
-from logitree.errors import LogitreeError
+from logitree.errors import DataError, LogitreeError
 from logitree.formula.deparse import quoted
 from logitree.formula.terms import GroupTerm
 from logitree.imputation.features import Feature
@@ -21,6 +20,7 @@ from logitree.imputation.plan import Plan
 from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
 from logitree.refitting.refit import refit
+from logitree.spec.prior import Prior
 
 # A term is linear in some columns if they leave less than this share of its variance.
 _LINEAR = 1e-8
@@ -31,12 +31,13 @@ class Analysis:
     """A `model` that was fitted to one completed data set, and the `columns` that it used.
 
     Those that are `drawn` under the model have a value for every donor, so any other completed
-    set can be taken from them.
+    set can be taken from them. The model `lacks_groups` if it cannot have the imputation's.
     """
 
     model: FittedModel
     columns: dict[str, Any]
     drawn: list[Feature]
+    lacks_groups: bool
 
     @classmethod
     def of(cls, model: FittedModel, completed: pd.DataFrame, plan: Plan) -> Analysis:
@@ -44,26 +45,25 @@ class Analysis:
 
         It is then about the sample, as the chains' other models are, and not the population.
         """
-        table = Table(with_gaps(completed, left_unfilled(model, plan)))
+        unfilled = left_unfilled(model, plan)
+        table = Table(with_gaps(completed, unfilled))
         table.adopt_attached(model.training_table(), model.spec.columns)
         encoding = model.structure.encoding
         used = (*encoding.source_columns, *encoding.group_columns)
         added = [n for n in plan.groups if n not in used and not len(plan.features[n].gaps)]
-        additions = ["".join(f" + (1 | {quoted(name)})" for name in added)]
-        weights = _sampling_weights(model)
-        if np.ptp(weights[weights > 0]) > 0:
-            additions.append(f" + sqrt({quoted(str(model.spec.sampling_weights))})")
-        for terms in filter(None, additions):
-            formula = model.spec.explicit_formula + terms
-            spec = replace(model.spec, explicit_formula=formula, parsed=None)
-            with suppress(LogitreeError):  # Not every kind of model takes every term.
-                model = refit(model, spec, table)
+        model = _with_weights_term(model, table)
+        lacks_groups = False
+        if added:
+            try:
+                model = _with_terms(model, [f"(1 | {quoted(name)})" for name in added], table)
+            except LogitreeError:
+                lacks_groups = True
         columns = {name: table.series(name).array for name in model.account.columns}
-        drawn = [f for f in imputed_columns(model, plan) if f not in left_unfilled(model, plan)]
+        drawn = [feature for feature in imputed_columns(model, plan) if feature not in unfilled]
         for feature in drawn:
             every_donor = np.arange(len(feature.values))
             columns[feature.name] = feature.take(table.series(feature.name), every_donor).array
-        return cls(model, columns, drawn)
+        return cls(model, columns, drawn, lacks_groups)
 
     @cached_property
     def outcome(self) -> list[str]:
@@ -83,6 +83,66 @@ class Analysis:
         """The parts of another model that this one does not have."""
         ours = _parts(self.model)
         return [part for part in _parts(other) if part not in ours]
+
+
+def _with_terms(model: FittedModel, terms: Sequence[str], table: Table) -> FittedModel:
+    """The model with more terms in every stage."""
+    spec = model.spec
+    text = "".join(f" + {term}" for term in terms)
+    by_stage = {stage: given + text for stage, given in (spec.stage_formulas or {}).items()}
+    spec = replace(
+        spec,
+        explicit_formula=spec.explicit_formula + text,
+        parsed=None,
+        stage_formulas=by_stage or None,
+    )
+    try:
+        return refit(model, spec, table)
+    except LogitreeError:
+        # Beliefs, and priors that are listed by coefficient, have no place for another term.
+        return refit(model, replace(spec.without_priors(), prior=Prior()), table)
+
+
+def _with_weights_term(model: FittedModel, table: Table) -> FittedModel:
+    weights = _sampling_weights(model)
+    if np.ptp(weights[weights > 0]) == 0:
+        return model
+    term = f"sqrt({quoted(str(model.spec.sampling_weights))})"
+    try:
+        return _with_terms(model, [term], table)
+    except LogitreeError as error:
+        raise DataError(
+            f"To allow for the sampling weights, values are drawn from the model with {term} as "
+            f"a further term, and that cannot be fitted. {error} Simplify the model, or pool your "
+            "own fits to the completed data with lt.pool."
+        ) from error
+
+
+def are_categories(model: FittedModel, outcomes: Floats) -> bool:
+    """Whether each row of some outcomes is of one category, and is no share and no number."""
+    return model.rule.gives_probabilities and not (outcomes % 1 > 0).any()
+
+
+def are_frequencies(model: FittedModel, outcomes: Floats) -> bool:
+    """Whether a row's weight says how often it occurred, and is no trials and no precision."""
+    are_shares = model.rule.gives_probabilities and not are_categories(model, outcomes)
+    return not are_shares and model.rule.dispersion == 1
+
+
+def refuse_frequencies(model: FittedModel, plan: Plan) -> None:
+    """A row that stands for several observations needs a value for each, and was given one."""
+    if not model.spec.weights or not imputed_columns(model, plan):
+        return
+    observed = Observed.of(model)
+    rows = observed.new.complete
+    response = observed.response
+    if are_frequencies(model, response.outcomes(rows)) and response.frequencies[rows].max() > 1:
+        raise DataError(
+            "weights= makes a row stand for several observations, but it was imputed as one, so "
+            "the estimates and errors would be wrong. Give each observation a row before imputing, "
+            'as by data.loc[data.index.repeat(data["n"])].drop(columns="n"), and leave out '
+            "weights=. If they are a survey's weights, pass them as sampling_weights=."
+        )
 
 
 def _outcome_columns(model: FittedModel) -> list[str]:

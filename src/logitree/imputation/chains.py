@@ -10,9 +10,11 @@ import numpy as np
 from logitree.arrays import Floats, Ints
 from logitree.imputation.analysis import Analysis
 from logitree.imputation.compatible import Compatible, CompatibleTarget
+from logitree.imputation.covariates import CovariateTarget, FactorTarget
 from logitree.imputation.features import Feature
 from logitree.imputation.filled import Filled
 from logitree.imputation.models import Memory, Target
+from logitree.imputation.outcomes import OutcomeTarget
 from logitree.imputation.plan import Plan
 from logitree.parallel import check_cancelled, single_threaded_blas
 
@@ -104,6 +106,7 @@ def advance(plan: Plan, analysis: Analysis | None, sweeps: int, before: Chains) 
                 by_unit = np.tile(units.leaders, (chains.count, 1))
                 by_unit[:, units.unknown] = target.visit(filled, chains.memory)
                 donors = by_unit[:, units.of_row[feature.gaps]]
+                donors = filled.within_thresholds(feature, feature.gaps, donors)
                 filled.put(feature, feature.gaps, donors)
                 chains.donors[feature.name] = donors
                 chains.traces.setdefault(feature.name, []).append(_statistics(feature, donors))
@@ -117,11 +120,19 @@ def _targets(plan: Plan, compatible: Compatible | None) -> list[Target | Compati
     first = compatible.outcome if compatible else []
     order = [*first, *(feature for feature in plan.incomplete if feature not in first)]
     return [
-        CompatibleTarget(compatible, feature)
+        _compatible_target(compatible, feature)
         if compatible and feature.name in compatible.sources
         else Target(plan, feature, {later.name for later in order[place + 1 :]})
         for place, feature in enumerate(order)
     ]
+
+
+def _compatible_target(chain: Compatible, feature: Feature) -> CompatibleTarget:
+    if feature in chain.outcome:
+        return OutcomeTarget(chain, feature)
+    if feature.splits and not feature.grouping and len(chain.auxiliary[feature.name]):
+        return FactorTarget(chain, feature)
+    return CovariateTarget(chain, feature)
 
 
 def _statistics(feature: Feature, donors: Ints) -> Floats:

@@ -46,14 +46,32 @@ class Filled:
 
     def allowed(self, feature: Feature, rows: Ints) -> Bools | None:
         """Chains by states by rows: what the rules leave open. A stale value rules nothing out."""
-        rules = self.plan.rules.get(feature.name)
-        if not rules:
+        if not self.plan.is_ruled(feature.name):
             return None
         allowed = np.ones((len(self.design), len(rows), feature.state_count), dtype=bool)
-        for rule in rules:
+        for rule in self.plan.rules.get(feature.name, ()):
             states = self.plan.features[rule.other].states(self.values[rule.other][:, rows])
             allowed &= rule.allowed[np.where(self.stale[rule.other][rows], -1, states)]
+        for threshold in self.plan.thresholds:
+            if threshold.column == feature.name:
+                is_stale = self.stale[threshold.number][rows, None]
+                allowed &= is_stale | threshold.allows(self.values[threshold.number][:, rows])
         return allowed.mT
+
+    def within_thresholds(self, feature: Feature, rows: Ints, donors: Ints) -> Ints:
+        """A number's donors, with any that is past a threshold replaced by one that is at it."""
+        for threshold in self.plan.thresholds:
+            if threshold.number != feature.name:
+                continue
+            column = self.plan.features[threshold.column]
+            states = column.states(self.values[column.name][:, rows])
+            values = feature.values[donors]
+            held = np.clip(values, threshold.lowest[states], threshold.highest[states])
+            is_past = (held != values) & ~self.stale[column.name][rows]
+            donors = donors.copy()
+            for limit in np.unique(held[is_past]):
+                donors[is_past & (held == limit)] = np.argmax(feature.values == limit)
+        return donors
 
 
 class Units:

@@ -32,7 +32,7 @@ class Rule:
 
 def find_rules(features: Sequence[Feature], groups: Mapping[str, Ints]) -> dict[str, list[Rule]]:
     """By column, the rules that it is under. A number's states are zero and anything else."""
-    features = [f for f in features if f.method != MATCHING or _has_spike(f)]
+    features = [f for f in features if f.method != MATCHING or has_spike(f)]
     rules: dict[str, list[Rule]] = {}
     if len(features) < 2:
         return rules
@@ -65,7 +65,7 @@ def find_rules(features: Sequence[Feature], groups: Mapping[str, Ints]) -> dict[
     return rules
 
 
-def _has_spike(feature: Feature) -> bool:
+def has_spike(feature: Feature) -> bool:
     return bool(np.count_nonzero(feature.values == 0) >= EXPECTED_COUNT)
 
 

@@ -26,6 +26,7 @@ from logitree.imputation.analysis import (
     beyond_columns,
     imputed_columns,
     left_unfilled,
+    refuse_frequencies,
     unreflected,
     with_gaps,
 )
@@ -33,7 +34,6 @@ from logitree.imputation.chains import Chains, advance
 from logitree.imputation.features import NOT_USED
 from logitree.imputation.plan import Choices, Plan
 from logitree.inference.fitted import FittedModel
-from logitree.inference.observed import Observed
 from logitree.inference.rubin import pool_models
 from logitree.parallel import process_map, single_threaded_blas
 from logitree.refitting.refit import fit_alike
@@ -130,20 +130,6 @@ def _was_fitted_to(fit: Fit, data: pd.DataFrame) -> bool:
     return all(n in table for n in columns) and fingerprint(table, columns) == fit.data_fingerprint
 
 
-def _warn_of_frequencies(fit: Fit, plan: Plan) -> None:
-    if not fit.spec.weights or fit.rule.dispersion != 1 or not imputed_columns(fit, plan):
-        return
-    observed = Observed.of(fit)
-    rows = observed.new.complete
-    is_share = fit.rule.gives_probabilities and (observed.response.outcomes(rows) % 1 > 0).any()
-    if not is_share and observed.response.frequencies[rows].max() > 1:
-        warn(
-            "weights= makes a row stand for several observations, but it was imputed as one, so "
-            "the estimates can be off and their errors too wide. Give each observation a row "
-            "before imputing, as by data.loc[data.index.repeat(counts)]."
-        )
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Imputations(Sequence[pd.DataFrame]):
     """A sequence of completed DataFrames, with the dtypes, index and observed cells of `data`."""
@@ -210,6 +196,7 @@ class Imputations(Sequence[pd.DataFrame]):
                 "model must fit the data as it gets them. Write any derived columns as terms of "
                 "the formula, such as I(x^2), and select rows before imputing."
             )
+        refuse_frequencies(fit, self.plan)
         return self._under(fit, completed)
 
     def _under(self, fit: Fit, completed: pd.DataFrame) -> Imputations:
@@ -246,7 +233,7 @@ class Imputations(Sequence[pd.DataFrame]):
     @property
     def impossible(self) -> pd.DataFrame:
         """The pairs of values that the data show never to go together, and that were avoided."""
-        return records.impossible(self.plan)
+        return records.impossible(self.plan, Table(self.data))
 
     @property
     def traces(self) -> pd.DataFrame:
@@ -284,7 +271,7 @@ class Imputations(Sequence[pd.DataFrame]):
         lacking = self._lacking(first, is_ours or _was_fitted_to(first, completed))
         if not completed.equals(self[0]):
             lacking.append("the outcomes that the model allows")
-        _warn_of_frequencies(first, self.plan)
+        refuse_frequencies(first, self.plan)
         sets = self._under(first, completed).more(_FURTHER_SWEEPS) if lacking else self
         unfilled = left_unfilled(first, sets.plan) if sets.analysis else []
         if lacking or unfilled:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, softmax
 
 from logitree.arrays import Floats, Ints
 from logitree.model.stages.inclusive import PRIOR_MEAN, InclusiveTree, InclusiveValues
@@ -63,6 +63,32 @@ class Normal(Likelihood):
 
     def expand(self, eta: Floats, rows: slice) -> tuple[Floats, Floats]:
         return self.y[rows] - eta, np.ones_like(eta)
+
+
+class ShiftedCategories(Likelihood):
+    """Categories whose known `log_weights`, by rows, are shifted: each but the first's by one."""
+
+    def __init__(self, log_weights: Floats, y: Ints) -> None:
+        self.log_weights = log_weights
+        self.y = y
+        self.stages = len(log_weights) - 1
+        first, second = np.triu_indices(self.stages)
+        self.pairs = (first, second)
+
+    def start(self) -> Floats:
+        return np.zeros(self.stages)
+
+    def take(self, rows: slice) -> Likelihood:
+        return ShiftedCategories(self.log_weights[:, rows], self.y[rows])
+
+    def expand(self, eta: Floats, rows: slice) -> tuple[Floats, Floats]:
+        logs = np.repeat(self.log_weights[None, :, rows], len(eta), axis=0)
+        logs[:, 1:] += eta
+        chances = softmax(logs, axis=1)[:, 1:].astype(eta.dtype)
+        first, second = self.pairs
+        is_taken = self.y[rows] == np.arange(1, self.stages + 1)[:, None]
+        is_same = (first == second)[:, None]
+        return is_taken - chances, chances[:, first] * (is_same - chances[:, second])
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ class ColumnModel:
         splits = feature.splits or _ONE_SPLIT
         model = TreeOfLogits.of(splits, self._inclusive(x, states, groups, memory))
         leaves = Leaves(model, states, pools_slopes=x.shape[1] > 1 and feature.has_score)
-        drawn = self._regress("states", leaves, x, groups, memory)
+        drawn = self.regress("states", leaves, x, groups, memory)
         categories = Categories(model, drawn.equation, feature.examples)
         if feature.method != TWO_PARTS:
             return categories
@@ -133,7 +133,7 @@ class ColumnModel:
         # Beside the modes of group effects it would grow, to shrink them. So it is found first.
         key = self.feature.name, f"{self.role} inclusive"
         if key not in memory.modes:
-            self._regress(
+            self.regress(
                 "inclusive", Leaves(TreeOfLogits.of(splits, None), states), x[:1], {}, memory
             )
         return float(np.clip(memory.modes[key].equation.coef[0, -1, 0], 0, 1))
@@ -145,7 +145,7 @@ class ColumnModel:
             if self.local_residuals
             else feature.encode(feature.values[donors])[0]
         )
-        drawn = self._regress("number", Normal(y), x, groups, memory)
+        drawn = self.regress("number", Normal(y), x, groups, memory)
         means = drawn.centre.at(x, groups)[:, 0]
         if self.local_residuals:
             return Residuals(drawn.equation, means[0], y, self._support)
@@ -170,7 +170,7 @@ class ColumnModel:
         scores[feature.tail_donors] = [score for tail in feature.tails for score in tail.scores]
         return np.asarray(scores)
 
-    def _regress(
+    def regress(
         self,
         part: str,
         likelihood: Likelihood,

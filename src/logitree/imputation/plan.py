@@ -17,6 +17,7 @@ from logitree.errors import DataError, LimitError, SpecError, suggestion
 from logitree.imputation.features import MATCHING, NOT_USED, TWO_PARTS, Feature, read_feature
 from logitree.imputation.impossible import Rule, find_rules
 from logitree.imputation.selection import Predictors, Selector
+from logitree.imputation.thresholds import Threshold, find_thresholds
 from logitree.limits import MAX_DESIGN_COLUMNS
 
 # A column belongs to its groups if chance would have had this many rows differ from their group.
@@ -56,6 +57,7 @@ class Plan:
         width: The number of rows of the design, whose first is the intercept.
         groups: Each grouping's code in every row.
         rules: By column, the combinations that it must avoid.
+        thresholds: The numbers at which some columns' states stop.
         predictors: By column, for those that will get a model.
     """
 
@@ -66,6 +68,7 @@ class Plan:
     width: int
     groups: dict[str, Ints]
     rules: dict[str, list[Rule]]
+    thresholds: list[Threshold]
     predictors: dict[str, Predictors]
 
     @classmethod
@@ -84,7 +87,8 @@ class Plan:
                 f"The columns make {size:,} predictors; the limit is {MAX_DESIGN_COLUMNS:,}."
             )
         rules = find_rules(modelled, groups)
-        modelled = _in_design(modelled, rules)
+        thresholds = find_thresholds(modelled, rules)
+        modelled = _in_design(modelled, {*rules, *(each.column for each in thresholds)})
         features |= {feature.name: feature for feature in modelled}
         width = 1 + sum(feature.width for feature in modelled)
         for name in sorted({name for names in choices.predictors.values() for name in names}):
@@ -100,7 +104,9 @@ class Plan:
                 seen = target.observed
                 units = np.unique(groups[target.grouping][seen]) if target.grouping else seen
                 predictors[target.name] = selector.choose(target, len(units))
-        return cls(choices, len(table), features, modelled, width, groups, rules, predictors)
+        return cls(
+            choices, len(table), features, modelled, width, groups, rules, thresholds, predictors
+        )
 
     @cached_property
     def incomplete(self) -> list[Feature]:
@@ -109,6 +115,10 @@ class Plan:
     @cached_property
     def _owners(self) -> list[str]:
         return ["", *(feature.name for feature in self.modelled for _ in range(feature.width))]
+
+    def is_ruled(self, name: str) -> bool:
+        """Whether some of a column's states are barred in some rows."""
+        return name in self.rules or any(each.column == name for each in self.thresholds)
 
     def names_of(self, columns: Ints) -> list[str]:
         """The table's columns that some rows of the design are made from."""
@@ -172,12 +182,12 @@ def _is_constant_within(feature: Feature, groups: Ints) -> bool:
     )
 
 
-def _in_design(features: Sequence[Feature], rules: Mapping[str, list[Rule]]) -> list[Feature]:
+def _in_design(features: Sequence[Feature], ruled: set[str]) -> list[Feature]:
     """The features with their rows of the design. A number under a rule gets a model for zero."""
     placed = []
     start = 1
     for feature in features:
-        if feature.method == MATCHING and feature.name in rules:
+        if feature.method == MATCHING and feature.name in ruled:
             feature = replace(feature, method=TWO_PARTS)
         rows = start + np.arange(feature.width)
         columns, compact = (rows[:-1], rows[-1:]) if feature.has_score else (rows, rows)

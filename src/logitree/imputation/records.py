@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from logitree.arrays import Floats
+from logitree.data.table import Table
 from logitree.errors import listing
 from logitree.imputation.analysis import Analysis
 from logitree.imputation.features import Feature
@@ -36,9 +37,8 @@ def methods(plan: Plan, analysis: Analysis | None, failures: Mapping[str, int]) 
                 notes.append(f"not drawn {_UNDER_ANALYSIS}")
             if feature.grouping:
                 notes.append(f"one value for each {feature.grouping!r}")
-            if rules := plan.rules.get(name):
-                others = listing((rule.other for rule in rules), most=3)
-                notes.append(f"some values are impossible given {others}")
+            if partners := _partners(plan, name):
+                notes.append(f"some values are impossible given {listing(partners, most=3)}")
             if count := failures.get(name):
                 notes.append(f"its model failed in {count} of the chains' sweeps")
         note = "; ".join(filter(None, notes))
@@ -46,7 +46,21 @@ def methods(plan: Plan, analysis: Analysis | None, failures: Mapping[str, int]) 
     return pd.DataFrame(lines, columns=["column", "missing", "method", "note", "predictors"])
 
 
-def impossible(plan: Plan) -> pd.DataFrame:
+def _partners(plan: Plan, name: str) -> list[str]:
+    """The columns with which one has a rule or a threshold."""
+    partners = [rule.other for rule in plan.rules.get(name, ())]
+    partners += [each.number for each in plan.thresholds if each.column == name]
+    partners += [each.column for each in plan.thresholds if each.number == name]
+    return partners
+
+
+def _as_given(feature: Feature, value: float, data: Table) -> str:
+    """A number that was seen, as the data have it: it may be a date, or a category's rank."""
+    cell = data.series(feature.name).iloc[int(np.argmax(feature.values == value))]
+    return f"{cell:.10g}" if isinstance(cell, float) else str(cell)
+
+
+def impossible(plan: Plan, data: Table) -> pd.DataFrame:
     place = {name: position for position, name in enumerate(plan.features)}
     lines = []
     for name, feature in plan.features.items():
@@ -56,6 +70,15 @@ def impossible(plan: Plan) -> pd.DataFrame:
                 theirs = plan.features[rule.other].state_names()
                 cells = np.argwhere(~rule.allowed.T)
                 lines += [(name, ours[i], rule.other, theirs[j]) for i, j in cells]
+    for threshold in plan.thresholds:
+        states = plan.features[threshold.column].state_names()
+        number = plan.features[threshold.number]
+        for side, limits in (("below", threshold.lowest), ("above", threshold.highest)):
+            lines += [
+                (threshold.column, state, number.name, f"{side} {_as_given(number, limit, data)}")
+                for state, limit in zip(states, limits, strict=True)
+                if np.isfinite(limit)
+            ]
     return pd.DataFrame(lines, columns=["column", "value", "other_column", "other_value"])
 
 

@@ -76,6 +76,7 @@ class FittedImputer:
                 for model, source, places in zip(target.models, sources, shares, strict=True):
                     if len(rows := gaps[name][places]):
                         drawn = model.draw(source, filled, rows, rng)[:, 0]
+                        drawn = filled.within_thresholds(target.feature, rows, drawn)
                         filled.put(target.feature, rows, drawn)
                         donors[name][rows] = drawn[0]
         result = frame.copy()
