@@ -28,6 +28,7 @@ SUITES = (
     "imputation_bias",
     "ensembles",
     "interfaces",
+    "features",
     "formulas",
 )
 
