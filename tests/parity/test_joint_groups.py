@@ -388,3 +388,16 @@ def test_a_sample_of_many_groups_gives_the_errors_that_all_of_them_do(monkeypatc
     assert_close(sampled.se / whole.se, 1, 0.01)
     assert_close(sampled.scales.std_error / whole.scales.std_error, 1, 0.01)
     assert_close(sampled.scales.std_error / other.scales.std_error, 1, 1e-4)
+
+
+def test_effects_over_many_rows_are_the_mean_differences_of_predictions():
+    rows = sample(150, 8, stages=3)
+    fit = two_stages(rows)
+    found = fit.effects("x")
+    step = 1e-4
+    high, low = (fit.predict(rows.assign(x=rows.x + s), groups="average") for s in (step, -step))
+    assert_close(found.estimate, (high - low).mean().to_numpy() / (2 * step), 1e-4)
+    shuffled = fit.effects("x", at=rows.drop(columns="g").sample(frac=1, random_state=0))
+    doubled = fit.effects("x", at=pd.concat([rows, rows]).drop(columns="g"))
+    for other in (shuffled, doubled):
+        assert_close(other[["estimate", "std_error"]], found[["estimate", "std_error"]], 1e-9)

@@ -13,6 +13,7 @@ from scipy import sparse as sp
 from logitree.arrays import Floats, Ints
 from logitree.errors import DataError
 from logitree.inference.cells import Cells, with_values
+from logitree.inference.dealing import deal_for
 from logitree.inference.estimand import Linear
 from logitree.inference.fitted import FittedModel
 from logitree.inference.new_groups import POINTS, POINTS_ALONE, NewGroups
@@ -21,6 +22,7 @@ from logitree.inference.tree_sums import has_tree_sums, tree_sums
 from logitree.model.rows import NewRows
 from logitree.model.rules.base import Context
 from logitree.model.structure import Rows, Structure
+from logitree.model.unknown_groups import Deal
 
 # Some entries of a sparse matrix: their rows, columns and values.
 Entries = tuple[Ints, Ints, Floats]
@@ -57,13 +59,17 @@ class Averages(Linear):
 
 @dataclass(frozen=True)
 class Averager:
-    """Averages a model's predictions for `new`, or some `quantities` of them, within `cells`."""
+    """Averages a model's predictions for `new`, or some `quantities` of them, within `cells`.
+
+    If it `may_deal`, thousands of rows share out the nodes of an average over groups.
+    """
 
     model: FittedModel
     new: NewRows
     weights: Floats
     cells: Cells
     quantities: Quantities | None = None
+    may_deal: bool = False
 
     @cached_property
     def rows(self) -> NewRows:
@@ -81,6 +87,12 @@ class Averager:
         shares = np.zeros(len(self.weights))
         shares[inside] = weights / np.bincount(codes, weights)[codes]
         return shares
+
+    @cached_property
+    def deal(self) -> Deal | None:
+        if not self.may_deal:
+            return None
+        return deal_for(self.rows, self.model.params, self.cells, self.shares)
 
     def __call__(
         self, values: Mapping[str, Any], factors: Floats | float = 1.0, shift: Any = 0.0
@@ -101,13 +113,16 @@ class Averager:
             return self._by_draw(new, shares, quantities, new_groups)
         if has_tree_sums(structure) and len(new.complete) >= _LARGE_CELL * len(self.cells):
             return self._by_branch(new, shares, quantities, shift)
+        if deal := self.deal:
+            # A block then meets few hands.
+            order = np.lexsort((deal.hands[new.complete], self.cells.codes[new.complete]))
+            new = replace(new, complete=new.complete[order])
         expected = np.empty((count, len(new.table) if new_groups else 0))
 
         def block(positions: Ints) -> tuple[Entries, Entries]:
             rows = new.encode(positions)
-            predicted, slopes = _expand(
-                structure, rows, params, structure.eta(rows, params) + shift
-            )
+            eta = structure.eta(rows, params) + shift
+            predicted, slopes = _expand(structure, rows, params, eta, deal and deal.take(positions))
             predicted = quantities.values(predicted)
             if new_groups:
                 expected[:, positions] = predicted
@@ -202,17 +217,21 @@ class Averager:
 
 
 def _expand(
-    structure: Structure, rows: Rows, params: Floats, eta: Floats
+    structure: Structure, rows: Rows, params: Floats, eta: Floats, deal: Deal | None
 ) -> tuple[Floats, list[Floats]]:
     """The predictions and their slopes. Averaging over groups is slow, so like rows share it."""
     context = structure.context(rows, params)
     if not context.unknown:
         return structure.rule.predict_with_slopes(eta, context)
-    parts = [eta, *(z for effects in context.unknown for _, z in effects.parts)]
+    parts: list[Any] = [eta, *(z for effects in context.unknown for _, z in effects.parts)]
+    parts += [deal.hands] if deal else []
     keys = np.vstack(parts if rows.available is None else [*parts, rows.available]).T.copy()
     as_bytes = keys.view(f"V{keys.strides[0]}")[:, 0]
     _, examples, places = np.unique(as_bytes, return_index=True, return_inverse=True)
     context = structure.context(rows.take(examples), params)
+    if deal:
+        unknown = (replace(effects, deal=deal.take(examples)) for effects in context.unknown)
+        context = replace(context, unknown=tuple(unknown))
     predicted, slopes = structure.rule.predict_with_slopes(eta[:, examples], context)
     return predicted[:, places], [slope[:, places] for slope in slopes]
 

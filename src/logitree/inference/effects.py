@@ -77,7 +77,7 @@ def effects(
     for name in set(at or ()) - set(known):
         raise SpecError(f"The model does not use {name!r}. {suggestion(name, known)}")
     cells = population.cells
-    average = Averager(model, population.new, population.weights, cells, quantities)
+    average = Averager(model, population.new, population.weights, cells, quantities, may_deal=True)
     asked = _as_requests(variables, structure.estimated_columns)
     columns = {name: PredictorColumn.of(observed, name) for name in asked}
     for name, pair in asked.items():

@@ -45,6 +45,13 @@ def averaging_nodes(dimension: int) -> tuple[Floats, Floats]:
     return nodes[:, kept], weights[kept] / weights[kept].sum()
 
 
+def hand_of_nodes(dimension: int, hand: int, count: int) -> tuple[Floats, Floats]:
+    """One of `count` balanced parts of the `averaging_nodes`, in three dimensions or more."""
+    points = averaging_nodes(dimension)[0].reshape(dimension, 2, count, -1)[:, :, hand]
+    size = points[0].size
+    return points.reshape(dimension, size), np.full(size, 1 / size)
+
+
 def normal_mean(function: Callable[[Floats], Floats], eta: Floats, sd: Floats) -> Floats:
     """The mean of `function(eta + sd * z)` over a standard normal z."""
     (nodes,), weights = normal_nodes(1)

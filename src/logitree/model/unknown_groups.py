@@ -11,11 +11,22 @@ import numpy as np
 from logitree.arrays import Floats, Ints
 from logitree.data.matrix import as_slice
 from logitree.model.group_terms import GroupTerm
-from logitree.model.quadrature import averaging_nodes
+from logitree.model.quadrature import averaging_nodes, hand_of_nodes
 from logitree.parallel import check_cancelled
 
 # Rows times nodes at a time: few enough for the cache.
 _BLOCK_VALUES = 24_000
+
+
+@dataclass(frozen=True)
+class Deal:
+    """Rows that each use only one of `count` equal `hands` of the nodes."""
+
+    hands: Ints
+    count: int
+
+    def take(self, rows: Ints) -> Deal:
+        return Deal(self.hands[rows], self.count)
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,7 @@ class UnknownEffects:
     predictors: Ints
     loadings: Floats
     parts: Sequence[tuple[GroupTerm, Floats]] = ()
+    deal: Deal | None = None
 
     @classmethod
     def of(cls, parts: Sequence[tuple[GroupTerm, Floats]], params: Floats) -> UnknownEffects:
@@ -90,16 +102,25 @@ class UnknownEffects:
             yield as_slice(known), eta[span, as_slice(known), None], np.eye(1, 1 + self.axes)
         if not len(shifted := np.flatnonzero(is_shifted)):
             return
-        points, weights = averaging_nodes(self.axes)
-        moments = np.column_stack([weights, (weights * points).T])
-        size = max(_BLOCK_VALUES // len(weights), 8)
-        for start in range(0, len(shifted), size):
-            check_cancelled()
-            rows = as_slice(shifted[start : start + size])
-            values = np.repeat(eta[span, rows, None], len(weights), axis=2)
-            for predictor, root in zip(self.predictors, self.root[..., rows], strict=True):
-                values[predictor - span.start] += root.T @ points
-            yield rows, values, moments
+        for holders, points, weights in self._rules(shifted):
+            moments = np.column_stack([weights, (weights * points).T])
+            size = max(_BLOCK_VALUES // len(weights), 8)
+            for start in range(0, len(holders), size):
+                check_cancelled()
+                rows = as_slice(holders[start : start + size])
+                values = np.repeat(eta[span, rows, None], len(weights), axis=2)
+                for predictor, root in zip(self.predictors, self.root[..., rows], strict=True):
+                    values[predictor - span.start] += root.T @ points
+                yield rows, values, moments
+
+    def _rules(self, rows: Ints) -> Iterator[tuple[Ints, Floats, Floats]]:
+        """Some of the rows, with their nodes and the nodes' weights."""
+        if self.deal is None or self.axes < 3:
+            yield rows, *averaging_nodes(self.axes)
+            return
+        hands = self.deal.hands[rows]
+        for hand in np.unique(hands):
+            yield rows[hands == hand], *hand_of_nodes(self.axes, hand, self.deal.count)
 
     def by_parameters(self, by_root: Sequence[Floats]) -> Iterator[tuple[Ints, Floats]]:
         """From derivatives by each entry of `root`, those by the terms' roots, with places."""
