@@ -392,7 +392,7 @@ def test_a_sample_of_many_groups_gives_the_errors_that_all_of_them_do(monkeypatc
 
 def test_effects_over_many_rows_are_the_mean_differences_of_predictions():
     rows = sample(150, 8, stages=3)
-    fit = two_stages(rows)
+    fit = lt.nested("y ~ x + (1 | g)", rows)
     found = fit.effects("x")
     step = 1e-4
     high, low = (fit.predict(rows.assign(x=rows.x + s), groups="average") for s in (step, -step))
