@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from matplotlib.figure import Figure
 from scipy.special import expit
 
 import logitree as lt
 from logitree import parallel
 from logitree.cli import main
 from logitree.estimate.sampling import driver
+from logitree.estimate.sampling.run import doubtful
+from logitree.inference.diagnostics import mixing
 from tests.support import data, fits
 
 pytestmark = pytest.mark.filterwarnings("ignore::logitree.IdentificationWarning")
@@ -33,6 +36,10 @@ def cells(successes, **options):
 
 
 PARTLY_SEPARATED = ROWS.assign(o=ROWS.o.mask((ROWS.g == "p") & (ROWS.o == "mid"), "low"))
+ONE_SUCCESS = ROWS.assign(y=ROWS.y.mask(ROWS.g == "p", ((ROWS.g == "p").cumsum() == 3) * 1))
+OVERLAP = pd.DataFrame({"x": range(30), "y": np.arange(30) >= 10, "o": np.arange(30) // 10})
+OVERLAP.loc[[7, 12], ["y", "o"]] = OVERLAP.loc[[12, 7], ["y", "o"]].set_axis([7, 12])
+OVERLAP["o"] = pd.Categorical(OVERLAP.o, ordered=True)
 REFUSALS = {
     "quasi": (lambda: glm(family="quasibinomial").sample(), lt.SpecError, "has no likelihood"),
     "separated": (
@@ -44,6 +51,22 @@ REFUSALS = {
         lt.SeparationError, "improper, since 'x' separates",
     ),
     "robust": (lambda: glm(prior=FLAT, link=lt.Robust(0.02)).sample(), lt.SpecError, "levels off"),
+    "one success in a level": (
+        lambda: cells(1, prior=FLAT, link="cauchit").sample(),
+        lt.SeparationError, "improper, since but for one observation 'x' separates",
+    ),
+    "one success in the baseline level": (
+        lambda: glm("y ~ x + g", ONE_SUCCESS, prior=FLAT, link="cauchit").sample(),
+        lt.SeparationError, "improper, since but for one observation",
+    ),
+    "two rows overlap": (
+        lambda: glm("y ~ x", OVERLAP, prior=FLAT, link="cauchit").sample(seed=0),
+        lt.SeparationError, "improper, since the predictors separate all but 2",
+    ),
+    "ordered rows overlap": (
+        lambda: lt.polr("o ~ x", OVERLAP, method="cauchit", engine="numpy").sample(seed=0),
+        lt.SeparationError, "improper, since the predictors separate all but [23]",
+    ),
     "few draws": (lambda: glm().sample(500), lt.SpecError, "at least 2,000"),
     "no count": (lambda: glm().sample(4e3), lt.SpecError, "draws must be a positive whole"),
     "too many": (lambda: glm().sample(10**9), lt.LimitError, "Ask for fewer draws"),
@@ -247,3 +270,43 @@ def test_the_command_line(tmp_path, monkeypatch):
     assert len(shown["diagnostics"]) == 4
     assert "log_loss" in run("compare", "a.fit", "--folds", "loo").stdout
     assert "--draws needs --sample" in run(*fit, "--draws", "2000").stderr
+
+
+def test_a_flat_cauchit_with_enough_overlap_is_sampled():
+    """With a flat prior on each cell's predictor, its median is found by integration."""
+    eta = np.tan(np.linspace(-1.57, 1.57, 20_001))
+    p = 0.5 + np.arctan(eta) / np.pi
+    mass = np.cumsum(p**6 * (1 - p) ** 14 * (1 + eta**2))
+    expected = eta[np.searchsorted(mass, mass[-1] / 2)]
+    found = cells(6, prior=FLAT, link="cauchit").sample(seed=0).predict_link()
+    assert np.ravel(found)[1] == pytest.approx(expected, abs=0.06)
+
+
+def test_every_effect_that_mixes_poorly_is_looked_at():
+    """Thirty effects' chains differ more than the last one's, whose tail is visited in runs."""
+    rng = np.random.default_rng(0)
+    store = rng.normal(size=(60, 16, 250))
+    store[:30] += 0.1 * rng.normal(size=(30, 16, 1))
+    store[-1] = rng.uniform(-1, 1, (16, 250))
+    store[-1, ::2, 50:75] = rng.uniform(1, 1.01, (8, 25))
+    bulk, tail, r_hat = mixing(store)
+    poor = np.flatnonzero((np.minimum(bulk, tail) < 400) | (r_hat >= 1.01))
+    assert 59 in poor
+    assert set(poor) <= set(doubtful(store, np.arange(60)))
+    assert len(doubtful(store, np.arange(60))) < 40
+
+
+def test_the_provenance_repeats_a_sampling(tmp_path):
+    first = glm().sample(2000, seed=5).sample(2000)
+    first.save(tmp_path / "m.fit")
+    call = lt.load(tmp_path / "m.fit").provenance["call"]
+    assert call.count(".sample(2000, seed=") == 1
+    assert eval(call, {"lt": lt, "logitree": lt, "data": ROWS}).coef.equals(first.coef)
+
+
+@pytest.mark.parametrize(("term", "ending"), [("x", ": x"), ("g", (": gq", ": gr"))])
+def test_a_trace_takes_a_plain_term(term, ending):
+    fit = lt.nested("o ~ x + g", ROWS, engine="numpy").sample(2000, seed=0)
+    r_hats = fit.diagnostics.r_hat
+    worst = r_hats[r_hats.index.str.endswith(ending)].idxmax()
+    assert fit.plot.trace(term, ax=Figure().subplots()).get_title("left") == worst

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+import secrets
 from dataclasses import replace
 from itertools import compress
+from numbers import Integral
 
 import numpy as np
 
@@ -42,6 +45,9 @@ def sample(model: FittedModel, draws: int, seed: Seed, data: DataLike | None) ->
         )
     if not model.structure.size:
         raise SpecError("This fit has no parameters to sample.")
+    if seed is None:
+        # One that the provenance can state, so that the run can be repeated.
+        seed = secrets.randbits(63)
     rng = generator(seed)
     table = model.training_table(data)
     if data is not None:
@@ -62,7 +68,13 @@ def sample(model: FittedModel, draws: int, seed: Seed, data: DataLike | None) ->
         first = replace(first, notes=(*missed, *first.notes))
         sampled = replace(sampled, account=replace(sampled.account, stages=(first, *others)))
     warn_of([*complaints, *missed])
-    return sampled
+    return replace(sampled, account=replace(sampled.account, call=_call(model, draws, seed)))
+
+
+def _call(model: FittedModel, draws: int, seed: Seed) -> str:
+    """The model's call, ending with this sampling in place of any earlier one."""
+    call = re.sub(r"\.sample\(\d+, seed=[^()]*\)$", "", model.account.call)
+    return f"{call}.sample({draws}, seed={seed if isinstance(seed, Integral) else '...'})"
 
 
 def _far_modes(sampled: FittedModel, table: Table) -> list[str]:

@@ -179,9 +179,10 @@ class Plots:
         return ax
 
     def trace(self, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
-        """A sampled fit's chains, for a parameter as `diagnostics` names it.
+        """A sampled fit's chains, for a parameter as `diagnostics` names it, or for a term.
 
-        By default it is the coefficient or scale whose R-hat is highest.
+        Of a term's coefficients, or by default of all of them and the scales, it shows the one
+        whose R-hat is highest.
         """
         return trace.trace(self.fit, parameter, ax)
 

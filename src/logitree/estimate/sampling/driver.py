@@ -15,6 +15,7 @@ from logitree.estimate.adequacy import SUGGESTION
 from logitree.estimate.components import Multilevel
 from logitree.estimate.sampling.coordinates import Coordinates
 from logitree.estimate.sampling.density import Density
+from logitree.estimate.sampling.heavy_links import HeavyLink
 from logitree.estimate.sampling.propriety import require_proper
 from logitree.estimate.sampling.run import Run
 from logitree.estimate.sampling.tuning import warmed_up
@@ -63,6 +64,8 @@ def sample_model(
         for density in densities:
             for part in density.block.parts:
                 require_proper(part)
+            for heavy in HeavyLink.all_in(density, structure):
+                heavy.check_mode(model.params)
         others = tuple(name for density in densities for name in density.others)
         store = np.empty((structure.size + len(others), count, length))
 
@@ -85,6 +88,9 @@ def sample_model(
         chains=count,
         divergences=sum(diverged for _, diverged in results),
     )
+    for density, (faults, _) in zip(densities, results, strict=True):
+        for heavy in HeavyLink.all_in(density, structure):
+            heavy.check_draws(found.values, have_mixed=not faults)
     complaints = [complaint for some, _ in results for complaint in some]
     account = _account(model.account, densities, complaints)
     if posterior.beliefs:

@@ -23,8 +23,12 @@ _MOST_STEPS = 200
 # After a divergence, the draws start again with steps of this share, at most so many times.
 _SHORTER = 0.5
 _MOST_RESTARTS = 2
-# Of the group effects, ArviZ looks at this many: those whose chains differ most.
+# ArviZ is slow for thousands of group effects. It looks at this many whose chains differ most, and
+# at any other that comes near either limit, by a rough measure.
 _WATCHED_EFFECTS = 20
+_DOUBTFUL_DISAGREEMENT = (MOST_R_HAT**2 - 1) / 2
+_DOUBTFUL_SHARE = 2.5 * LEAST_SHARE
+_BATCH = 25
 
 
 @dataclass(frozen=True)
@@ -103,9 +107,7 @@ class Run:
         terms = [grouping.term for grouping in self.density.groupings]
         names, positions = diagnostics.effect_names(self.model, terms)
         if terms:
-            blocks = np.array_split(positions, 1 + len(positions) // 100)
-            differences = np.concatenate([_disagreement(self.store[block]) for block in blocks])
-            for at in np.argsort(-differences)[:_WATCHED_EFFECTS]:
+            for at in doubtful(self.store, positions):
                 found.append((names[at], self.store[positions[at]]))
         return [name for name, _ in found], np.stack([values for _, values in found])
 
@@ -138,6 +140,29 @@ class Run:
         elif self.density.is_bounded:
             remedies.append("a link that keeps every mean possible")
         return ", ".join(remedies) + ", or fewer predictors"
+
+
+def doubtful(store: Floats, positions: Ints) -> Ints:
+    """The places among these `positions` of the quantities that may not have mixed."""
+    blocks = np.array_split(positions, 1 + len(positions) // 100)
+    differences = np.concatenate([_disagreement(store[block]) for block in blocks])
+    shares = np.concatenate([_effective_share(store[block]) for block in blocks])
+    # Even independent draws leave this much of their variance between half chains.
+    by_chance = 2 / store.shape[2]
+    is_clear = (differences < by_chance + _DOUBTFUL_DISAGREEMENT) & (shares > _DOUBTFUL_SHARE)
+    is_clear[np.argsort(-differences)[:_WATCHED_EFFECTS]] = False
+    return np.flatnonzero(~is_clear)
+
+
+def _effective_share(values: Floats) -> Floats:
+    """For each quantity, its least share of effective draws, in the bulk or a tail, by batches."""
+    count = values.shape[2] // _BATCH
+    batches = values[:, :, : count * _BATCH].reshape(len(values), -1, _BATCH)
+    ranked = np.sort(batches.reshape(len(values), -1), axis=1)
+    low, high = ranked[:, [ranked.shape[1] // 20, -ranked.shape[1] // 20]].T[..., None, None]
+    series = (np.clip(batches, low, high), batches < low, batches > high)
+    shares = [each.var(axis=(1, 2)) / each.mean(axis=2).var(axis=1) / _BATCH for each in series]
+    return np.asarray(np.min(shares, axis=0))
 
 
 def _disagreement(values: Floats) -> Floats:

@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from logitree.errors import SpecError, suggestion
-from logitree.inference.diagnostics import mixing, quantities
+from logitree.inference.diagnostics import coefficient_names, mixing, quantities
 from logitree.inference.fitted import FittedModel
 from logitree.results.plots import style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+def _named(model: FittedModel, parameter: str, known: Collection[str]) -> list[str]:
+    """The parameter with this name, or the coefficients of this term in every stage."""
+    structure = model.structure
+    terms = [structure.encoding.terms[term].label for term in structure.coefficient_terms]
+    plain = [name for _, name in structure.labels]
+    if isinstance(parameter, str):
+        if parameter in known:
+            return [parameter]
+        coefficients = zip(coefficient_names(model), plain, terms, strict=True)
+        if found := [full for full, name, term in coefficients if parameter in (name, term)]:
+            return found
+    hint = suggestion(parameter, dict.fromkeys([*plain, *known]))
+    raise SpecError(f"The fit has no parameter {parameter!r}. {hint}")
 
 
 def trace(model: FittedModel, parameter: str | None, ax: Axes | None) -> Axes:
@@ -23,11 +39,9 @@ def trace(model: FittedModel, parameter: str | None, ax: Axes | None) -> Axes:
         if parameter is not None or kind != "group_effect"
         for name, row in zip(names, values, strict=True)
     }
-    if parameter is None:
-        r_hats = mixing(np.stack(list(by_name.values())))[2].max(axis=1)
-        parameter = list(by_name)[r_hats.argmax()]
-    if not isinstance(parameter, str) or parameter not in by_name:
-        raise SpecError(f"The fit has no parameter {parameter!r}. {suggestion(parameter, by_name)}")
+    names = list(by_name) if parameter is None else _named(model, parameter, by_name)
+    r_hats = mixing(np.stack([by_name[name] for name in names]))[2].max(axis=1)
+    parameter = names[r_hats.argmax()]
     values = by_name[parameter]
     bulk, _, r_hat = mixing(values)
     ax = style.axes(ax)
