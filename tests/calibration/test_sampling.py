@@ -236,3 +236,22 @@ def test_imputations_give_the_mixture_of_their_posteriors():
 def test_true_values_have_uniform_ranks(world, replications):
     shares, _ = ranks.ranks(world, replications)
     assert ranks.uniformity(shares) > 0.01
+
+
+def test_ordered_stages_lean_to_a_shared_effect_as_they_do_at_the_mode():
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame({"g": np.arange(8).repeat(12)})
+    rows["y"] = ranks.chain(rng, rng.normal(0, 1, (2, 8))[:, rows.g])
+
+    def departures(outcome):
+        fit = lt.nested("y ~ (1 | g)", rows.assign(y=outcome), tree=list("abc"))
+        posterior = fit.sample(2 * DRAWS, seed=0).to_arviz().posterior
+        draws = np.hstack([part.values.reshape(2 * DRAWS, -1) for part in posterior.values()])
+        first, second, correlation = draws[:, 2:5].T
+        return (first**2 + second**2 - 2 * correlation * first * second) / 2
+
+    # Unordered categories have no lean, so reweighting their draws gives the ordered posterior.
+    free = departures(rows.y.cat.as_unordered())
+    expected = np.average(np.log(free), weights=1 / (0.4**2 + free))
+    assert np.log(free).mean() - expected > 0.5
+    assert np.log(departures(rows.y)).mean() == pytest.approx(expected, abs=0.1)

@@ -210,3 +210,12 @@ def test_draws_with_few_clusters_agree_with_the_intervals(rows, kind):
 
 def test_draws_with_few_residuals_agree_with_the_intervals(rows):
     assert_draws_match_the_intervals(KINDS["gaussian"]("x", rows.head(7), prior=FLAT), 0.03)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+@pytest.mark.parametrize(("scale", "is_ratio"), [(2.0, False), (2.5, True)])
+def test_a_prior_is_informative_under_every_link_or_none(link, scale, is_ratio):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=80), "y": rng.choice(list("abc"), 80)})
+    fit = lt.nested("y ~ x", rows, link=link, prior=lt.Prior(scale=scale), engine="numpy")
+    assert fit.anova().equals(fit.anova(test="lr" if is_ratio else "wald"))

@@ -1,5 +1,7 @@
 """Priors on predicted probabilities: closed forms, R's optim, elicited priors and baselines."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -354,3 +356,21 @@ def test_a_baseline_with_availability_and_its_refusals():
     ]:
         with pytest.raises(lt.LogitreeError, match=message):
             lt.nested("y ~ x", frame, **options)
+
+
+@pytest.mark.parametrize("tree", [None, ["a", "b"]])
+def test_prior_predict_scales_weighted_columns_as_the_fit_does(tree):
+    x = np.linspace(-2, 2, 40)
+    rows = pd.DataFrame({"x": x, "y": list("ab" * 20), "w": np.where(abs(x) > 1.5, 30, 1)})
+    model = lt.nested if tree else partial(lt.bayesglm, family="binomial")
+    fit = model("y ~ x", rows, weights="w", engine="numpy")
+    options = {"tree": tree, "weights": "w", "draws": 20_000, "seed": 0}
+    drawn = lt.prior_predict("y ~ x", rows, {"x": [0, 0.01]}, **options).iloc[:, 0].unstack()
+    slopes = (logit(drawn[1]) - logit(drawn[0])) / 0.01
+    # A Cauchy's scale is its median size. Draws whose intercept rounds to certainty are lost.
+    assert_close(
+        slopes[drawn[0].between(1e-9, 1 - 1e-9)].abs().median()
+        / fit.account.stages[0].prior.scale[1],
+        1,
+        0.05,
+    )

@@ -57,9 +57,14 @@ def pooling(rng):
 
 def groups(rng, count=20):
     g = np.arange(count).repeat(8)
-    sds = rng.rayleigh(2.5, 2)
-    correlation = 2 * rng.beta(1.5, 1.5) - 1
-    covariance = np.outer(sds, sds) * np.array([[1, correlation], [correlation, 1]])
+    while True:
+        sds = rng.rayleigh(2.5, 2)
+        correlation = 2 * rng.beta(1.5, 1.5) - 1
+        covariance = np.outer(sds, sds) * np.array([[1, correlation], [correlation, 1]])
+        # The stages follow an order, so the prior leans towards effects that differ little.
+        departure = (np.trace(covariance) - 2 * covariance[0, 1]) / 2
+        if rng.random() < 0.4**2 / (0.4**2 + departure):
+            break
     effects = rng.multivariate_normal([0, 0], covariance, count).T
     intercepts = rng.standard_t(4, 2)
     rows = pd.DataFrame({"g": g, "y": chain(rng, intercepts[:, None] + effects[:, g])})

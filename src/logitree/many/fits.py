@@ -210,10 +210,11 @@ class ManyFits:
     def _suits_ratios(self, test: str) -> bool:
         require_choice("test", test, ("auto", "lr", "wald"))
         setup = self._model.columns.setup
+        account = setup.account(engine="numpy", method=BY_NUMPY, loglik=np.nan)
         obstacle = None
         if setup.problem.family.has_dispersion:
             obstacle = "their dispersion is estimated"
-        elif not is_weak(setup.account(engine="numpy", method=BY_NUMPY, loglik=np.nan), 0.0):
+        elif not is_weak(setup.problem.stage, account, 0.0):
             obstacle = "they have informative priors"
         if obstacle and test == "lr":
             raise SpecError(

@@ -43,13 +43,18 @@ class Statements:
         arrays = (self.shares, self.masks, self.probabilities, self.forms, self.spreads)
         return Statements(self.structure, self.rows, *(array[which] for array in arrays))
 
+    def averaged(self, predicted: Floats) -> Floats:
+        """Each statement's probability, from categories by any draws by rows."""
+        by_row = np.tensordot(self.masks, predicted, 1)
+        return np.asarray(np.einsum("s...n,sn->s...", by_row, self.shares))
+
     def implied(self, params: Floats) -> tuple[Floats, Floats]:
         """The probabilities that `params` imply, and their derivatives by the parameters."""
         structure = self.structure
         rows = self.rows
         eta = structure.eta(rows, params)
         context = structure.context(rows, params)
-        values = (self.masks @ structure.rule.predict(eta, context) * self.shares).sum(axis=1)
+        values = self.averaged(structure.rule.predict(eta, context))
         slopes = [self.masks @ slope * self.shares for slope in structure.rule.slopes(eta, context)]
         return values, structure.gradient(rows, params, slopes)
 

@@ -35,18 +35,6 @@ class CoefPrior:
     centres: Floats | None = None
 
     @classmethod
-    def default(cls, width: int) -> CoefPrior:
-        """`Prior()`, for an intercept and some slopes."""
-        pairs = zip(SLOPE_FIELDS, INTERCEPT_FIELDS, strict=True)
-        mean, scale, df = (
-            np.append(
-                getattr(DEFAULT_PRIOR, first), np.full(width - 1, getattr(DEFAULT_PRIOR, rest))
-            )
-            for rest, first in pairs
-        )
-        return cls(mean, scale, df)
-
-    @classmethod
     def flat(cls, width: int) -> CoefPrior:
         return cls(np.zeros(width), np.full(width, np.inf), np.full(width, np.inf))
 

@@ -15,7 +15,7 @@ from logitree.data.encoding import Encoding, needed_rows
 from logitree.data.matrix import Matrix, by_row
 from logitree.model.group_terms import GroupTerm
 from logitree.model.rules.base import Context, Rule
-from logitree.model.unknown_groups import UnknownEffects
+from logitree.model.unknown_groups import UnknownEffects, by_root_parameters
 
 
 @dataclass(frozen=True)
@@ -235,11 +235,8 @@ class Structure:
         self, rows: Rows, params: Floats, slopes: Sequence[Floats]
     ) -> Iterator[tuple[Ints, Floats]]:
         """From a rule's `slopes`, the derivatives by unknown groups' roots, with their places."""
-        start = len(self.predictors)
-        for effects in self.context(rows, params).unknown if len(slopes) > start else ():
-            stop = start + len(effects.predictors) * effects.axes
-            yield from effects.by_parameters(slopes[start:stop])
-            start = stop
+        if by_entry := slopes[len(self.predictors) :]:
+            yield from by_root_parameters(self.context(rows, params).unknown, by_entry)
 
     def gradient(self, rows: Rows, params: Floats, slopes: Sequence[Floats]) -> Floats:
         """Sums by parameters, given each sum's derivatives in each row, laid out as a rule's."""

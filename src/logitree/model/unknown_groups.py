@@ -133,3 +133,14 @@ class UnknownEffects:
             part = by_latent[np.searchsorted(self.predictors, term.predictors), start:stop]
             yield term.root.ravel(), (part * z[:, None, None]).reshape(-1, *by_root[0].shape)
             start = stop
+
+
+def by_root_parameters(
+    unknown: Sequence[UnknownEffects], by_entry: Sequence[Floats]
+) -> Iterator[tuple[Ints, Floats]]:
+    """`by_parameters` for some effects, whose derivatives follow one another."""
+    start = 0
+    for effects in unknown:
+        stop = start + len(effects.predictors) * effects.axes
+        yield from effects.by_parameters(by_entry[start:stop])
+        start = stop

@@ -22,6 +22,7 @@ from logitree.model.plans import posterior_of
 from logitree.model.plans.nominal import with_nominal_columns
 from logitree.model.pooling import only_complete
 from logitree.model.stage_rows import StagePlan
+from logitree.model.stages.base import Stage
 from logitree.parallel import single_threaded_blas, thread_map
 from logitree.refitting.nesting import nesting_of
 from logitree.refitting.refit import refit
@@ -88,14 +89,15 @@ def _ready_for_tests(model: FittedModel, data: DataLike | None) -> FittedModel:
     return refit(model, spec, model.training_table())
 
 
-def is_weak(stage: StageAccount, null: float) -> bool:
+def is_weak(stage: Stage, account: StageAccount, null: float) -> bool:
     """Whether the slopes' priors are no stronger than the default, and so hardly move a ratio."""
-    prior = stage.stated_prior
+    prior = account.stated_prior
     if prior is None:
         return True
     bins = 0.0 if prior.bin_counts is None else prior.bin_counts.sum()
     is_free = np.isinf(prior.scale)
-    is_wide = (prior.scale >= DEFAULT_SCALE) & np.isin(prior.mean, (0, null)) & bool(stage.scaled)
+    is_wide = prior.scale >= DEFAULT_SCALE * stage.prior_factor
+    is_wide &= np.isin(prior.mean, (0, null)) & bool(account.scaled)
     return bool((is_free | is_wide).all() and bins < 1 + 1e-9)
 
 
@@ -106,7 +108,8 @@ def suits_ratios(model: FittedModel, test: str, *, by_stage: bool, variances: bo
     obstacles = {
         "it has informative priors": bool(model.spec.beliefs)
         or not all(
-            is_weak(stage, bool(model.spec.baseline_slope)) for stage in model.account.stages
+            is_weak(*pair, bool(model.spec.baseline_slope))
+            for pair in zip(model.rule.stages, model.account.stages, strict=True)
         ),
         "its stages are pooled": by_stage and model.account.pooling is not None,
         "its stages are many, and fitted together": by_stage

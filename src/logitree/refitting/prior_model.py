@@ -67,7 +67,9 @@ class PriorModel:
         rule = _rule(name, checked, link)
         structure = lay_out(design, rule, [side] * len(rule.stages), lambda _: design.rows)
         x = design.matrix(design.rows).columns(side.columns)
-        return cls(structure, checked, condition(x, repeats[design.rows], intercept=True)[0])
+        # As in arm, `bayesglm` measures its columns without the weights.
+        counted = None if checked is None else repeats[design.rows]
+        return cls(structure, checked, condition(x, counted, intercept=True)[0])
 
 
 def _rule(outcome: str, tree: Tree | None, link: Any) -> Rule:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -38,6 +38,7 @@ class Factor:
         groups: The groups that occur, in the numbering of the problems.
         terms: Its terms, each with its problem's position and its span of the effects.
         to_original: The map from the standardised effects to those of the columns themselves.
+        departures: Those of its shape that the prior shrinks towards a shared effect.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Factor:
     groups: Ints
     terms: list[tuple[int, Varying, slice]]
     to_original: Floats
+    departures: list[tuple[Floats, int]]
 
     @classmethod
     def of(
@@ -63,14 +65,28 @@ class Factor:
             if term.blocks not in maps:
                 maps[term.blocks] = _standardising(term, problems[at])
         spans = pairwise([0, *accumulate(term.z.shape[1] for _, term in terms)])
+        integration = problems[0].integration
+        shape = Shape.of(members, integration.across, name)
         return cls(
             name,
             place,
-            Shape.of(members, problems[0].integration.across, name),
+            shape,
             np.flatnonzero(np.bincount(np.concatenate([term.groups for _, term in terms]))),
             [(at, term, slice(*span)) for (at, term), span in zip(terms, spans, strict=True)],
             block_diag(*(maps[term.blocks] for _, term in terms)),
+            list(shape.departures()) if integration.leans_to_shared else [],
         )
+
+    def lean(self, values: Floats) -> tuple[Any, Floats]:
+        """The log of the prior's lean to a shared effect, and its gradient, for each column."""
+        total = 0.0
+        gradient = np.zeros_like(values)
+        for form, df in self.departures:
+            pull = form @ values
+            spread = DEPARTURE_SD**2 + (values * pull).sum(axis=0)
+            total -= df * np.log(spread)
+            gradient -= 2 * df * pull / spread
+        return total, gradient
 
     @property
     def count(self) -> int:
@@ -101,11 +117,6 @@ class GroupDesign:
         stops = accumulate(shape.size for shape in self.shapes)
         self.spans = [slice(*span) for span in pairwise([0, *stops])]
         self.scales = np.concatenate([shape.scales for shape in self.shapes])
-        self.departures = [
-            (span, *found)
-            for shape, span in zip(self.shapes, self.spans, strict=True)
-            for found in (shape.departures() if problems[0].integration.leans_to_shared else ())
-        ]
         self.in_formula_order = np.argsort([factor.place for factor in self.factors]).tolist()
 
     @cached_property
@@ -167,20 +178,19 @@ class GroupDesign:
         gradient = -values / PRIOR_SD**2
         gradient[self.scales] += 1 / scales
         total = float(np.log(scales).sum() - values @ values / PRIOR_SD**2 / 2)
-        for span, form, df in self.departures:
-            pull = form @ values[span]
-            spread = DEPARTURE_SD**2 + float(values[span] @ pull)
-            total -= df * math.log(spread)
-            gradient[span] -= 2 * df * pull / spread
+        for factor, span in zip(self.factors, self.spans, strict=True):
+            lean, pull = factor.lean(values[span])
+            total += float(lean)
+            gradient[span] += pull
         return total, gradient
 
     def prior_precision(self, values: Floats) -> Floats:
         """One that is safe to step by."""
         precision = np.diag(1 / PRIOR_SD**2 + self.scales / np.where(self.scales, values, 1.0) ** 2)
-        for span, form, df in self.departures:
-            precision[span, span] += (
-                2 * df * form / (DEPARTURE_SD**2 + values[span] @ form @ values[span])
-            )
+        for factor, span in zip(self.factors, self.spans, strict=True):
+            for form, df in factor.departures:
+                spread = DEPARTURE_SD**2 + values[span] @ form @ values[span]
+                precision[span, span] += 2 * df * form / spread
         return precision
 
 

@@ -114,7 +114,6 @@ class AtNodes:
         self.system = system
         first, *second = given.rows.design.split(mode.u)
         count = len(patch.inner)
-        self.inner_points = inner
         self.outer_points = outer[:, None] + offsets[:, patch.outer, None]
         spread = system.block_factors[..., patch.inner].transpose(0, 2, 1) @ inner
         u = (first[:, patch.inner, None] + spread)[:, :, None]

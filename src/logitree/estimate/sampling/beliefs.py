@@ -7,7 +7,7 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.model.beliefs import Statements
 from logitree.model.rules.base import Context
-from logitree.model.unknown_groups import UnknownEffects
+from logitree.model.unknown_groups import UnknownEffects, by_root_parameters
 
 
 class BeliefDensity:
@@ -41,7 +41,7 @@ class BeliefDensity:
         context = self._context(params)
         logs, log_slopes = structure.rule.logs_and_slopes(eta, context)  # type: ignore[attr-defined]
         predicted = np.exp(logs).reshape(-1, *shape)
-        implied = np.einsum("sk,sn,kcn->cs", statements.masks, statements.shares, predicted)
+        implied = statements.averaged(predicted).T
         if total is not None:
             total += [statements.log_prior(each)[0] for each in implied]
         pulls = statements.log_prior(implied)[1]
@@ -49,10 +49,7 @@ class BeliefDensity:
         slopes = [(slope.reshape(by_log.shape) * by_log).sum(axis=0) for slope in log_slopes]
         start = len(structure.predictors)
         gradient = structure.gradient(rows, params[:, 0], slopes[:start]).T
-        for effects in context.unknown:
-            stop = start + len(effects.predictors) * effects.axes
-            by_entry = [slope.reshape(1, -1) for slope in slopes[start:stop]]
-            for places, by_root in effects.by_parameters(by_entry):
-                gradient[places] += by_root.reshape(-1, *shape).sum(axis=2)
-            start = stop
+        by_entry = [slope.reshape(1, -1) for slope in slopes[start:]]
+        for places, by_root in by_root_parameters(context.unknown, by_entry):
+            gradient[places] += by_root.reshape(-1, *shape).sum(axis=2)
         return gradient

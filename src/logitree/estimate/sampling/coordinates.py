@@ -115,6 +115,12 @@ class Coordinates:
         if len(self.replaced):
             by_x[self.replaced] = by_w[self.replaced]
         by_w[leading] = by_x[leading]
+        for grouping in density.groupings:
+            if grouping.factor.departures:
+                lean, pull = grouping.factor.lean(x[grouping.entries])
+                by_x[grouping.entries] += pull
+                if total is not None:
+                    total += lean
         if self.roots:
             by_w[self.entries] = from_entries(by_x[self.entries])
         if len(self.learned):

@@ -97,7 +97,7 @@ def sample_model(
         statements = posterior.beliefs.statements.take(posterior.beliefs.stated)
         some = found.params.T[:: found.total // _CHAIN_LENGTH]
         predicted = np.mean([statements.structure.predict(statements.rows, at) for at in some], 0)
-        fitted = (statements.masks @ predicted * statements.shares).sum(axis=1).tolist()
+        fitted = statements.averaged(predicted).tolist()
         pairs = zip(account.beliefs, fitted, strict=True)
         account = replace(account, beliefs=tuple(replace(b, fitted=p) for b, p in pairs))
     return with_draws(replace(model, account=account), found), complaints

@@ -3,6 +3,7 @@
 The mode maximises sqrt(det(S)) exp(-trace(S) / (2 PRIOR_SD^2)), for a covariance S. Here that is
 a density over the standard deviations and the correlations, so the order of the effects does not
 matter: each standard deviation is Rayleigh, and their correlation matrix is LKJ(1.5).
+Any lean to a shared effect is `Factor.lean`, and multiplies this.
 """
 
 from __future__ import annotations
