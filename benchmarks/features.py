@@ -143,7 +143,7 @@ def cases(frame, folder):
         yield f"intervals{name}", intervals, None, f"predict {rows} --interval"
         average = partial(fit.average, frame, by="region", weights="weight")
         yield f"average{name}", average, None, f"average {rows} --by region --weights weight"
-        yield f"effects{name}", fit.effects, None, f"effects {saved} --data rows.csv"
+        yield f"effects{name}", fit.effects, None, f"effects {saved} --data rows.csv {levels}"
         yield f"table{name}", lambda fit=fit: lt.table({"": fit}).to_latex(), None, f"table {saved}"
     rng = np.random.default_rng(0)
     gaps = frame[[*PREDICTORS, "answer"]].mask(rng.random((len(frame), 6)) < 0.1)
@@ -167,7 +167,7 @@ def run(wanted):
 
         def command(line):
             arguments = [program, *shlex.split(line)]
-            subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL, cwd=folder)
+            subprocess.run(arguments, check=True, capture_output=True, cwd=folder)
 
         for rows in (800, 60_000):
             header(f"{rows:,} rows", "Feature", "Function", "Estimator", "Command line")

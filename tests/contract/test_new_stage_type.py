@@ -1,5 +1,7 @@
 """One new class, listed in one table, is a whole model."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -39,6 +41,7 @@ def test_it_is_glm_nb(r):
 def test_it_gives_effects_and_is_saved(tmp_path):
     fit = fitted()
     assert fit.effects("x").estimate.item() == pytest.approx(fit.coef.x * fit.predict().mean())
+    assert re.search(r"log\(shape\).*normal\(0, 5\)", str(fit.summary()))
     fit.save(tmp_path / "fit")
     assert lt.load(tmp_path / "fit").predict_interval(ROWS).equals(fit.predict_interval(ROWS))
     with pytest.raises(lt.SpecError, match="would estimate its own shape"):

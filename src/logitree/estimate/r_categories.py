@@ -41,7 +41,7 @@ def _by_polr(setup: Setup, start: Floats) -> RFit:
     y = np.append(problem.y, bins)
     offset = np.zeros(len(z))
     offset[: len(problem.x)] = 0.0 if problem.offset is None else problem.offset
-    link = str(getattr(problem.stage, "link", ""))
+    link = problem.stage.link.name
     r_prior = None
     mirrored = False
     if len(sizes) and not problem.flat:

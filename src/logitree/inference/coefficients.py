@@ -90,8 +90,7 @@ def ratio_names(model: FittedModel, advice: str = WITHOUT_RATIOS) -> list[str]:
 def ratio_name(
     stage: Stage, outcome: str = "", is_named: bool = False, advice: str = WITHOUT_RATIOS
 ) -> str:
-    # The multinomial logit is the one stage with no link to choose.
-    link = str(getattr(stage, "link", "logit"))
+    link = str(stage.link)
     if link == "logit":
         return "odds ratios"
     if link == "cloglog":

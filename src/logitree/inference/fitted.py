@@ -144,6 +144,7 @@ class FittedModel:
         if check and fingerprint(table, self.account.columns) != self.data_fingerprint:
             raise DataError(
                 "These are not the data that the model was fitted on: in one of the columns "
-                f"{listing(self.account.columns)}, the values or the order of the rows differ."
+                f"{listing(self.account.columns)}, the values or the order of the rows differ. "
+                "A column of numbers that was fitted as categories must be given as such again."
             )
         return table

@@ -38,7 +38,7 @@ class Quantities:
     def of(cls, rule: Rule, categories: Any = None, scores: Any = None) -> Quantities:
         count = len(rule.outputs)
         if categories is None and scores is None:
-            bounds = np.tile(getattr(rule.stages[0], "mean_range", (0.0, 1.0)), (count, 1))
+            bounds = np.tile(rule.stages[0].mean_range, (count, 1))
             return cls(list(rule.outputs), np.eye(count), np.zeros(count), bounds)
         if not rule.categories:
             raise SpecError(

@@ -17,6 +17,7 @@ from logitree.inference.uncertainty import critical_value
 from logitree.model.account import Account, PoolingAccount, StageAccount
 from logitree.model.priors import CoefPrior
 from logitree.model.rules import TreeRule
+from logitree.model.stages.base import CONSTANT_SCALE, Stage
 from logitree.model.stages.inclusive import PRIOR_MEAN, PRIOR_SD
 
 _MOST_TREES_SHOWN = 20
@@ -62,7 +63,7 @@ def _stage_blocks(model: FittedModel, level: float) -> Iterator[Block]:
             lines.append(f"Formula: {formula}")
         yield Paragraph("\n".join([*lines, _prior_line(fitted, model)]))
         if len(positions):
-            yield _with_priors(table.iloc[positions], fitted.prior, account.pooling, pooled)
+            yield _with_priors(table.iloc[positions], stage, fitted.prior, account.pooling, pooled)
 
 
 def _inclusive_line(model: FittedModel, level: float) -> str:
@@ -243,11 +244,14 @@ def _scale_lines(model: FittedModel) -> Iterator[str]:
 
 def _with_priors(
     table: pd.DataFrame,
+    stage: Stage,
     prior: CoefPrior | None,
     pooling: PoolingAccount | None,
     pooled: dict[str, int],
 ) -> pd.DataFrame:
     described = [] if prior is None else list(map(_distribution, prior.mean, prior.scale, prior.df))
+    if prior is not None:
+        described += [_distribution(0, CONSTANT_SCALE, math.inf)] * stage.roles.count("constant")
     described += [""] * (len(table) - len(described))
     for row, term in enumerate(table["term"]):
         if pooling is not None and (place := pooled.get(term)) is not None:

@@ -68,8 +68,7 @@ class MarginalLikelihood(Likelihood):
         self.design = GroupDesign(problems)
         family = self.problem.stage.family
         self.gaussian = bool(family and family.has_dispersion)
-        links = [getattr(problem.stage, "link", None) for problem in problems]
-        self.is_smooth = not any(link and link.name in _HEAVY_TAILS for link in links)
+        self.is_smooth = not any(each.stage.link.name in _HEAVY_TAILS for each in problems)
         self.reml = self.gaussian and self.problem.reml
         self.prior_precision = prior_precision
         self.unit = float(self.problem.y.std()) if self.gaussian else 1.0

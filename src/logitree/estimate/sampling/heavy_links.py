@@ -44,7 +44,7 @@ class HeavyLink:
         found = []
         for part, stage in zip(density.block.parts, density.stages, strict=True):
             problem = part.problem
-            link = getattr(problem.stage, "link", None)
+            link = problem.stage.link
             if isinstance(link, Cauchit | Robit) and np.isinf(problem.prior.scale).any():
                 df = link.df if isinstance(link, Robit) else 1.0
                 is_alone = problem.flat and not part.aided and len(density.stages) == 1

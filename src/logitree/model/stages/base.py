@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -59,6 +59,17 @@ class Stage(ABC):
     direction: ClassVar[float] = 1.0
 
     name: str = ""
+
+    if TYPE_CHECKING:
+
+        @property
+        def link(self) -> Link:
+            """A field, where there is a choice of link."""
+
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        """The lowest and the highest that a prediction can be."""
+        return 0.0, 1.0
 
     @property
     def roles(self) -> tuple[Role, ...]:

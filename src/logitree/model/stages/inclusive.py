@@ -37,6 +37,7 @@ class InclusiveTree(Stage):
     """
 
     kind = "inclusive"
+    link = Logit()
 
     splits: tuple[tuple[tuple[int, ...], ...], ...]
     value: float | None

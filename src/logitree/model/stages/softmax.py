@@ -12,12 +12,14 @@ from logitree.arrays import Bools, Floats
 from logitree.model.stages.base import CategoryStage, Margin, Role
 from logitree.model.stages.row_terms import Mean, Pairs, RowTerms, as_they_are
 from logitree.spec.labels import Label
+from logitree.spec.link import Logit
 
 
 @dataclass(frozen=True, kw_only=True)
 class SoftmaxStage(CategoryStage):
     """A predictor for each branch's log-odds against the first. `y` counts branches from zero."""
 
+    link = Logit()
     kind = "softmax"
     r_twin = "multinom"
     flat_advice = "Use prior=lt.Prior(), or lt.nested: their estimates are always finite."
