@@ -45,7 +45,7 @@ class _BatchPoint(Point):
     """
 
     def __init__(
-        self, likelihood: _BatchLikelihood, eta: Floats, mean: Floats, lag: Floats | None = None
+        self, likelihood: BatchLikelihood, eta: Floats, mean: Floats, lag: Floats | None = None
     ) -> None:
         problem = likelihood.problem
         self.problem = problem
@@ -76,7 +76,7 @@ class _BatchPoint(Point):
         return self.z.grams(self.score_and_weights[1])
 
 
-class _BatchLikelihood(Likelihood):
+class BatchLikelihood(Likelihood):
     """`grams` are the members' cross-products, without weights. Only a dispersion needs them."""
 
     def __init__(self, problem: BatchProblem, basis: Basis, grams: Any = None) -> None:
@@ -90,8 +90,8 @@ class _BatchLikelihood(Likelihood):
         self.dispersion: Any = 1.0
         self.pearson = np.zeros(len(problem.y))
 
-    def take(self, members: Ints) -> _BatchLikelihood:
-        some = _BatchLikelihood(self.problem.take(members), self.basis, self.grams[members])
+    def take(self, members: Ints) -> BatchLikelihood:
+        some = BatchLikelihood(self.problem.take(members), self.basis, self.grams[members])
         if self.problem.family.has_dispersion:
             some.dispersion = self.dispersion[members]
         return some
@@ -132,7 +132,7 @@ def fit_batch(setup: Setup, basis: Basis, grams: Floats) -> BatchEstimates:
     problem = setup.problem
     assert isinstance(problem, BatchProblem)
     family = problem.family
-    likelihood = _BatchLikelihood(problem, basis, grams)
+    likelihood = BatchLikelihood(problem, basis, grams)
     boosts: Floats = np.ones(len(problem.y))
     if family.has_dispersion:
         likelihood.dispersion = np.ravel(problem.starting_dispersion)
@@ -148,7 +148,7 @@ def fit_batch(setup: Setup, basis: Basis, grams: Floats) -> BatchEstimates:
     )
 
 
-def _step_until_settled(setup: Setup, likelihood: _BatchLikelihood) -> BatchEstimates:
+def _step_until_settled(setup: Setup, likelihood: BatchLikelihood) -> BatchEstimates:
     """Each member leaves the batch at the very step at which its own fit would stop."""
     problem = likelihood.problem
     family = problem.family
@@ -197,7 +197,7 @@ def _step_until_settled(setup: Setup, likelihood: _BatchLikelihood) -> BatchEsti
     return found
 
 
-def _boosts(likelihood: _BatchLikelihood) -> Floats:
+def _boosts(likelihood: BatchLikelihood) -> Floats:
     """What one fit would multiply each member's weights by."""
     problem = likelihood.problem
     working = likelihood.cold_start().score_and_weights[1]
@@ -213,7 +213,7 @@ def _boosts(likelihood: _BatchLikelihood) -> Floats:
 def members_with_maximum(problem: BatchProblem, basis: Basis, coef: Floats, steps: int) -> Bools:
     """Those whose likelihoods alone are shown to have one, by a few Newton steps from `coef`."""
     proven = np.zeros(len(coef), dtype=bool)
-    for point, step in islice(newton_steps(_BatchLikelihood(problem, basis), coef), steps):
+    for point, step in islice(newton_steps(BatchLikelihood(problem, basis), coef), steps):
         score, weights = point.score_and_weights
         proven |= proves_maximum(problem, score, weights, basis.z.times_each(step))
         if proven.all():

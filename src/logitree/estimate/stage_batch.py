@@ -7,6 +7,7 @@ Each is a member that gives no weight to the rows that do not reach it.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -31,6 +32,8 @@ from logitree.model.stage_rows import StagePlan
 # Past this many rows times (columns squared + 100), the rows that a stage lacks cost more than a
 # batch saves.
 _MOST_WORK = 1_000_000
+# A batch has at most about this many members times rows.
+_MOST_VALUES = 100_000
 # So many of a stage's rows nearly always show three values of a column that has them.
 _GLANCE = np.arange(32) / 32
 # Products of smaller values than this begin to lose digits.
@@ -39,9 +42,20 @@ _LEAST_SQUARE = 1e-200
 
 def fit_in_batches(posterior: Posterior, plans: list[StagePlan]) -> dict[str, Estimate]:
     """By name, the estimates of those stages that a batch can vouch for."""
-    spec = posterior.spec
-    if posterior.beliefs or posterior.silenced or spec.has_survey_design or spec.kind.is_reduction:
-        return {}
+    found: dict[str, Estimate] = {}
+    for members in batches(posterior, plans):
+        with np.errstate(all="ignore"):
+            found |= _fit(posterior, members)
+    return found
+
+
+def batches(posterior: Posterior, plans: list[StagePlan]) -> Iterator[list[StagePlan]]:
+    """The sets of stages that are alike, and small enough to gain from being fitted together."""
+    if posterior.beliefs or posterior.silenced or posterior.spec.has_survey_design:
+        return
+    # A reduction's stages name themselves, and labels with a "+" in them can make two names alike.
+    if len({plan.stage.name for plan in posterior.plans}) < len(posterior.plans):
+        return
     rows = len(posterior.rows.weights)
     alike: dict[Any, list[StagePlan]] = defaultdict(list)
     for plan in plans:
@@ -50,19 +64,17 @@ def fit_in_batches(posterior: Posterior, plans: list[StagePlan]) -> dict[str, Es
         is_usual = family and not family.link.needs_step_control and not side.varying
         if is_usual and rows * (len(side.columns) ** 2 + 100) <= _MOST_WORK:
             alike[family.link, id(side), id(plan.prior)].append(plan)
-    found: dict[str, Estimate] = {}
     for members in alike.values():
         if len(members) > 1 and members[0].side.intercept:
-            with np.errstate(all="ignore"):
-                found |= _fit(posterior, members)
-    return found
+            count = 1 + len(members) * rows // _MOST_VALUES
+            yield from (members[start::count] for start in range(count))
 
 
 def _fit(posterior: Posterior, plans: list[StagePlan]) -> dict[str, Estimate]:
     problem = posterior.batch(plans)
     if problem.x.sparse is not None or not problem.counts.all():
         return {}
-    setup, grams, are_plain = _measure(problem)
+    setup, grams, are_plain = measure(problem)
     found = fit_batch(setup, setup.centred, grams)
     are_plain &= found.sound
     eta = problem.eta(found.coef)
@@ -101,7 +113,7 @@ def _fit(posterior: Posterior, plans: list[StagePlan]) -> dict[str, Estimate]:
     return estimates
 
 
-def _measure(problem: BatchProblem) -> tuple[Setup, Floats, Bools]:
+def measure(problem: BatchProblem) -> tuple[Setup, Floats, Bools]:
     """The members' setup and cross-products, and which of them have nothing odd in their columns.
 
     For any other member, the moments are only a guess.
