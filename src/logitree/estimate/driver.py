@@ -18,6 +18,7 @@ from logitree.estimate.beliefs import belief_accounts, population_penalty, with_
 from logitree.estimate.combine import combine, common_scale, fit_member
 from logitree.estimate.engines import choose_engine, fit_stage
 from logitree.estimate.joint import fit_jointly
+from logitree.estimate.learned_batch import learn_in_batches
 from logitree.estimate.pooling import SHARED_SLOPES
 from logitree.estimate.result import Estimate, JointEstimate
 from logitree.estimate.stage_batch import fit_in_batches
@@ -111,17 +112,21 @@ def estimate_stages(
     )
     task = partial(fit_stage, posterior)
     if posterior.pilots:
-        task = partial(fit_member, posterior, common_scale(posterior))
+        around = common_scale(posterior)
+        task = partial(fit_member, posterior, around)
+        found = learn_in_batches(posterior, around)
+    else:
+        found = fit_in_batches(posterior, [plan for plan, engine in stages if engine == "numpy"])
     label = "Fitting"
     if any(len(plan.side.columns) >= _SLOW_IN_R_FROM and not plan.side.varying for plan in in_r):
         label = "Fitting in R (engine='numpy' gives the same numbers sooner)"
-    if posterior.spec.kind.is_reduction:
-        return process_map(task, stages, posterior.spec.n_jobs, label, threaded=threaded), None
-    found = fit_in_batches(posterior, [plan for plan, engine in stages if engine == "numpy"])
-    if rest := [stage for stage in stages if stage[0].stage.name not in found]:
-        alone = thread_map(task, rest, threaded=threaded, label=label)
-        found |= {plan.stage.name: each for (plan, _), each in zip(rest, alone, strict=True)}
-    return [found[plan.stage.name] for plan in posterior.plans], None
+    rest = [stage for stage in stages if stage[0].stage.name not in found]
+    alone = iter(list[Estimate]())
+    if rest and posterior.spec.kind.is_reduction:
+        alone = iter(process_map(task, rest, posterior.spec.n_jobs, label, threaded=threaded))
+    elif rest:
+        alone = iter(thread_map(task, rest, threaded=threaded, label=label))
+    return [found.get(plan.stage.name) or next(alone) for plan in posterior.plans], None
 
 
 def _without_beliefs(posterior: Posterior) -> list[Estimate] | None:

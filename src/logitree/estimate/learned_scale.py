@@ -43,12 +43,21 @@ def learn_scale(
     return fitted.scales[SHARED_SLOPES][0], fitted.stages[0]
 
 
-def fit_with_learned_scale(problem: Problem, around: float) -> Estimate:
-    scale, warm = learn_scale([problem], ScalePrior(around, around / (_SHAPE - 1), _SHAPE))
-    is_slope = np.arange(problem.x.width) > 0
-    prior = replace(
-        problem.prior,
-        scale=np.where(is_slope, scale, problem.prior.scale),
-        df=np.where(is_slope, math.inf, problem.prior.df),
+def member_scale_prior(around: float) -> ScalePrior:
+    """That of one stage's scale, whose mode is the common one."""
+    return ScalePrior(around, around / (_SHAPE - 1), _SHAPE)
+
+
+def with_normal_slopes(prior: CoefPrior, scale: float) -> CoefPrior:
+    is_slope = np.arange(len(prior.mean)) > 0
+    return replace(
+        prior,
+        scale=np.where(is_slope, scale, prior.scale),
+        df=np.where(is_slope, math.inf, prior.df),
     )
+
+
+def fit_with_learned_scale(problem: Problem, around: float) -> Estimate:
+    scale, warm = learn_scale([problem], member_scale_prior(around))
+    prior = with_normal_slopes(problem.prior, scale)
     return fit_glm(problem.with_prior(prior), "numpy", warm, 1e-10)

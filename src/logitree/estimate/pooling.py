@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import helmert
@@ -130,13 +131,9 @@ class ScalePenalty(Penalty):
             self.revise(coef, np.vecdot(rows, rows))
 
     def revise(self, coef: Floats, variances: Floats) -> None:
-        """MacKay's (1992) fixed point, with the prior's own terms added."""
         assert self.prior is not None
-        scale = float(self.scale)
-        self.determined = max(self.count - float(variances.sum()) / scale**2, 0.0)
-        self.scale = scale * math.sqrt(
-            (self.value(coef) + self.prior.shape - 1) / (self.determined + scale / self.prior.scale)
-        )
+        self.determined = max(self.count - float(variances.sum() / self.scale**2), 0.0)
+        self.scale = next_scale(self.scale, self.value(coef), self.determined, self.prior)
 
     def doubt(self, coef: Floats, covariance: Floats) -> tuple[ScaleDoubt, Reweighing, float]:
         """Given its parameters' covariance: the scale's posterior, its effect, and its error."""
@@ -151,6 +148,14 @@ class ScalePenalty(Penalty):
         weights /= weights.sum()
         error = math.sqrt(weights @ (scales - weights @ scales) ** 2)
         return ScaleDoubt(self.at, coef[self.at], extra, weights), reweighing, error
+
+
+def next_scale(scale: Any, squares: Any, determined: Any, prior: ScalePrior) -> Any:
+    """A step to MacKay's (1992) fixed point, with the prior's own terms added; or a batch of them.
+
+    `squares` sums the squared parameters, in units of the `scale`.
+    """
+    return scale * np.sqrt((squares + prior.shape - 1) / (determined + scale / prior.scale))
 
 
 def widen_for_scales(
