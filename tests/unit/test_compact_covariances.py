@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import logitree as lt
-from logitree.estimate import combine, pooled_stages
+from logitree.estimate import combine, joint, pooled_stages
 from logitree.estimate.groups import crossed
 from logitree.inference import predict
 from logitree.inference.compact import CompactMatrix
@@ -73,6 +73,16 @@ def test_pooling_by_blocks_is_the_dense_fit(options, monkeypatch, tmp_path):
         np.testing.assert_allclose(
             [found.estimate, found.error], [expected.estimate, expected.error]
         )
+
+
+@pytest.mark.parametrize("pooling", ["partial", "complete"])
+def test_pooling_by_blocks_gives_a_survey_the_dense_fits_errors(pooling, monkeypatch, tmp_path):
+    data = rows().assign(unit=lambda d: d.index % 60)
+    options = {"pooling": pooling, "cluster": "unit", "sampling_weights": "times"}
+    dense = lt.nested("y ~ x0 + far", data, **options)
+    monkeypatch.setattr(pooled_stages, "_FEWEST_COEFFICIENTS", 0)
+    monkeypatch.setattr(joint, "Block", None)
+    assert_same(lt.nested("y ~ x0 + far", data, **options), dense, data.head(5), tmp_path)
 
 
 def test_pooled_steps_that_do_not_settle_go_on_to_the_dense_fit(monkeypatch):
@@ -147,9 +157,9 @@ def test_intervals_along_paths_are_those_from_every_derivative(fitting, monkeypa
     data = rows()
     fit = fitting(data)
     new = data.head(6).assign(x0=[0, 1, np.nan, -30, 5, 2])
-    assert predict.has_paths(fit.structure)
+    assert predict.has_tree_sums(fit.structure)
     found = fit.predict_interval(new)
-    monkeypatch.setattr(predict, "has_paths", lambda structure: False)
+    monkeypatch.setattr(predict, "has_tree_sums", lambda structure: False)
     pd.testing.assert_frame_equal(found, fit.predict_interval(new), rtol=1e-8, atol=1e-300)
 
 

@@ -25,7 +25,7 @@ from logitree.inference.pooled_covariance import (
     PooledPrecision,
     Sharing,
 )
-from logitree.limits import MAX_POOLED_PARAMETERS
+from logitree.limits import MAX_JOINT_PARAMETERS, MAX_POOLED_PARAMETERS
 from logitree.linear import positive_definite
 from logitree.model.pooling import Pooling
 from logitree.model.problem import Problem
@@ -44,14 +44,15 @@ def fit_by_blocks(
     """The pooled fit; or None if it is small, or needs more than blocks can give."""
     size = sum(problem.x.width for problem in problems)
     if size < _FEWEST_COEFFICIENTS or any(
-        problem.varying or problem.sandwich or np.isinf(problem.prior.scale).any()
-        for problem in problems
+        problem.varying or np.isinf(problem.prior.scale).any() for problem in problems
     ):
         return None
-    if size > MAX_POOLED_PARAMETERS:
+    # A survey's errors factor the dense matrix several times more.
+    limit = MAX_JOINT_PARAMETERS if problems[0].sandwich else MAX_POOLED_PARAMETERS
+    if size > limit:
         raise LimitError(
             f"The pooled stages have {size:,} coefficients to estimate together, and the limit is "
-            f"{MAX_POOLED_PARAMETERS:,}. Use fewer terms or categories."
+            f"{limit:,}. Use fewer terms or categories."
         )
     parts = [
         part_for(problem, places[places >= 0], aided=False)
@@ -216,6 +217,11 @@ def _estimates(stages: _Stages, priors: _Priors, solution: Solution) -> JointEst
         diagonal=precision.diagonal,
         doubts=tuple(doubts),
     )
+    share = (
+        _prior_share(stages, information.blocks, whole.dense)
+        if stages.parts[0].problem.sandwich
+        else None
+    )
     found = []
     for part, at, padded, covariance in zip(
         stages.parts, point.points, sharing.coefficients(coef), covariances, strict=True
@@ -223,10 +229,22 @@ def _estimates(stages: _Stages, priors: _Priors, solution: Solution) -> JointEst
         params = padded[: part.size]
         root = np.linalg.cholesky(positive_definite(covariance[: part.size, : part.size]))
         estimate = part.estimate(params, root, loglik=part.loglik(at, params))
-        found.append(replace(estimate, joint_factor=whole))
+        found.append(replace(estimate, joint_factor=whole, prior_share=share))
 
     def logliks_at(coefficients: list[Floats]) -> list[float]:
         pairs = zip((part.problem for part in stages.parts), coefficients, strict=True)
         return [problem.loglik(problem.eta(given)) for problem, given in pairs]
 
     return JointEstimate(found, parameters, scales, logliks_at)
+
+
+def _prior_share(stages: _Stages, informations: Floats, factor: Floats) -> Floats:
+    """What the data leave of the precision, in the coordinates that the joint `factor` whitens."""
+    stops = np.cumsum([part.size for part in stages.parts])
+    pairs = zip(stages.parts, np.split(factor, stops[:-1]), strict=True)
+    moves = [part.from_original(rows) for part, rows in pairs]
+    pulls = [
+        information[: len(move), : len(move)] @ move
+        for information, move in zip(informations, moves, strict=True)
+    ]
+    return np.asarray(np.eye(factor.shape[1]) - np.vstack(moves).T @ np.vstack(pulls))

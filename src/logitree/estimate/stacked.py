@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats
+from logitree.data.matrix import as_slice
 from logitree.estimate.objective import Likelihood, Point
 from logitree.parallel import thread_map
 
@@ -18,6 +20,8 @@ Result = TypeVar("Result")
 THREADED_FROM_ROWS = 50_000
 # How many parts, on average, may add to each entry of the information one by one.
 _MOST_OVERLAP = 8
+# A map with no more than this share of its entries filled multiplies faster as a sparse matrix.
+_SPARSE_BELOW = 0.01
 
 
 @dataclass(frozen=True)
@@ -74,9 +78,21 @@ class StackedLikelihood(Likelihood):
             pairs = zip(informations, self.maps, strict=True)
             return np.asarray(self._overlapping @ np.vstack([each @ rows for each, rows in pairs]))
         joint = np.zeros((self.matrix.shape[1],) * 2)
-        for rows, used, information in zip(self.maps, self._used, informations, strict=True):
-            joint[np.ix_(used, used)] += rows[:, used].T @ information @ rows[:, used]
+        for (at, back), information in zip(self._maps_back, informations, strict=True):
+            joint[at] += back @ (back @ information).T
         return joint
+
+    @cached_property
+    def _maps_back(self) -> list[tuple[Any, Any]]:
+        """For each part, its block of the information, and its map's columns there, transposed."""
+        found = []
+        for rows, used in zip(self.maps, self._used, strict=True):
+            back = rows[:, used].T
+            is_sparse = _SPARSE_BELOW * back.size > np.count_nonzero(back)
+            span = as_slice(used)
+            at = (span, span) if isinstance(span, slice) else np.ix_(used, used)
+            found.append((at, sp.csr_array(back) if is_sparse else back))
+        return found
 
     @staticmethod
     def parts_of(point: Point) -> list[Point]:

@@ -17,27 +17,11 @@ from logitree.arrays import Floats
 from logitree.inference.estimand import Estimand, Factors, rows_for
 from logitree.inference.fitted import FittedModel
 from logitree.inference.spread import Loading, Spreads
-from logitree.inference.tree_sums import has_tree_sums
+from logitree.inference.tree_sums import is_long_scale
 from logitree.linear import upper_root
 from logitree.model.rows import NewRows
 from logitree.model.rules.category import logit_interval
 from logitree.model.structure import Rows, Structure
-
-# With fewer cutpoints than this, all the derivatives cost less.
-_FEWEST_CUTPOINTS = 8
-
-
-def has_paths(structure: Structure) -> bool:
-    return has_tree_sums(structure) or _is_long_scale(structure)
-
-
-def _is_long_scale(structure: Structure) -> bool:
-    """Whether it is one ordered stage of many categories, with nothing but a score to move them."""
-    rule = structure.rule
-    stage = rule.stages[0]
-    if rule.stages[1:] or rule.available or structure.groups:
-        return False
-    return stage.roles.count("cutpoint") >= _FEWEST_CUTPOINTS and stage.is_lone(-1)
 
 
 def intervals_along_paths(model: FittedModel, new: NewRows, level: float) -> Floats:
@@ -46,7 +30,7 @@ def intervals_along_paths(model: FittedModel, new: NewRows, level: float) -> Flo
     structure = model.structure
     spreads = Spreads(model)
     factors = model.uncertainty.all_factors
-    is_scale = _is_long_scale(structure)
+    is_scale = is_long_scale(structure)
     # Each loading's own few columns, which give the variance that its whole rows give.
     roots = cache(lambda loading: upper_root(loading.rows.T).T)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
+from scipy.linalg import blas
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.inference.compact import CompactMatrix
@@ -183,13 +184,16 @@ class PooledMatrix(CompactMatrix):
         sharing = Sharing(self.by_stage, self.by_slope)
         factor: Any = PooledPrecision(sharing, self.blocks, self.diagonal).inverse_factor()
         used = np.flatnonzero(sharing.is_used)
-        normals = np.zeros((len(self.diagonal), len(used)))
-        normals[used, np.arange(len(used))] = 1
+        # The directions in which the factor moves anything.
+        moving = np.linalg.qr(factor.fixed[used], "complete")[0][:, factor.fixed.shape[1] :]
+        normals = np.zeros((len(self.diagonal), moving.shape[1]))
+        normals[used] = moving
+        dense = factor @ normals
         if self.doubts:
             reweighings = (
                 Reweighing(doubt.values, factor.covariances_with(doubt.at)[doubt.at], doubt.extra)
                 for doubt in self.doubts
             )
             doubts = zip(self.doubts, reweighings, strict=True)
-            normals[used] = widening_root(factor @ normals, doubts)
-        return np.asarray(factor @ normals)
+            dense = blas.dtrmm(1.0, widening_root(dense, doubts).T, dense.T).T
+        return np.asarray(dense)

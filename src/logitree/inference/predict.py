@@ -14,8 +14,9 @@ from logitree.arrays import Floats, Ints
 from logitree.errors import IdentificationWarning, SpecError, warn
 from logitree.inference.draws import DrawnSummary
 from logitree.inference.fitted import FittedModel
-from logitree.inference.paths import has_paths, intervals_along_paths
+from logitree.inference.paths import intervals_along_paths
 from logitree.inference.spread import ByRow, Spread, Spreads
+from logitree.inference.tree_sums import has_tree_sums
 from logitree.inference.uncertainty import INTERVAL_COLUMNS, critical_value
 from logitree.model.quadrature import moved_in_order, normal_nodes
 from logitree.model.rows import NewRows
@@ -173,7 +174,7 @@ def predict_interval(model: FittedModel, new: NewRows, level: float) -> pd.DataF
     critical_value(level)
     if model.sampled:
         return long_table(new, INTERVAL_COLUMNS, _from_draws(model, new, level))
-    if has_paths(structure):
+    if has_tree_sums(structure):
         return long_table(new, INTERVAL_COLUMNS, intervals_along_paths(model, new, level))
     spreads = Spreads(model)
 
