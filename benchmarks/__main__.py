@@ -11,6 +11,7 @@ SUITES = (
     "fitting",
     "many",
     "categories",
+    "limits",
     "twins",
     "prediction",
     "resources",

@@ -1,4 +1,4 @@
-"""The routes that fits with many categories take, against plain arithmetic; and their limits."""
+"""The routes that fits with many categories take, against plain arithmetic."""
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,6 @@ import logitree as lt
 from logitree import parallel
 from logitree.model.quadrature import normal_nodes
 from logitree.model.rules import coupling
-
-TYPICAL = {f"x{j}": 0.0 for j in range(50)}
 
 
 def table(categories, rows=600, width=2):
@@ -61,12 +59,18 @@ def test_intervals_are_the_delta_methods(fitting):
 
 
 @pytest.mark.parametrize("formula", ["y ~ x0 + x1", "y ~ x0 + site"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tree": [[[7, 2], [0, 9, 4]], [3, [8, 1], 6, 5]], "available": {3: "on"}},
+        {"tree": lt.Ordered(7, 2, 0, 9, 4, 3, 8, 1, 6, 5)},
+    ],
+)
 @pytest.mark.filterwarnings("ignore:.*not vary:logitree.IdentificationWarning")
-def test_a_large_trees_averages_are_the_delta_methods(formula):
+def test_a_large_trees_averages_are_the_delta_methods(formula, options):
     data = table(10).assign(site=[f"s{row % 25}" for row in range(600)])
     data["on"] = (data.y == 3) | (data.index % 3 > 0)
-    tree = [[[7, 2], [0, 9, 4]], [3, [8, 1], 6, 5]]
-    fit = lt.nested(formula, data, tree=tree, available={3: "on"}, engine="numpy")
+    fit = lt.nested(formula, data, engine="numpy", **options)
     predict = predictions(fit, data)
 
     def by_half(params):
@@ -110,24 +114,6 @@ def test_averaged_pairs_are_the_mean_over_draws(rows):
 def test_there_are_enough_nodes_for_more_than_a_thousand_predictors():
     nodes, weights = normal_nodes(1100)
     np.testing.assert_allclose(nodes * weights @ nodes.T, np.eye(1100), atol=1e-9)
-
-
-@pytest.mark.parametrize(
-    ("fitting", "options", "words"),
-    [
-        (lt.nested, {"pooling": "partial"}, "10,149 coefficients to estimate together"),
-        (
-            lt.nested,
-            {"beliefs": [lt.Belief(TYPICAL, {0: 0.01}, sd=0.01)]},
-            "10,149 coefficients to estimate",
-        ),
-        (lt.ensemble, {"trees": 1000, "seed": 0}, "At least 199 yes/no models of 51"),
-        (lt.output_codes, {"code": 10**6}, "1,000,000 yes/no models of 51"),
-    ],
-)
-def test_the_limit_on_joint_coefficients_holds_for_every_kind_of_fit(fitting, options, words):
-    with pytest.raises(lt.LimitError, match=words):
-        fitting("y ~ .", table(200, width=50).drop(columns="half"), **options)
 
 
 @pytest.mark.r

@@ -152,7 +152,14 @@ def row_draws(
 ) -> pd.DataFrame:
     """Draws by (row, category)."""
     drawn = _Drawn(model, new, len(new.table), count, rng)
-    values = new.fill((len(model.rule.outputs), count), drawn, drawn.cost)
+    outputs = len(model.rule.outputs)
+    # In the table's own order, so that it need not be copied.
+    values = np.full((count, len(new.table), outputs), np.nan).transpose(2, 0, 1)
+
+    def store(positions: Ints) -> None:
+        values[..., positions] = drawn(new.encode(positions))
+
+    new.map(store, max(drawn.cost, outputs * count))
     return _draws_table(model, values, pd.DataFrame({"row": new.table.index.to_flat_index()}))
 
 
@@ -190,4 +197,4 @@ def _draws_table(model: FittedModel, values: Floats, keys: pd.DataFrame) -> pd.D
         codes, levels = zip(*(pd.factorize(labels[name]) for name in labels), strict=True)
         columns = pd.MultiIndex(levels, codes, names=list(labels), verify_integrity=False)
     table = values.transpose(1, 2, 0).reshape(values.shape[1], -1)
-    return pd.DataFrame(table, columns=columns, copy=False).rename_axis(index="draw")
+    return pd.DataFrame(table, pd.RangeIndex(len(table), name="draw"), columns, copy=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -172,6 +173,9 @@ def _simulated_totals(
 ) -> list[Floats]:
     """For each partition, outputs by cells by data sets: the real one, and then the draws."""
     entropy = int(rng.integers(2**63))
+    stops = np.cumsum([len(partition.cells) for partition in partitions])
+    totals = np.zeros((len(predicted), stops[-1], 1 + draws))
+    adding = threading.Lock()
 
     def block(positions: Ints) -> list[Floats]:
         stream = np.random.default_rng([entropy, positions[0]])
@@ -189,14 +193,14 @@ def _simulated_totals(
         real = observed.response.outcomes(positions) * counts
         members = [part.cells.membership(positions, np.ones(len(positions))) for part in partitions]
         membership = sp.csr_array(sp.vstack(members))
-        return [
-            np.stack(
-                [membership @ each for each in np.concatenate([real[..., None], drawn], axis=2)]
-            )
-        ]
+        present = np.flatnonzero(np.diff(membership.indptr))
+        sums = np.stack([membership[present] @ each for each in drawn])
+        # These are whole numbers, so the order in which blocks add them changes nothing.
+        with adding:
+            totals[:, present, 1:] += sums
+        return [(membership @ real.T).T]
 
-    (totals,) = observed.new.total(block, draws * len(predicted) // 4)
-    stops = np.cumsum([len(partition.cells) for partition in partitions])
+    (totals[..., 0],) = observed.new.total(block, draws * len(predicted) // 4)
     by_partition = np.split(totals, stops[:-1], axis=1)
     return [
         each[partition.outputs] for partition, each in zip(partitions, by_partition, strict=True)

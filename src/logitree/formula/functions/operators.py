@@ -128,7 +128,7 @@ def _is_in(x: Vector, table: Vector) -> Vector:
 
 def _range(start: Vector, stop: Vector) -> Vector:
     first, last = (single_number(end, "each end of a range") for end in (start, stop))
-    if abs(last - first) > MAX_DESIGN_COLUMNS:
+    if abs(last - first) >= MAX_DESIGN_COLUMNS:
         raise LimitError(f"the range is too long; the limit is {MAX_DESIGN_COLUMNS:,} numbers.")
     steps = np.arange(math.floor(abs(last - first) + 1e-10) + 1)
     values = first + steps if last >= first else first - steps

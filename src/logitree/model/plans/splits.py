@@ -11,7 +11,7 @@ import numpy as np
 
 from logitree.data.response import CategoryResponse
 from logitree.errors import LimitError, SpecError, listing
-from logitree.limits import MAX_JOINT_PARAMETERS, MAX_TREES
+from logitree.limits import MAX_COMBINED_PARAMETERS, MAX_TREES
 from logitree.spec import codes
 from logitree.spec.arguments import generator, positive_count
 from logitree.spec.codes import Branches
@@ -22,10 +22,10 @@ from logitree.spec.tree import Tree
 
 def require_room(count: int, width: int, *, at_least: bool = False) -> None:
     """Refuse too many yes/no models, of `width` coefficients each."""
-    if count * width > MAX_JOINT_PARAMETERS:
+    if count * width > MAX_COMBINED_PARAMETERS:
         raise LimitError(
             f"{'At least ' * at_least}{count:,} yes/no models of {width:,} coefficients pass the "
-            f"limit of {MAX_JOINT_PARAMETERS:,} in all. Use fewer trees, pairs or terms."
+            f"limit of {MAX_COMBINED_PARAMETERS:,} in all. Use fewer trees, pairs or terms."
         )
 
 
