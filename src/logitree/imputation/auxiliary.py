@@ -44,7 +44,9 @@ class Adjustment:
     def _draw(self, likelihood: Likelihood, memory: Memory) -> Draw:
         x = self.x.take(self.seen, axis=1)[None]
         groups = self.model.units.groups_of(self.seen)
-        return self.model.regress("adjustment", likelihood, x, groups, memory)
+        # The derived predictors can change between sweeps, and then the last mode is no start.
+        part = f"adjustment by {len(self.x)}"
+        return self.model.regress(part, likelihood, x, groups, memory)
 
     def _at(self, equation: Equation) -> Floats:
         return np.asarray(equation.at(self.x[None], self.model.units.groups)[0])

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from logitree.arrays import Floats, Ints
+from logitree.data.table import Table
 from logitree.errors import LogitreeError
 from logitree.imputation.analysis import are_categories
 from logitree.imputation.auxiliary import Adjustment
@@ -14,8 +15,10 @@ from logitree.imputation.compatible import CANDIDATES, CompatibleTarget, Reading
 from logitree.imputation.donors import Support, choose
 from logitree.imputation.filled import Filled
 from logitree.imputation.models import Memory
+from logitree.model.rows import NewRows
 
 _LEAST_VARIANCE = 1e-200
+_MOST_CURVED = 20
 
 
 class OutcomeTarget(CompatibleTarget):
@@ -24,7 +27,8 @@ class OutcomeTarget(CompatibleTarget):
     def candidates(self, filled: Filled, current: Ints, memory: Memory) -> tuple[Ints, Floats]:
         chain = self.chain
         count = CANDIDATES if chain.plan.is_ruled(self.feature.name) else 1
-        reading = chain.read(chain.table(chain.everyone))
+        table = chain.table(chain.everyone)
+        reading = chain.read(table)
         outcomes, trials = chain.outcomes(chain.fitted_rows)
         is_readable = np.isfinite(reading.predictions.sum(axis=0))
         seen = np.flatnonzero(~np.isnan(outcomes[0]) & ~self.feature.missing)
@@ -32,7 +36,8 @@ class OutcomeTarget(CompatibleTarget):
         adjustment = None
         if len(self.others) or chain.analysis.lacks_groups:
             predictors = chain.predictors_without([self.feature.name], self.others)
-            adjustment = Adjustment.of(self.regression(predictors), filled, reading.eta, pool)
+            derived = np.vstack([reading.eta, self._curved_columns(table)])
+            adjustment = Adjustment.of(self.regression(predictors), filled, derived, pool)
         if are_categories(chain.analysis.model, outcomes[:, seen]):
             rule = chain.analysis.model.rule
             states = rule.probabilities(outcomes).argmax(axis=0)
@@ -53,6 +58,28 @@ class OutcomeTarget(CompatibleTarget):
         log_weights = np.zeros(candidates.shape)
         log_weights[0] = -np.inf
         return candidates, log_weights
+
+    def _curved_columns(self, table: Table) -> Floats:
+        """By rows, the analysis's first few columns for interactions and curves.
+
+        Given the auxiliary columns, these terms can be far stronger than the analysis has them.
+        """
+        structure = self.chain.analysis.model.structure
+        encoding = structure.encoding
+        curved = [
+            place
+            for place, term in enumerate(encoding.terms)
+            if term.variables[1:]
+            or any(encoding.variables[v].expression.code for v in term.variables)
+        ]
+        columns = np.flatnonzero(np.isin(encoding.term_of_column, curved))[:_MOST_CURVED]
+        found = np.full((len(columns), len(table)), np.nan)
+        if len(columns):
+            with quietly():
+                new = NewRows.read(structure, table, refuse_new_levels=False)
+            for block in new.blocks():
+                found[:, block] = new.encode(block).x.columns(columns).to_array().T
+        return found
 
     def _means(
         self,
