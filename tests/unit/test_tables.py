@@ -300,3 +300,15 @@ def test_commands_refuse(run, line, words):
     result = run(line)
     assert result.exit_code == 2
     assert words in result.output
+
+
+def test_latex_keeps_a_tall_table_on_its_pages():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(400, 30))).add_prefix("x").assign(y=rng.normal(size=400))
+    fit = lt.bayesglm("y ~ .", rows, engine="numpy")
+    with pytest.warns(lt.LogitreeWarning, match="may run off its page. Pass longtable=True"):
+        lt.table(fit).to_latex()
+    models = {f"Model {number}": fit for number in range(12)}
+    latex = lt.table(models, terms=list(rows)[:15], caption="Many").to_latex()
+    assert latex.count(r"\begin{table}") == latex.count(r"\toprule") == 2
+    assert latex.count("(continued)") == latex.count(r"\caption") == 1

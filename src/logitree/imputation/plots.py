@@ -65,6 +65,7 @@ def values(feature: Feature, donors: Sequence[Ints], ax: Axes | None) -> Axes:
             shares = np.bincount(column.values[chosen], minlength=len(places)) / len(chosen)
             ax.plot(places + shift, shares, linestyle="", label=label, **style.points(1))
         ax.set_xticks(places, [style.text(label, 14) for label in column.labels])
+        style.slant_if_crowded(ax)
     ax.set(
         xlabel=style.text(feature.name, 60),
         ylabel="Cumulative share" if column.is_number else "Share",

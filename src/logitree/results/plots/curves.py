@@ -169,6 +169,7 @@ def curves(
         ax.errorbar([], [], marker="o", color=style.GREY, label=name, **_HOLLOW)
     if column.levels:
         ax.set_xticks(range(len(values)), [style.text(value, 14) for value in values])
+        style.slant_if_crowded(ax)
     ax.set(xlabel=style.text(variable, 60), ylabel=style.text(outcome))
     if rule.gives_probabilities:
         of = f" of {style.text(labels[drawn[0]])}" * by_setting
@@ -251,10 +252,11 @@ def stacked(observed: Observed, variable: str, at: Mapping[str, Any], ax: Axes |
             "facecolor": style.colour(k),
             "edgecolor": "white",
             "label": style.text(label),
-            "hatch": "//" * (k // 7 % 2),
+            "hatch": "//" * (k // len(style.COLOURS) % 2),
         }
         if is_factor:
             ax.bar([style.text(value, 14) for value in values], height, bottom=top - height, **look)
+            style.slant_if_crowded(ax)
         else:
             ax.fill_between(values, top - height, top, **look)
     ax.margins(x=0.02 * is_factor)

@@ -46,6 +46,8 @@ def binned_residuals(bins: pd.DataFrame, by: str | None, outcome: str, ax: Axes 
         for sign in (1, -1):
             ax.plot(x, sign * binned["band"], color=style.colour(k), alpha=0.4, linewidth=1)
         ax.plot(x, binned["residual"], linestyle="", label=style.text(label), **style.points(k))
+    if bins["place"].dtype.kind != "f":
+        style.slant_if_crowded(ax)
     ax.plot([], [], color=style.GREY, alpha=0.4, linewidth=1, label="2 standard errors")
     ax.set(xlabel="Predicted" if by is None else style.text(by, 60), ylabel="Average residual")
     style.legend(ax, outcome)

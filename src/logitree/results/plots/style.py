@@ -16,11 +16,17 @@ from logitree.spec.labels import spell
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Okabe and Ito's palette, without its faint yellow. Markers and dashes repeat its distinctions.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Okabe and Ito's palette, without its faint yellow, and then a grey, a wine and an olive. Markers
+# and dashes repeat its distinctions, and come round again at other places than the colours do.
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
+    *("#999999", "#882255", "#999933"),
+)
 _MARKERS = "os^DvPX*<>p"
 _DASHES = ("-", "--", "-.", ":", (0, (8, 2)), (0, (4, 1, 1, 1, 1, 1)), (0, (1, 4)))
 GREY = "#666666"
+# About this many characters fit side by side under a plot that has a legend.
+_CHARACTERS_ACROSS = 55
 
 
 def require_matplotlib() -> None:
@@ -47,7 +53,7 @@ def text(label: Any, width: int = 30) -> str:
 
 
 def colour(position: int) -> str:
-    return _COLOURS[position % len(_COLOURS)]
+    return COLOURS[position % len(COLOURS)]
 
 
 def points(position: int, size: int = 5) -> dict[str, Any]:
@@ -63,7 +69,9 @@ def line(position: int) -> dict[str, Any]:
 
 
 def legend(ax: Axes, title: str | None = None, *, reverse: bool = False) -> None:
-    """Beside the plot, where it hides nothing."""
+    """Beside the plot, where it hides nothing. A title that only repeats an entry is left out."""
+    if title and text(title) in ax.get_legend_handles_labels()[1]:
+        title = None
     ax.legend(
         title=title and text(title),
         frameon=False,
@@ -72,6 +80,15 @@ def legend(ax: Axes, title: str | None = None, *, reverse: bool = False) -> None
         alignment="left",
         reverse=reverse,
     )
+
+
+def slant_if_crowded(ax: Axes) -> None:
+    """Keep the names of categories along the horizontal axis from running into one another."""
+    labels = ax.get_xticklabels()
+    longest = max(len(line) for label in labels for line in label.get_text().split("\n"))
+    if longest * len(labels) > _CHARACTERS_ACROSS:
+        for label in labels:
+            label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
 
 
 def bars(table: pd.DataFrame) -> Any:

@@ -10,12 +10,16 @@ from functools import cache
 from typing import Any
 
 from logitree.document import as_plain_html
+from logitree.errors import warn
 from logitree.results.tables.sheet import GAP, Line, Sheet
 
 # About how many characters fit across a page with margins of an inch, at ten points.
 PAGE_WIDTH = 95
+# About how many lines of a table fit down it, under a caption.
+_PAGE_LINES = 50
 # On a page, longer labels are wrapped.
 LABEL_WIDTH = 32
+_FLOAT = (r"\begin{table}[htbp]", r"\centering")
 
 
 def as_text(sheet: Sheet, width: int) -> str:
@@ -137,8 +141,19 @@ def as_latex(sheet: Sheet, label: str | None, longtable: bool) -> str:
     if caption and label:
         caption += rf"\label{{{label}}}"
     # The wider gap leaves room for the signs and stars that hang outside their cells.
-    lines = [r"\setlength{\tabcolsep}{8pt}"]
+    spacing = r"\setlength{\tabcolsep}{8pt}"
+    lines = [spacing]
+    heights = list(map(_height, panels))
+    if max(heights) > _PAGE_LINES and not longtable:
+        warn(f"This table has {max(heights)} lines, and may run off its page. Pass longtable=True.")
+    used = 0
     for position, panel in enumerate(panels):
+        used += heights[position]
+        # A float cannot break, and LaTeX would let its last panels fall off the page.
+        if position and used > _PAGE_LINES and caption and not longtable:
+            continued = r"\tablename~\thetable\ (continued)"
+            lines += [r"\end{table}", *_FLOAT, spacing, continued]
+            used = heights[position]
         wraps = panel.label_width > LABEL_WIDTH
         columns = (rf"p{{{LABEL_WIDTH / 2:g}em}}" if wraps else "l") + "c" * len(panel.models)
         kind = "longtable" if longtable else "tabular"
@@ -151,17 +166,18 @@ def as_latex(sheet: Sheet, label: str | None, longtable: bool) -> str:
     if sheet.notes:
         lines.append(rf"\par\smallskip{{\footnotesize {_latex(' '.join(sheet.notes))}\par}}")
     if caption and not longtable:
-        lines = [
-            r"\begin{table}[htbp]",
-            r"\centering",
-            caption,
-            r"\smallskip",
-            *lines,
-            r"\end{table}",
-        ]
+        lines = [*_FLOAT, caption, r"\smallskip", *lines, r"\end{table}"]
     else:
         lines = [r"\begin{center}", *lines, r"\end{center}"]
     return "\n".join(lines) + "\n"
+
+
+def _height(panel: Sheet) -> int:
+    """Its lines on a page, with its headings, and two for the rules."""
+    models = max(len(panel.model_heading(*span)) for span in panel.spans)
+    stages = max(len(panel.stage_heading(column)) for column in range(len(panel.stages)))
+    body = sum(len(textwrap.wrap(line.label, LABEL_WIDTH)) or 1 for line in panel.lines)
+    return models + stages + body + 2
 
 
 def _latex_heading(sheet: Sheet) -> Iterator[str]:
