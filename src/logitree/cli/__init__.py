@@ -2,28 +2,55 @@
 
 from __future__ import annotations
 
+import gc
 import warnings
+from importlib import import_module
 from typing import Any
 
 import click
 
-from logitree.cli.averages import average_command, effects_command
-from logitree.cli.fit import fit_command
-from logitree.cli.runtime import demo, doctor, setup
 from logitree.cli.streams import dependable_output
-from logitree.cli.table import table_command
-from logitree.cli.use import export_command, predict_command, report_command, verify_command
-from logitree.cli.workflows import compare_command, impute_command
 from logitree.errors import FileError, LogitreeError, RuntimeSetupError, WorkerError
 from logitree.version import __version__
 
 EXIT_REFUSED = 2
 EXIT_NO_R = 3
 EXIT_INTERRUPTED = 130
+# Each command's module and function. Only the one that is run is imported.
+_COMMANDS = {
+    "average": ("averages", "average_command"),
+    "compare": ("workflows", "compare_command"),
+    "demo": ("runtime", "demo"),
+    "doctor": ("runtime", "doctor"),
+    "effects": ("averages", "effects_command"),
+    "export": ("use", "export_command"),
+    "fit": ("fit", "fit_command"),
+    "impute": ("workflows", "impute_command"),
+    "predict": ("use", "predict_command"),
+    "report": ("use", "report_command"),
+    "setup": ("runtime", "setup"),
+    "table": ("table", "table_command"),
+    "verify": ("use", "verify_command"),
+}
 
 
 class _Commands(click.Group):
     """Turns refusals and warnings into plain lines on standard error."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # click suggests a mistyped name's neighbours from among all the commands.
+        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            module, function = _COMMANDS[name]
+            self.add_command(getattr(import_module(f"logitree.cli.{module}"), function), name)
+        return super().get_command(ctx, cmd_name)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """As a program. What is imported lasts until it ends, so is not searched for garbage."""
+        gc.freeze()
+        return self.main(*arguments, **options)
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         with dependable_output():
@@ -53,21 +80,6 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[
-        fit_command,
-        predict_command,
-        average_command,
-        effects_command,
-        table_command,
-        verify_command,
-        export_command,
-        report_command,
-        impute_command,
-        compare_command,
-        demo,
-        doctor,
-        setup,
-    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 success, 1 a check failed, 2 bad input, 3 R is unavailable.",
 )

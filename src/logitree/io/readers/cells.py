@@ -23,6 +23,7 @@ from logitree.io.readers.numbers import as_number, in_numpy_types, plain_number
 from logitree.io.readers.request import Request, fold
 from logitree.spec.labels import spell
 
+_LONG_FROM_ROWS = 2_000
 _DECORATED = re.compile(
     r"[-+(]?\s*([$€£¥]|[A-Z]{3}\b)?\s*-?[\d.,\s]*\d[\d.,]*\s*([%$€£¥)-]|\b[A-Z]{3})?"
 )
@@ -238,6 +239,18 @@ class Cells:
         return self._request.refusal(f"in row {row}, column {self.name!r}, {str(cell)!r} {problem}")
 
 
+def _typed(column: pd.Series[Any], request: Request, mark: str | None) -> pd.Series[Any] | None:
+    """Numbers or booleans, if that is plain without reading each distinct cell, which is slow."""
+    if column.dtype.kind in "fiub":
+        return column
+    is_long_text = len(column) >= _LONG_FROM_ROWS and isinstance(column.dtype, pd.StringDtype)
+    if not is_long_text or mark != "." or request.copying:
+        return None
+    from logitree.io.readers.plain_text import numbers_among_gaps
+
+    return numbers_among_gaps(column)
+
+
 def read_cells(
     frame: pd.DataFrame, missing: MissingCodes, usual_mark: str | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -251,8 +264,11 @@ def read_cells(
     for name in request.places.values():
         if name in request.verbatim:
             values[name] = frame[name]
-        elif frame[name].dtype.kind in "fiub" and not request.is_text(name):
-            values[name] = in_numpy_types(missing.masked(name, frame[name]))
+        elif (
+            not request.is_text(name)
+            and (typed := _typed(frame[name], request, usual_mark)) is not None
+        ):
+            values[name] = in_numpy_types(missing.masked(name, typed))
         else:
             columns[name] = Cells(name, frame[name], missing)
     evidence = set().union(*(cells.decimal_evidence() for cells in columns.values()))

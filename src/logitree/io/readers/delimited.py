@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import csv
 import io
+import math
+import re
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -13,8 +15,10 @@ import pandas as pd
 from logitree.io.readers.grids import Header, read_grid, rows_to_search
 from logitree.io.readers.request import Contents, Request
 
+_LINE = re.compile(r".*\n|.+")
 _SEPARATORS = "\t;,|"
-_CHARACTERS_TO_SEARCH = 2_000_000
+_BYTES_TO_SEARCH = 2_000_000
+_LARGE_FROM_BYTES = 500_000
 
 
 @dataclass(frozen=True)
@@ -27,12 +31,13 @@ class _Start:
 
 
 def read_delimited(source: Path, request: Request) -> Contents:
-    text = _decode(source, request)
+    data = _as_utf8(source, request)
+    top = data[:_BYTES_TO_SEARCH].decode(errors="ignore")
     try:
-        start = _find_start(text, request)
-        body = "".join(text.split("\n", start.lines)[start.lines :])
+        start = _find_start(top, request)
+        above = "".join(line[0] for line in islice(_LINE.finditer(top), start.lines))
         header = start.header.names(request)
-        if _has_row_names(start, body):
+        if _has_row_names(start, top[len(above) :]):
             header = ["", *header]
         request = request.matched(header)
         mark = request.layout.decimal or request.usual.decimal
@@ -43,19 +48,9 @@ def read_delimited(source: Path, request: Request) -> Contents:
             for place, name in request.places.items()
             if not has_points or request.is_text(name) or name in request.verbatim
         ]
-        # One column more than the header has, so that a row's extra cell can be found.
-        numbered = start.separator.join(map(str, range(len(header) + 1)))
-        frame = pd.read_csv(
-            io.StringIO(f"{numbered}\n{body}"),
-            sep=start.separator,
-            dtype=str if request.copying else dict.fromkeys(as_text, str),
-            dtype_backend="numpy_nullable",
-            keep_default_na=False,
-            na_values=[""],
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-        )
+        if request.copying:
+            as_text = list(map(str, range(len(header) + 1)))
+        frame = _read_rows(data, len(above.encode()), start.separator, len(header), as_text)
     except (csv.Error, pd.errors.ParserError) as error:
         raise request.refusal(
             f"its rows do not line up under the header ({str(error).strip()})."
@@ -73,27 +68,54 @@ def read_delimited(source: Path, request: Request) -> Contents:
     return read_grid(frame, header, request, mark)
 
 
-def _decode(source: Path, request: Request) -> str:
+def _read_rows(
+    data: bytes, start: int, separator: str, width: int, as_text: list[str]
+) -> pd.DataFrame:
+    """Those from byte `start`, with a column past the header's `width` for any row's extra cell."""
+    if len(data) - start >= _LARGE_FROM_BYTES:
+        from logitree.io.readers.plain_text import read_regular_rows
+
+        if (regular := read_regular_rows(data, start, separator, width, as_text)) is not None:
+            return regular.assign(**{str(width): math.nan})
+    numbered = separator.join(map(str, range(width + 1)))
+    return pd.read_csv(
+        io.BytesIO(f"{numbered}\n".encode() + data[start:]),
+        sep=separator,
+        dtype=dict.fromkeys(as_text, str),
+        dtype_backend="numpy_nullable",
+        keep_default_na=False,
+        na_values=[""],
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        low_memory=False,
+    )
+
+
+def _as_utf8(source: Path, request: Request) -> bytes:
+    """The file's text, with plain line endings."""
+    data = source.read_bytes()
     given = request.layout.encoding
+    if not given and data.isascii() and b"\r" not in data and b"\0" not in data:
+        return data
     encodings = [given] if given else ["utf-8", *filter(None, [request.usual.encoding])]
     for encoding in encodings:
         try:
-            text = source.read_text(encoding=encoding).removeprefix("\ufeff")
+            text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
+            recoded = text.removeprefix("\ufeff").encode()
         except UnicodeError:
             continue
         except LookupError:
             raise request.refusal(f"there is no encoding called {encoding!r}.") from None
         # pandas would end a cell at a NUL, of which UTF-16 is full.
         if "\0" not in text.rstrip("\0"):
-            return text
+            return recoded
     raise request.refusal(
         f"it is not {encodings[0].upper()} text. Save it as CSV UTF-8, or name its encoding, as "
         "in --encoding cp1252 or --encoding utf-16."
     )
 
 
-def _find_start(text: str, request: Request) -> _Start:
-    top = text[:_CHARACTERS_TO_SEARCH]
+def _find_start(top: str, request: Request) -> _Start:
     # R's write.table puts spaces between quoted names.
     by_spaces = " " if '" "' in top.partition("\n")[0] else ""
     usual = request.usual.separator or ""
@@ -105,7 +127,9 @@ def _find_start(text: str, request: Request) -> _Start:
 
 
 def _start_with(separator: str, text: str, request: Request) -> _Start:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        (line[0] for line in _LINE.finditer(text)), delimiter=separator, skipinitialspace=True
+    )
     rows = []
     ends = []
     for row in islice(reader, rows_to_search(request)):

@@ -85,14 +85,13 @@ def read_grid(
         if body[name].dtype.kind == "O":
             blanks = [cell for cell in body[name].dropna().unique() if not str(cell).strip()]
             filled[name] &= ~body[name].isin(blanks)
-    body = body[filled.any(axis=1)]
+    has_cells = filled.any(axis=1)
+    body = body if has_cells.all() else body[has_cells]
     if not len(body):
         raise request.refusal("it has a header but no rows.")
     _refuse_a_closing_line(body, request)
     frame = request.selected(body)
-    repeated = frame.isin({name: [header[i]] for i, name in request.places.items()}).all(axis=1)
-    if len(request.places) > 1 and repeated.any():
-        raise request.refusal(f"row {repeated.idxmax()} repeats the header. Delete it.")
+    _refuse_a_repeated_header(frame, header, request)
     named = _filled(header)
     nameless = [i for i, used in enumerate(filled.any()) if used and i not in named]
     for place in nameless:
@@ -102,6 +101,17 @@ def read_grid(
     values, written = read_cells(frame, missing, usual_mark)
     missing.report_unmatched()
     return Contents(values, written, body.iloc[:, [i for i in nameless if i < named[0]]])
+
+
+def _refuse_a_repeated_header(frame: pd.DataFrame, header: Sequence[Any], request: Request) -> None:
+    if len(request.places) < 2:
+        return
+    for place, name in request.places.items():
+        if isinstance(header[place], str) and frame[name].dtype.kind in "fiu":
+            return
+        frame = frame[frame[name].isin([header[place]])]
+    if len(frame):
+        raise request.refusal(f"row {frame.index[0]} repeats the header. Delete it.")
 
 
 def _refuse_a_closing_line(body: pd.DataFrame, request: Request) -> None:

@@ -19,7 +19,7 @@ _NUMBER = {
 }
 _TO_PLAIN = {mark: str.maketrans(mark, ".", group) for mark, group in _GROUPING.items()}
 # A double holds every whole number below this.
-_EXACT = 2**53
+EXACT = 2**53
 # More digits than this are a measurement, and no identifier.
 _LONGEST_INTEGER = 100
 
@@ -48,7 +48,7 @@ def in_numpy_types(column: pd.Series[Any]) -> pd.Series[Any]:
     if column.dtype.kind != "f":
         if not column.hasnans:
             return column.astype(np.uint64 if column.dtype.kind == "u" else np.int64)
-        if (column.astype(float).abs() >= _EXACT).any():
+        if (column.astype(float).abs() >= EXACT).any():
             return column
     return column.astype(float)
 
@@ -58,5 +58,5 @@ def without_decimals(column: pd.Series[Any]) -> pd.Series[Any]:
     if column.dtype.kind != "f":
         return column
     present = column.dropna().astype(float)
-    is_whole = (present.abs() < _EXACT).all() and (present % 1 == 0).all()
+    is_whole = (present.abs() < EXACT).all() and (present % 1 == 0).all()
     return column.astype("Int64") if is_whole else column
