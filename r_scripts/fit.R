@@ -24,13 +24,14 @@ robit_link <- function(df) {
 # that the fit is to have. divisors: what arm is expected to divide the scales it is given by.
 fit_bayesglm <- function(x, y, weights, offset, start_means, family, intercept, prior, scaled,
                          divisors, max_steps) {
+  if (!inherits(family, "family")) family <- do.call(make_family, family)
   slopes <- if (intercept && ncol(x) > 1) -1 else TRUE
   with_scales <- function(scale) {
     arm::bayesglm.fit(
       x, y,
       weights = weights, mustart = start_means,
       offset = if (is.null(offset)) double(length(y)) else offset,
-      family = do.call(make_family, family), intercept = intercept, scaled = scaled,
+      family = family, intercept = intercept, scaled = scaled,
       prior.mean = prior$mean[slopes], prior.mean.for.intercept = prior$mean[1],
       prior.scale = scale[slopes], prior.scale.for.intercept = scale[1],
       prior.df = prior$df[slopes], prior.df.for.intercept = prior$df[1],
@@ -51,6 +52,29 @@ fit_bayesglm <- function(x, y, weights, offset, start_means, family, intercept, 
     steps = fit$iter,
     converged = fit$converged
   )
+}
+
+# Yes/no stages on the same x, with its intercept. y, start_means, scales and divisors have a column
+# for each stage, and y is NaN in the rows that do not reach it. So has the result: the coefficients
+# and then the root, or NA if arm failed, warned or did not converge.
+fit_bayesglm_stages <- function(x, y, offset, start_means, family, prior, scales, scaled, divisors,
+                                max_steps) {
+  family <- do.call(make_family, family)
+  # Nothing uses it, and it takes a tenth of the time.
+  family$aic <- function(...) NA_real_
+  failed <- rep(NA_real_, ncol(x) * (1 + ncol(x)))
+  fit_stage <- function(stage) {
+    rows <- which(!is.na(y[, stage]))
+    prior$scale <- scales[, stage]
+    fit <- fit_bayesglm(
+      x[rows, , drop = FALSE], y[rows, stage], rep(1, length(rows)), offset[rows],
+      start_means[rows, stage], family, TRUE, prior, scaled, divisors[, stage], max_steps
+    )
+    if (fit$converged && fit$rank == ncol(x)) c(fit$coef, fit$root) else failed
+  }
+  give_up <- function(condition) failed
+  attempt <- function(stage) tryCatch(fit_stage(stage), warning = give_up, error = give_up)
+  vapply(seq_len(ncol(y)), attempt, failed)
 }
 
 # y: category numbers from 1. start, and the result: slopes, and then cutpoints.

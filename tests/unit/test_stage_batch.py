@@ -59,18 +59,22 @@ CASES = [
 def outcome(formula, frame, options):
     with warnings.catch_warnings(record=True, action="always") as said:
         try:
-            fit = lt.nested(f"y ~ {formula}", frame, tree=list("abcd"), engine="numpy", **options)
+            fit = lt.nested(f"y ~ {formula}", frame, tree=list("abcd"), **options)
         except (DataError, FitError) as error:
             return None, [type(error), str(error)]
-    words = [(s.notes, s.remarks, s.restarted, s.centres is None) for s in fit.account.stages]
+    words = [
+        (s.method, s.notes, s.remarks, s.restarted, s.centres is None) for s in fit.account.stages
+    ]
     return fit, [*words, *(str(each.message) for each in said)]
 
 
 @pytest.mark.parametrize("count", [40, 400])
 @pytest.mark.parametrize(("formula", "options"), CASES)
+@pytest.mark.parametrize("engine", ["numpy", pytest.param("auto", marks=pytest.mark.r)])
 def test_a_batch_gives_the_numbers_and_the_words_of_single_fits(
-    formula, options, count, monkeypatch
+    formula, options, count, engine, monkeypatch
 ):
+    options = options | {"engine": engine}
     frame = rows(count, count)
     together, said_together = outcome(formula, frame, options)
     monkeypatch.setattr(driver, "fit_in_batches", lambda *_: {})
@@ -87,8 +91,9 @@ def test_a_batch_gives_the_numbers_and_the_words_of_single_fits(
 
 @pytest.mark.filterwarnings("ignore::logitree.IdentificationWarning")
 @pytest.mark.parametrize("formula", ["x + g + year", "x + early_dummy", "x + separating"])
-def test_usual_stages_need_no_fit_of_their_own(formula, monkeypatch):
+@pytest.mark.parametrize("engine", ["numpy", pytest.param("r", marks=pytest.mark.r)])
+def test_usual_stages_need_no_fit_of_their_own(formula, engine, monkeypatch):
     alone = []
     monkeypatch.setattr(driver, "fit_stage", lambda *arguments: alone.append(arguments))
-    lt.nested(f"y ~ {formula}", rows(1, 300), engine="numpy")
+    lt.nested(f"y ~ {formula}", rows(1, 300), engine=engine)
     assert not alone

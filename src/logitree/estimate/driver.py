@@ -116,7 +116,7 @@ def estimate_stages(
         task = partial(fit_member, posterior, around)
         found = learn_in_batches(posterior, around)
     else:
-        found = fit_in_batches(posterior, [plan for plan, engine in stages if engine == "numpy"])
+        found = fit_in_batches(posterior, stages)
     label = "Fitting"
     if any(len(plan.side.columns) >= _SLOW_IN_R_FROM and not plan.side.varying for plan in in_r):
         label = "Fitting in R (engine='numpy' gives the same numbers sooner)"

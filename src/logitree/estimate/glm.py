@@ -30,6 +30,7 @@ from logitree.model.stages.glm_terms import GuardedTerms
 _FALSE_CONVERGENCE = 1e-3
 # A linear predictor this large may have met R's guards.
 GUARDED_ETA = 30
+METHODS = {"r": "arm::bayesglm", "numpy": BY_NUMPY}
 
 
 class _Start(NamedTuple):
@@ -233,7 +234,7 @@ def estimate_from(
     factor = result.factor * math.sqrt(dispersion)
     account = setup.account(
         engine=engine,
-        method="arm::bayesglm" if engine == "r" else BY_NUMPY,
+        method=METHODS[engine],
         loglik=loglik,
         remarks=remarks_on(setup, result.coef, factor),
         restarted=restarted,

@@ -78,6 +78,30 @@ def fit_in_r(setup: Setup, start_means: Floats) -> GlmResult | None:
     return GlmResult(coef, factor, fit["pearson"][0], warnings)
 
 
+def fit_stages_in_r(setup: Setup) -> tuple[Floats, Floats]:
+    """A batch of yes/no stages, each by arm, in one call. Their rows have weights of one or none.
+
+    It gives coefficients and factors, which are NaN wherever arm had any trouble.
+    """
+    problem = setup.problem
+    width = problem.x.width
+    found = call_r(
+        "fit_bayesglm_stages",
+        x=problem.x.to_array(),
+        y=np.where(problem.weights > 0, problem.y, np.nan).T,
+        offset=problem.offset,
+        start_means=problem.family.starting_means(problem.y, 1.0).T,
+        family=family_for_r(problem.family),
+        prior={"mean": problem.prior.mean, "df": problem.prior.df},
+        scales=setup.prior.scale.T,
+        scaled=bool(problem.scaled),
+        divisors=problem.prior_divisors(setup.moments.spread).T,
+        max_steps=problem.max_steps,
+    ).value.T
+    roots = found[:, width:].reshape(-1, width, width).mT
+    return found[:, :width], np.array(list(map(invert_upper, roots)))
+
+
 def family_for_r(family: Family) -> dict[str, Any]:
     return {
         "family": family.name,

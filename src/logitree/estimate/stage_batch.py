@@ -1,7 +1,8 @@
 """A small tree's yes/no stages, fitted as one batch.
 
 With few rows, most of a fit's time is Python's own, and a batch pays that once for all the stages.
-Each is a member that gives no weight to the rows that do not reach it.
+Each is a member that gives no weight to the rows that do not reach it. R still fits them one by
+one, but in a single call.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,14 +20,13 @@ from logitree.data.conditioning import WHITEN_ABOVE, Basis, Moments, largest_inf
 from logitree.data.matrix import Matrix
 from logitree.errors import DataError, FitError
 from logitree.estimate.adequacy import skew_remark, skewed_members
-from logitree.estimate.batch import BatchEstimates, fit_batch, members_with_maximum
-from logitree.estimate.glm import estimate_from
-from logitree.estimate.r_glm import GlmResult
+from logitree.estimate.batch import fit_batch, members_with_maximum
+from logitree.estimate.glm import GUARDED_ETA, METHODS, estimate_from
+from logitree.estimate.r_glm import GlmResult, fit_stages_in_r
 from logitree.estimate.result import Estimate
 from logitree.estimate.separation import prior_is_faint
-from logitree.estimate.setup import BY_NUMPY, Setup
+from logitree.estimate.setup import Setup
 from logitree.model.posterior import Posterior
-from logitree.model.priors import CoefPrior
 from logitree.model.problem import BatchProblem
 from logitree.model.stage_rows import StagePlan
 
@@ -40,12 +41,17 @@ _GLANCE = np.arange(32) / 32
 _LEAST_SQUARE = 1e-200
 
 
-def fit_in_batches(posterior: Posterior, plans: list[StagePlan]) -> dict[str, Estimate]:
-    """By name, the estimates of those stages that a batch can vouch for."""
+def fit_in_batches(
+    posterior: Posterior, stages: list[tuple[StagePlan, str]]
+) -> dict[str, Estimate]:
+    """By name, the estimates of those stages that a batch can vouch for. Each has its engine."""
+    in_numpy = [plan for plan, engine in stages if engine == "numpy"]
+    in_r = [plan for plan, engine in stages if engine != "numpy" and _suits_r(posterior, plan)]
     found: dict[str, Estimate] = {}
-    for members in batches(posterior, plans):
-        with np.errstate(all="ignore"):
-            found |= _fit(posterior, members)
+    for engine, plans in (("numpy", in_numpy), ("r", in_r)):
+        for members in batches(posterior, plans):
+            with np.errstate(all="ignore"):
+                found |= _fit(posterior, members, engine)
     return found
 
 
@@ -57,7 +63,7 @@ def batches(posterior: Posterior, plans: list[StagePlan]) -> Iterator[list[Stage
     if len({plan.stage.name for plan in posterior.plans}) < len(posterior.plans):
         return
     rows = len(posterior.rows.weights)
-    alike: dict[Any, list[StagePlan]] = defaultdict(list)
+    alike: dict[tuple[Any, ...], list[StagePlan]] = defaultdict(list)
     for plan in plans:
         family = plan.stage.family
         side = plan.side
@@ -70,46 +76,62 @@ def batches(posterior: Posterior, plans: list[StagePlan]) -> Iterator[list[Stage
             yield from (members[start::count] for start in range(count))
 
 
-def _fit(posterior: Posterior, plans: list[StagePlan]) -> dict[str, Estimate]:
+def _suits_r(posterior: Posterior, plan: StagePlan) -> bool:
+    """For weights, centres or no prior, arm has to be given other columns in each stage.
+
+    A reduction's many stages are better spread over several workers.
+    """
+    return bool(
+        not posterior.spec.kind.is_reduction
+        and plan.prior.centres is None
+        and np.isfinite(plan.prior.scale).all()
+        and (posterior.rows.weights == 1).all()
+    )
+
+
+def _fit(posterior: Posterior, plans: list[StagePlan], engine: str) -> dict[str, Estimate]:
     problem = posterior.batch(plans)
     if problem.x.sparse is not None or not problem.counts.all():
         return {}
     setup, grams, are_plain = measure(problem)
-    found = fit_batch(setup, setup.centred, grams)
-    are_plain &= found.sound
-    eta = problem.eta(found.coef)
+    if engine == "r":
+        coef, factor = fit_stages_in_r(setup)
+        eta = problem.eta(coef)
+        are_sound = np.abs(eta).max(axis=1) < GUARDED_ETA
+    else:
+        found = fit_batch(setup, setup.centred, grams)
+        coef = found.coef
+        factor = found.factor
+        eta = problem.eta(coef)
+        are_sound = found.sound
+    are_plain &= are_sound
     are_skewed = np.zeros(len(plans), dtype=bool)
     if problem.explains:
-        are_plain &= _are_not_separated(setup, found)
-        are_skewed = skewed_members(setup, eta, found.factor)
+        are_plain &= _are_not_separated(setup, coef, factor)
+        are_skewed = skewed_members(setup, eta, factor)
     log_yes, log_no = plans[0].stage.link.log_tails(eta)
     logliks = np.vecdot(problem.weights, np.where(problem.y, log_yes, log_no)).tolist()
-    prior = setup.prior
     estimates = {}
     for member, plan in enumerate(plans):
         name = plan.stage.name
-        coef = found.coef[member]
-        factor = found.factor[member]
         if are_plain[member]:
             account = setup.account(
                 name=name,
-                engine="numpy",
-                method=BY_NUMPY,
+                engine=engine,
+                method=METHODS[engine],
                 loglik=logliks[member],
                 remarks=(skew_remark(plan.where),) if are_skewed[member] else (),
-                prior=CoefPrior(
-                    prior.mean, prior.scale[member], prior.df, prior.at_means, centres=prior.centres
-                ),
-                centres=prior.centres if setup.centres[member].any() else None,
+                prior=replace(setup.prior, scale=setup.prior.scale[member]),
+                centres=setup.centres[member] if setup.centres[member].any() else None,
             )
-            estimates[name] = Estimate(params=coef, factor=factor, account=account)
-        elif found.sound[member]:
+            estimates[name] = Estimate(params=coef[member], factor=factor[member], account=account)
+        elif are_sound[member]:
             # A stage that is refused will be refused again, in its turn, when it is fitted alone.
             with suppress(DataError, FitError):
                 alone = Setup.of(posterior.problem(plan))
                 if _is_same_model(alone, setup, member, grams[member]):
-                    result = GlmResult(coef, factor, pearson=0.0)
-                    estimates[name] = estimate_from(alone, result, "numpy", logliks[member])
+                    result = GlmResult(coef[member], factor[member], pearson=0.0)
+                    estimates[name] = estimate_from(alone, result, engine, logliks[member])
     return estimates
 
 
@@ -151,16 +173,16 @@ def _keep_their_values(x: Matrix, repeats: Floats, ranges: Floats) -> Bools:
     return np.asarray(has_third.T | (ranges >= 0))
 
 
-def _are_not_separated(setup: Setup, found: BatchEstimates) -> Bools | bool:
+def _are_not_separated(setup: Setup, coef: Floats, factor: Floats) -> Bools | bool:
     """The members for which that is quickly shown. With no prior, only those are sound."""
     problem = setup.problem
     assert isinstance(problem, BatchProblem)
     if problem.flat:
         return True
-    if problem.family.is_canonical and prior_is_faint(setup, found.coef, found.factor).all():
+    if problem.family.is_canonical and prior_is_faint(setup, coef, factor).all():
         return True
-    coef = setup.centred.from_original(found.coef.T).T
-    return members_with_maximum(problem, setup.centred, coef, steps=4)
+    centred = setup.centred.from_original(coef.T).T
+    return members_with_maximum(problem, setup.centred, centred, steps=4)
 
 
 def _is_same_model(alone: Setup, batch: Setup, member: int, gram: Floats) -> bool:
@@ -169,5 +191,6 @@ def _is_same_model(alone: Setup, batch: Setup, member: int, gram: Floats) -> boo
     return bool(
         (np.abs(np.nan_to_num(scale / alone.prior.scale, nan=1.0) - 1) < 1e-10).all()
         and (alone.centres == batch.centres[member]).all()
+        and (alone.prior.centres is not None or not alone.centres.any())
         and largest_inflation(gram + np.diag(scale**-2)) < WHITEN_ABOVE
     )
