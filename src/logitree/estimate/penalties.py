@@ -31,8 +31,26 @@ def _rows_of(matrix: Floats, rows: Bools) -> Floats | sp.csr_array:
     if width < _SPARSE_FROM:
         return chosen
     # Each pair of entries in a sparse row costs about fifty of a dense product's terms.
-    pairs = (np.count_nonzero(chosen, axis=1) ** 2).sum()
-    return sp.csr_array(chosen) if 50 * pairs < chosen.size * width else chosen
+    down, across = np.divmod(np.flatnonzero(chosen != 0), width)
+    counts = np.bincount(down, minlength=len(chosen))
+    if 50 * (counts**2).sum() >= chosen.size * width:
+        return chosen
+    starts = np.append(0, counts.cumsum())
+    return sp.csr_array((chosen[down, across], across, starts), shape=chosen.shape)
+
+
+def _sparse_precision(target: sp.csr_array, each: Floats) -> Floats:
+    """target.T @ diag(each) @ target."""
+    width = target.shape[1]
+    first = target.indptr[1]
+    if (np.diff(target.indptr[1:]) != 1).any():
+        return np.asarray(((target.T * each) @ target).toarray())
+    # As is usual, every row but the intercept's picks out one coefficient.
+    row = np.bincount(target.indices[:first], target.data[:first], width)
+    precision = np.outer(each[0] * row, row)
+    picked = np.bincount(target.indices[first:], each[1:] * target.data[first:] ** 2, width)
+    precision.flat[:: width + 1] += picked
+    return precision
 
 
 class _Student(Penalty):
@@ -59,8 +77,9 @@ class _Student(Penalty):
     def _precision(self, each: Floats) -> Floats:
         if each.ndim > 1:
             return np.asarray((self.target.mT * each[:, None]) @ self.target)
-        precision = (self.target.T * each) @ self.target
-        return precision if isinstance(precision, np.ndarray) else precision.toarray()
+        if isinstance(self.target, np.ndarray):
+            return np.asarray((self.target.T * each) @ self.target)
+        return _sparse_precision(self.target, each)
 
 
 class StudentByEM(_Student):
