@@ -1,5 +1,6 @@
 """One model through each interface, beside scikit-learn's own classifier."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -34,8 +35,11 @@ def calls(frame, path):
         "numpy",
     ]
 
+    # An installed package has its bytecode, which a checkout may be set never to write.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+
     def process(*arguments):
-        return lambda: subprocess.run(arguments, check=True, capture_output=True)
+        return lambda: subprocess.run(arguments, check=True, capture_output=True, env=environment)
 
     return {
         "lt.nested": (lambda: lt.nested("y ~ .", frame, engine="numpy"), lambda: peer.fit(x, y)),

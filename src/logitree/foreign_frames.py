@@ -35,7 +35,7 @@ def _chunked(given: Any) -> Any:
     """narwhals takes pyarrow's tables and chunked arrays, but not their single pieces."""
     if not hasattr(given, "__arrow_c_array__"):
         return given
-    import pyarrow as pa  # type: ignore[import-untyped]
+    import pyarrow as pa
 
     if isinstance(given, pa.RecordBatch):
         return pa.Table.from_batches([given])

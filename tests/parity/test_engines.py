@@ -7,6 +7,7 @@ from scipy.special import expit
 
 import logitree as lt
 from logitree.data.collapse import find_patterns
+from logitree.data.matrix import Matrix
 from logitree.estimate.glm import fit_glm
 from logitree.r.bridge.pool import call_r
 from tests.support import data
@@ -274,3 +275,35 @@ def test_the_environment_sets_what_auto_means(monkeypatch):
     monkeypatch.setenv("LOGITREE_ENGINE", "fast")
     with pytest.raises(lt.SpecError, match="LOGITREE_ENGINE must be"):
         lt.nested("o ~ x", data.toy())
+
+
+def wide_rows(count, overlap):
+    rng = np.random.default_rng(count)
+    x = rng.normal(size=(count, 105)) + overlap * rng.normal(size=(count, 1))
+    chance = expit(x @ rng.normal(0, 0.1, 105))
+    return pd.DataFrame(x).add_prefix("x").assign(y=rng.random(count) < chance)
+
+
+@pytest.mark.r
+@pytest.mark.parametrize(("count", "overlap"), [(1500, 0), (1500, 4), (200, 0)])
+def test_early_steps_in_single_precision_leave_arms_answer(count, overlap, monkeypatch):
+    rounded, gram = [], Matrix.gram
+
+    def recorded(self, weights=None, *, single=False):
+        rounded.append(single)
+        return gram(self, weights, single=single)
+
+    monkeypatch.setattr(Matrix, "gram", recorded)
+    rows = wide_rows(count, overlap)
+    ours, arms = (lt.bayesglm("y ~ .", rows, family="binomial", engine=e) for e in ("numpy", "r"))
+    assert any(rounded)
+    np.testing.assert_allclose(ours.coef, arms.coef, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(ours.se, arms.se, rtol=1e-9)
+
+
+def test_a_last_step_is_never_in_single_precision(monkeypatch):
+    fits = []
+    for change in (0, np.inf):  # Every step may be, or none.
+        monkeypatch.setattr("logitree.estimate.glm_likelihood._SINGLE_ABOVE_CHANGE", change)
+        fits.append(lt.bayesglm("y ~ .", wide_rows(800, 0), family="binomial", engine="numpy"))
+    assert fits[0].se.equals(fits[1].se)

@@ -1,9 +1,12 @@
 """What scikit-learn's tools read from the estimators, beyond their predictions."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, logit
+from sklearn.base import clone
 from sklearn.feature_selection import RFE, SelectFromModel
 
 import logitree as lt
@@ -66,3 +69,19 @@ def test_the_regressor_takes_the_weights_of_bayesglm():
     np.testing.assert_allclose(model.feature_importances_, np.abs(model.coef_) * sds)
     with pytest.raises(lt.DataError, match="one weight for each sample"):
         model.fit(X, SCORE, sample_weight=WEIGHTS[1:])
+
+
+@pytest.mark.parametrize(("estimator", "y"), CASES)
+def test_arrays_give_the_predictions_of_the_fit_itself(estimator, y, monkeypatch, tmp_path):
+    changed = X.copy()
+    fitted = clone(estimator).fit(changed, y)
+    changed[:] = 0
+    fitted.fit_.save(tmp_path / "fit", data=True)
+    expected = lt.load(tmp_path / "fit").predict()
+    if hasattr(fitted, "classes_"):
+        expected = expected.reindex(columns=fitted.classes_)
+    predict = getattr(fitted, "predict_proba", fitted.predict)
+    np.testing.assert_allclose(predict(X), expected, atol=1e-12)
+    monkeypatch.setattr("logitree.model.rows._BLOCK_VALUES", 500)
+    np.testing.assert_allclose(predict(X), expected, atol=1e-12)
+    assert pickle.loads(pickle.dumps(fitted)).fit_.update().nobs == len(X)

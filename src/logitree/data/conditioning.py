@@ -83,18 +83,20 @@ class Basis:
 
     def whitened(self, weights: Floats | None, precision: Floats, *, always: bool = False) -> Basis:
         """Rotate the dense columns apart if, even with the prior's `precision`, they overlap."""
-        dense = np.ix_(self.z.dense_at, self.z.dense_at)
-        overlap = self.gram[dense] + np.diag(precision[self.z.dense_at])
-        if not len(overlap):
+        at = self.z.dense_at
+        if not len(at):
             return self
+        overlap = self.gram.take(at, axis=0).take(at, axis=1)
+        sizes = overlap.diagonal() + precision[at]
         # The small ridge lets the factorisation finish; the result need only be near white.
-        factor = inverse_factor(overlap + 1e-14 * np.diag(overlap.diagonal()))
+        overlap.flat[:: len(at) + 1] = sizes + 1e-14 * sizes
+        factor = inverse_factor(overlap)
         if factor is None:
             return self
-        if not always and ((factor**2).sum(axis=1) * overlap.diagonal()).max() < WHITEN_ABOVE:
+        if not always and (np.vecdot(factor, factor) * sizes).max() < WHITEN_ABOVE:
             return self
         rotation = np.eye(self.z.width)
-        rotation[dense] = factor
+        rotation[np.ix_(at, at)] = factor
         z = self.z.with_dense((factor.T @ self.z.dense.T).T)
         return Basis(z, z.gram(weights), self.centres, rotation)
 
@@ -102,10 +104,11 @@ class Basis:
         """The columns that take part in some exact linear dependency."""
         sizes = np.sqrt(self.gram.diagonal())
         involved = sizes == 0
-        filled = np.flatnonzero(~involved)
-        if len(filled):
-            unit = self.gram[filled][:, filled] / np.outer(sizes[filled], sizes[filled])
-            involved[filled] = (np.abs(null_space(unit, _REDUNDANT_BELOW)) > 1e-6).any(axis=1)
+        filled = as_slice((~involved).nonzero()[0])
+        if len(kept := sizes[filled]):
+            unit = self.gram[filled][:, filled] / (kept[:, None] * kept)
+            if (vectors := null_space(unit, _REDUNDANT_BELOW)).size:
+                involved[filled] = (np.abs(vectors) > 1e-6).any(axis=1)
         return np.flatnonzero(involved)
 
 

@@ -17,6 +17,8 @@ from logitree.parallel import check_cancelled
 _BLOCK_VALUES = 48_000
 # Up to this many of the columns' products are kept, for the next step's cross-products.
 _KEPT_PRODUCTS = 500_000
+# But not for more rows than this, as in one of the many blocks of a long matrix.
+_KEPT_ROWS = 10_000
 _NO_COLUMNS = np.arange(0)
 
 
@@ -109,9 +111,12 @@ class Matrix:
             product[self.sparse_at] = (self.sparse.T @ other).toarray()
         return product
 
-    def gram(self, weights: Floats | None = None) -> Floats:
-        """X.T @ diag(weights) @ X, for weights that are not negative."""
-        dense = self.dense.T @ self.dense if weights is None else self._dense_gram(weights)
+    def gram(self, weights: Floats | None = None, *, single: bool = False) -> Floats:
+        """X.T @ diag(weights) @ X, for weights that are not negative.
+
+        With `single`, weighted dense columns are multiplied in single precision, twice as fast.
+        """
+        dense = self.dense.T @ self.dense if weights is None else self._dense_gram(weights, single)
         if self.sparse is None:
             return dense
         weighted = self.sparse.copy()
@@ -132,7 +137,8 @@ class Matrix:
         count = len(weights)
         width = self.width
         pairs = width * (width + 1) // 2
-        if self.sparse is None and pairs * len(self) <= _KEPT_PRODUCTS and count >= width / 12:
+        is_small = len(self) <= _KEPT_ROWS and pairs * len(self) <= _KEPT_PRODUCTS
+        if self.sparse is None and is_small and count >= width / 12:
             return (weights @ self._products.T).take(_places_of_pairs(width), axis=1)
         # At a cold start every row has the same weights. The ends tell cheaply if they do not.
         if (weights[:, 0] == weights[:, -1]).all() and (weights == weights[:, :1]).all():
@@ -166,14 +172,16 @@ class Matrix:
         below = self.gram(np.maximum(-weights, 0))
         return -below if weights.max() <= 0 else self.gram(np.maximum(weights, 0)) - below
 
-    def _dense_gram(self, weights: Floats) -> Floats:
+    def _dense_gram(self, weights: Floats, single: bool) -> Floats:
         by_column = self.dense.T
-        roots = np.sqrt(weights)
+        roots = np.sqrt(weights, dtype=np.float32 if single else np.float64)
         gram = np.zeros((len(by_column), len(by_column)))
-        step = max(_BLOCK_VALUES // max(len(by_column), 1), 512)
+        # Adding up the blocks of a wide matrix costs more than the cache saves.
+        step = max(_BLOCK_VALUES // max(len(by_column), 1), 512, min(4 * len(by_column), 2048))
         for start in range(0, len(self), step):
             check_cancelled()
-            block = by_column[:, start : start + step] * roots[start : start + step]
+            rows = slice(start, start + step)
+            block = np.multiply(by_column[:, rows], roots[rows], dtype=roots.dtype)
             gram += block @ block.T
         return gram
 

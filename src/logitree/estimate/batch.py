@@ -50,6 +50,7 @@ class _BatchPoint(Point):
         problem = likelihood.problem
         self.problem = problem
         self.z = likelihood.basis.z
+        self.grams = likelihood.grams
         self.eta = eta
         self.mean = mean
         self.lag = lag
@@ -73,11 +74,17 @@ class _BatchPoint(Point):
         ).T
 
     def information(self) -> Floats:
+        problem = self.problem
+        if self.lag is not None and problem.weights is problem.repeats:
+            # At a logit's cold start, every observation has the same working weight.
+            each = GuardedTerms(problem.family, problem.y, self.eta, self.mean).fisher
+            if each.min() == each.max():
+                return np.asarray(each.flat[0] * self.grams)
         return self.z.grams(self.score_and_weights[1])
 
 
 class BatchLikelihood(Likelihood):
-    """`grams` are the members' cross-products, without weights. Only a dispersion needs them."""
+    """`grams` are the members' cross-products, which a cold start or a dispersion needs."""
 
     def __init__(self, problem: BatchProblem, basis: Basis, grams: Any = None) -> None:
         family = problem.family

@@ -65,7 +65,12 @@ def fit_glm(
             search = _Search(setup, start)
             result = None
             with suppress(np.linalg.LinAlgError):
-                result = search.result(solve(*search.inputs, **search.options))
+                solution = solve(*search.inputs, **search.options)
+                if search.likelihood.was_rounded:
+                    # The errors would come from a step in single precision, which is rare.
+                    search = _Search(setup, start, may_round=False)
+                    solution = solve(*search.inputs, **search.options)
+                result = search.result(solution)
         if result is None or _diverged(setup, eta := problem.eta(result.coef)):
             continue
         loglik = problem.loglik(eta)
@@ -109,12 +114,17 @@ def arms_penalties(setup: Setup, basis: Basis) -> list[StudentByEM]:
 class _Search:
     """The NumPy solver's inputs for one attempt."""
 
-    def __init__(self, setup: Setup, start: _Start) -> None:
+    def __init__(self, setup: Setup, start: _Start, *, may_round: bool = True) -> None:
         problem = setup.problem
         basis = setup.basis
         penalties = arms_penalties(setup, basis)
         self.basis = basis
-        self.likelihood = GlmLikelihood(problem, basis, exact_tails=start.controlled)
+        self.likelihood = GlmLikelihood(
+            problem,
+            basis,
+            exact_tails=start.controlled,
+            may_round=may_round and not start.controlled,
+        )
         coef: Floats = np.zeros(basis.z.width)
         first: Point | None = None
         if start.means is None:

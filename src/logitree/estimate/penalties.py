@@ -50,7 +50,7 @@ def _sparse_precision(target: sp.csr_array, each: Floats) -> Floats:
     precision = np.outer(each[0] * row, row)
     picked = np.bincount(target.indices[first:], each[1:] * target.data[first:] ** 2, width)
     precision.flat[:: width + 1] += picked
-    return precision
+    return np.asarray(precision, np.float64)
 
 
 class _Student(Penalty):

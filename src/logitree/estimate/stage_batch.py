@@ -31,8 +31,9 @@ from logitree.model.problem import BatchProblem
 from logitree.model.stage_rows import StagePlan
 
 # Past this many rows times (columns squared + 100), the rows that a stage lacks cost more than a
-# batch saves.
-_MOST_WORK = 1_000_000
+# batch saves. A reduction has more stages to share the cost.
+_MOST_WORK = 700_000
+_MOST_WORK_IN_REDUCTION = 1_000_000
 # A batch has at most about this many members times rows.
 _MOST_VALUES = 100_000
 # So many of a stage's rows nearly always show three values of a column that has them.
@@ -63,12 +64,13 @@ def batches(posterior: Posterior, plans: list[StagePlan]) -> Iterator[list[Stage
     if len({plan.stage.name for plan in posterior.plans}) < len(posterior.plans):
         return
     rows = len(posterior.rows.weights)
+    most = _MOST_WORK_IN_REDUCTION if posterior.spec.kind.is_reduction else _MOST_WORK
     alike: dict[tuple[Any, ...], list[StagePlan]] = defaultdict(list)
     for plan in plans:
         family = plan.stage.family
         side = plan.side
         is_usual = family and not family.link.needs_step_control and not side.varying
-        if is_usual and rows * (len(side.columns) ** 2 + 100) <= _MOST_WORK:
+        if is_usual and rows * (len(side.columns) ** 2 + 100) <= most:
             alike[family.link, id(side), id(plan.prior)].append(plan)
     for members in alike.values():
         if len(members) > 1 and members[0].side.intercept:

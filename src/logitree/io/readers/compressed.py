@@ -18,7 +18,7 @@ from logitree.io.readers.request import Request
 
 
 def _open_zstandard(path: Path) -> Any:
-    import pyarrow  # type: ignore[import-untyped]
+    import pyarrow
 
     return pyarrow.input_stream(str(path), compression="zstd")
 
