@@ -55,6 +55,9 @@ def assert_same(found, expected, new, tmp_path):
         {"pooling": "common", "tree": TREE, "weights": "times", "available": {3: "on"}},
         {"pooling": "complete", "link": "probit"},
         {"pooling": 1e4},
+        {"pooling": "partial", "prior": lt.Prior.flat()},
+        {"pooling": {"x0": "complete", "site": 10}, "prior": lt.Prior.flat(), "tree": TREE},
+        {"pooling": "complete", "prior": lt.Prior(scale=np.inf)},
         {"pooling": {"x0": "complete", "far": 0.2, "site": "partial"}, "prior": lt.Prior(mean=0.1)},
         {"pooling": "partial", "stage_formulas": STAGE_FORMULAS},
     ],
@@ -83,6 +86,14 @@ def test_pooling_by_blocks_gives_a_survey_the_dense_fits_errors(pooling, monkeyp
     monkeypatch.setattr(pooled_stages, "_FEWEST_COEFFICIENTS", 0)
     monkeypatch.setattr(joint, "Block", None)
     assert_same(lt.nested("y ~ x0 + far", data, **options), dense, data.head(5), tmp_path)
+
+
+def test_pooling_by_blocks_refuses_what_no_prior_determines(monkeypatch):
+    monkeypatch.setattr(pooled_stages, "_FEWEST_COEFFICIENTS", 0)
+    monkeypatch.setattr(joint, "Block", None)
+    data = rows().assign(twice=lambda d: 2 * d.x0)
+    with pytest.raises(lt.CollinearityError, match="'x0', 'twice' are collinear"):
+        lt.nested("y ~ x0 + twice", data, pooling="partial", prior=lt.Prior.flat())
 
 
 def test_pooled_steps_that_do_not_settle_go_on_to_the_dense_fit(monkeypatch):

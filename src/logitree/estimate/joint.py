@@ -10,10 +10,8 @@ from typing import Any, cast
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.data.matrix import Matrix
 from logitree.errors import ConvergenceError, LimitError, RError
 from logitree.estimate.components import Component, components_of
-from logitree.estimate.glm import fit_glm
 from logitree.estimate.objective import Likelihood, Penalty, Point
 from logitree.estimate.parts import Part, part_for
 from logitree.estimate.penalties import StudentByEM
@@ -22,10 +20,10 @@ from logitree.estimate.pooling import REFINEMENTS, PooledMap, ScalePenalty, wide
 from logitree.estimate.result import Estimate, JointEstimate
 from logitree.estimate.solver import PROMISE_TOLERANCE, posterior_gradient, solve
 from logitree.estimate.stacked import THREADED_FROM_ROWS, StackedLikelihood
+from logitree.estimate.unpenalised import check_unpenalised
 from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.linear import inverse_factor, positive_definite
 from logitree.model.pooling import Pooling
-from logitree.model.priors import CoefPrior
 from logitree.model.problem import Coupling, Problem
 
 # The search for the group effects leaves some noise in their likelihood.
@@ -198,7 +196,9 @@ class Block:
             fixed, self.learned = self.pooled.penalties()
             self.penalties += [*fixed, *self.learned.values()]
             if beliefs is None and any(np.isinf(problem.prior.scale).any() for problem in problems):
-                _check_unpenalised(self.parts, maps, self.penalties)
+                origin = np.zeros(self.matrix.shape[1])
+                diagonals = (penalty.expand(origin)[1].diagonal() for penalty in self.penalties)
+                check_unpenalised(self.parts, maps, sum(diagonals, origin))
         if beliefs is not None:
             self.penalties.append(beliefs(self.to_original))
 
@@ -274,37 +274,3 @@ class Block:
             for (name, penalty), error in zip(self.learned.items(), errors, strict=True)
         }
         return JointEstimate(stages, parameters, scales, logliks_at)
-
-
-def _check_unpenalised(
-    parts: Sequence[Part], maps: Sequence[Floats], penalties: Sequence[Penalty]
-) -> None:
-    """Refuse separation or collinearity among the pooled fit's parameters that have no prior."""
-    origin = np.zeros(maps[0].shape[1])
-    stiffness = sum((penalty.expand(origin)[1].diagonal() for penalty in penalties), origin)
-    pairs = [
-        (part, matrix[: part.problem.x.width]) for part, matrix in zip(parts, maps, strict=True)
-    ]
-    free = np.flatnonzero((stiffness == 0) & np.vstack([matrix for _, matrix in pairs]).any(axis=0))
-    if not len(free):
-        return
-    names = {}
-    for part, matrix in pairs:
-        for column, position in zip(*np.nonzero(matrix[:, free]), strict=True):
-            name = part.problem.names[column]
-            names[position] = name if position in names else f"{name} in {part.problem.where}"
-    x = np.vstack([part.basis.z.times(matrix[:, free]) for part, matrix in pairs])
-    weights = np.concatenate([part.problem.weights for part in parts])
-    stacked = Problem(
-        stage=parts[0].problem.stage,
-        where="the pooled stages",
-        x=Matrix.of(np.asfortranarray(x)),
-        names=[names[position] for position in range(len(free))],
-        intercept=False,
-        y=np.concatenate([part.problem.y for part in parts]),
-        weights=weights,
-        repeats=weights,
-        prior=CoefPrior.flat(len(free)),
-        scaled=False,
-    )
-    fit_glm(stacked, "numpy")

@@ -110,15 +110,19 @@ class StudentByEM(_Student):
         return [whole, *(each for each in penalties if not isinstance(each, cls))]
 
     @classmethod
-    def stacked(cls, penalties: Sequence[Penalty]) -> Self:
-        """Several as one batch. Narrower ones are padded with priors that touch nothing."""
-        members = [each for each in penalties if isinstance(each, cls)]
-        rows = max(len(each.mean) for each in members)
-        width = max(each.target.shape[1] for each in members)
+    def stacked(cls, members: Sequence[Sequence[Penalty]], width: int) -> Self:
+        """A batch, of members that each have one or none, padded with priors that touch nothing."""
+        found = [
+            (place, each)
+            for place, penalties in enumerate(members)
+            for each in penalties
+            if isinstance(each, cls)
+        ]
+        rows = max((len(each.mean) for _, each in found), default=0)
         mean = np.zeros((len(members), rows))
         scale, df = np.ones((2, len(members), rows))
         targets, watched = np.zeros((2, len(members), rows, width))
-        for place, each in enumerate(members):
+        for place, each in found:
             prior, *maps = each._stated
             count = len(each.mean)
             for whole, part in ((mean, prior.mean), (scale, prior.scale), (df, prior.df)):

@@ -19,6 +19,7 @@ from logitree.estimate.pooling import REFINEMENTS, scale_penalties, stated_prior
 from logitree.estimate.result import Estimate, JointEstimate
 from logitree.estimate.solver import PROMISE_TOLERANCE, QUICK_STEPS, Solution, solve
 from logitree.estimate.stacked import THREADED_FROM_ROWS
+from logitree.estimate.unpenalised import check_unpenalised
 from logitree.inference.pooled_covariance import (
     PooledFactor,
     PooledMatrix,
@@ -33,6 +34,8 @@ from logitree.parallel import thread_map
 
 # With fewer coefficients than this, dense matrices are as quick.
 _FEWEST_COEFFICIENTS = 150
+# With no prior on a shared slope, blocks lose digits as the square of its deviations' scale.
+_WIDEST_SCALE = 10.0
 
 
 def fit_by_blocks(
@@ -43,9 +46,9 @@ def fit_by_blocks(
 ) -> JointEstimate | None:
     """The pooled fit; or None if it is small, or needs more than blocks can give."""
     size = sum(problem.x.width for problem in problems)
-    if size < _FEWEST_COEFFICIENTS or any(
-        problem.varying or np.isinf(problem.prior.scale).any() for problem in problems
-    ):
+    if size < _FEWEST_COEFFICIENTS or any(problem.varying for problem in problems):
+        return None
+    if (np.isinf(pooling.shared.scale) & (pooling.scale > _WIDEST_SCALE)).any():
         return None
     # A survey's errors factor the dense matrix several times more.
     limit = MAX_JOINT_PARAMETERS if problems[0].sandwich else MAX_POOLED_PARAMETERS
@@ -60,6 +63,8 @@ def fit_by_blocks(
     ]
     stages = _Stages(parts, _sharing(pooling, [part.size for part in parts]))
     priors = _Priors(stages, pooling)
+    if any(np.isinf(problem.prior.scale).any() for problem in problems):
+        check_unpenalised(parts, stages.maps(), priors.stiffness())
     solution = solve(
         stages,
         [priors],
@@ -119,6 +124,11 @@ class _Stages(Likelihood):
             place[tuple(map(slice, array.shape))] = array
         return stacked
 
+    def maps(self) -> list[Floats]:
+        """For each stage, that from the free parameters to its coefficients."""
+        whole = self.sharing.as_matrix().toarray()
+        return list(whole.reshape(*self.sharing.by_stage.shape, -1))
+
     def start(self, warm: Sequence[Estimate] | None) -> Floats:
         """The nearest that the free parameters can come to the stages' own starts."""
         sharing = self.sharing
@@ -142,8 +152,8 @@ class _Priors(Penalty):
 
     def __init__(self, stages: _Stages, pooling: Pooling) -> None:
         self.sharing = sharing = stages.sharing
-        by_stage = [part.penalties(np.eye(part.size))[0] for part in stages.parts]
-        self.unpooled = StudentByEM.stacked(by_stage)
+        by_stage = [part.penalties(np.eye(part.size)) for part in stages.parts]
+        self.unpooled = StudentByEM.stacked(by_stage, sharing.by_stage.shape[1])
         shared = np.arange(len(pooling.columns))
         self.stated = stated_prior(pooling, shared, len(shared))
         slopes, holders = np.nonzero((pooling.places >= 0) & (pooling.scale != 0)[:, None])
@@ -171,6 +181,13 @@ class _Priors(Penalty):
             gradient[shared] += pull
             diagonal[shared] += precision.diagonal()
         return gradient, PooledPrecision(sharing, blocks, diagonal)
+
+    def stiffness(self) -> Floats:
+        """The diagonal of their precision, as it stands."""
+        matrix = self.sharing.as_matrix()
+        precision = self.expand(np.zeros(matrix.shape[1]))[1]
+        from_blocks = matrix.multiply(sp.block_diag(precision.blocks) @ matrix).sum(axis=0)
+        return np.asarray(precision.diagonal + from_blocks)
 
     def update(self, coef: Floats, factor: Any) -> None:
         sharing = self.sharing
