@@ -57,7 +57,7 @@ def inverse_factor(precision: Floats | Structured) -> Floats | None:
     root, failed = lapack.dpotrf(precision)
     if failed or not np.isfinite(root.diagonal()).all():
         return None
-    return invert_upper(root)
+    return np.asarray(lapack.dtrtri(root, overwrite_c=True)[0])
 
 
 def inverse_factors(precisions: Floats) -> Floats:

@@ -54,7 +54,7 @@ def intervals_along_paths(model: FittedModel, new: NewRows, level: float) -> Flo
         return values
 
     widest = max(factor.matrix.shape[1] for factor in factors)
-    return new.fill((4, len(rule.outputs)), interval, 2 * widest)
+    return new.fill((4, len(rule.outputs)), interval, widest // 2)
 
 
 @dataclass(frozen=True)

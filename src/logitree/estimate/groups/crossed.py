@@ -23,6 +23,8 @@ from logitree.linear import upper_times_transpose
 
 # Below this many entries, a dense matrix is quicker than a sparse one.
 _DENSE_BELOW = 100_000
+# If one piece has this share of the effects, the few others are factorised along with it.
+_NEARLY_ALL = 0.9
 
 
 class Pattern:
@@ -110,8 +112,9 @@ class Crossing:
         by_normal = [np.tile(component[starts[f] : starts[f + 1]], design.widths[f]) for f in rest]
         piece_of = np.unique(np.concatenate(by_normal), return_inverse=True)[1]
         sizes = np.bincount(piece_of)
+        is_whole = sizes.max() >= _NEARLY_ALL * size
         if sizes.max() > MAX_CROSSED_EFFECTS or (
-            sizes.max() * first > MAX_CROSSED_PAIRS and len(sizes) == 1
+            sizes.max() * first > MAX_CROSSED_PAIRS and is_whole
         ):
             raise LimitError(
                 f"Cannot fit {where}: {sizes.max():,} group effects are crossed with "
@@ -124,7 +127,7 @@ class Crossing:
         self.is_dense = first * size < max(_DENSE_BELOW, 8 * filled)
         # Pieces of one size are factorised together.
         self.pieces: list[Ints] = []
-        if len(sizes) > 1 and not (self.is_dense and size < 300):
+        if not is_whole and not (self.is_dense and size < 300):
             order = np.argsort(piece_of, kind="stable")
             self.is_dense = False
             self.pieces = [
