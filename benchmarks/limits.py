@@ -197,7 +197,7 @@ CASES = {
     ),
     "columns: numbers": (limits.MAX_DENSE_COLUMNS, dense_columns, "besides any large factor"),
     "columns: dummies": (limits.MAX_DESIGN_COLUMNS, dummies, "Merge rare levels"),
-    "columns: to impute": (limits.MAX_DESIGN_COLUMNS, imputed_columns, "The columns make"),
+    "columns: to impute": (limits.MAX_IMPUTED_COLUMNS, imputed_columns, "The columns make"),
     "characters": (limits.MAX_FORMULA_CHARACTERS, long_formula, "Use a dot"),
     "calls": (
         limits.MAX_FORMULA_DEPTH,
@@ -209,7 +209,7 @@ CASES = {
         lambda limit, excess: formula(f"ns(x0, df = {limit + excess})"),
         "a basis is limited",
     ),
-    "terms": (limits.MAX_DESIGN_COLUMNS, many_terms, "expands to more than"),
+    "terms": (limits.MAX_TERMS, many_terms, "expands to more than"),
     "terms made": (1_000_000, terms_made, "expands to more than"),
     "variables in a term": (
         100,
@@ -223,7 +223,7 @@ CASES = {
     ),
     "combinations of levels": (1_000_000, combinations, "combinations of levels"),
     "numbers in a range": (
-        limits.MAX_DESIGN_COLUMNS,
+        limits.MAX_TERMS,
         lambda limit, excess: formula(f"I(round(x0) %in% 1:{limit + excess})"),
         "the range is too long",
     ),
@@ -247,8 +247,8 @@ CASES = {
         joint(nested, categories=51, pooling="partial", cluster=lambda data: data.index // 10),
         "to estimate together",
     ),
-    "joint: pooled, flat": (
-        limits.MAX_JOINT_PARAMETERS,
+    "pooled: flat": (
+        limits.MAX_POOLED_PARAMETERS,
         joint(nested, categories=51, pooling="partial", prior=lt.Prior.flat()),
         "to estimate together",
     ),

@@ -1,9 +1,13 @@
 """Size limits, set above real use so that a mistake is refused before it fills the memory."""
 
 MAX_CATEGORIES = 200
-MAX_DESIGN_COLUMNS = 5_000
+MAX_DESIGN_COLUMNS = 4_000
 # Those that are held densely: all but the dummies of factors with many levels.
 MAX_DENSE_COLUMNS = 3_000
+# The numbers and dummies of a table to impute.
+MAX_IMPUTED_COLUMNS = 5_000
+# A formula's terms, and the numbers or columns that one of its functions makes.
+MAX_TERMS = 5_000
 MAX_FORMULA_CHARACTERS = 50_000
 # Function calls inside one another; a long sum of terms does not count.
 MAX_FORMULA_DEPTH = 40

@@ -14,7 +14,7 @@ from typing import TypeAlias
 from logitree.errors import FormulaError, LimitError
 from logitree.formula.deparse import deparse
 from logitree.formula.tree import DOT, Call, Chain, Constant, Name, Node, names_in, walk
-from logitree.limits import MAX_DESIGN_COLUMNS
+from logitree.limits import MAX_TERMS
 
 # The positions of the variables that are multiplied together.
 Term: TypeAlias = frozenset[int]
@@ -25,7 +25,7 @@ _FORMULA_OPERATORS = ("+", "-", "*", "/", ":", "%in%", "^")
 _HIGHEST_POWER = 100
 _MOST_VARIABLES_IN_A_TERM = 100
 # Terms that are made only to be merged or removed take time too.
-_MOST_TERMS_MADE = 200 * MAX_DESIGN_COLUMNS
+_MOST_TERMS_MADE = 200 * MAX_TERMS
 
 
 @dataclass(frozen=True)
@@ -211,12 +211,12 @@ class _Expander:
 
 
 def _require_few(terms: int) -> None:
-    if terms > MAX_DESIGN_COLUMNS:
+    if terms > MAX_TERMS:
         raise _too_many_terms()
 
 
 def _too_many_terms() -> LimitError:
-    return LimitError(f"it expands to more than {MAX_DESIGN_COLUMNS} terms. Simplify it.")
+    return LimitError(f"it expands to more than {MAX_TERMS} terms. Simplify it.")
 
 
 def check_interaction(variables: int) -> None:

@@ -19,7 +19,7 @@ from logitree.formula.vectors import (
     one_column,
     text_constant,
 )
-from logitree.limits import MAX_DESIGN_COLUMNS
+from logitree.limits import MAX_TERMS
 
 _NUMBER = r"(?ai)\s*[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)\s*"
 _TRUTHS = dict.fromkeys(("T", "TRUE", "True", "true"), 1.0)
@@ -58,8 +58,8 @@ def concatenate(parts: Sequence[Vector] = ()) -> Vector:
         raise FormulaError(
             "c() is for constants. Write cbind(x, z) for two columns, or max(x, z) for a summary."
         )
-    if sum(len(part.values) - 1 for part in parts) > MAX_DESIGN_COLUMNS:
-        raise LimitError(f"the range is too long; the limit is {MAX_DESIGN_COLUMNS:,} numbers.")
+    if sum(len(part.values) - 1 for part in parts) > MAX_TERMS:
+        raise LimitError(f"the range is too long; the limit is {MAX_TERMS:,} numbers.")
     if not parts:
         return constant([], "null")
     parts = [factor_codes(part) for part in parts]
@@ -84,7 +84,7 @@ def cbind(parts: Sequence[Vector]) -> Vector:
         else:
             blocks.append(np.broadcast_to(numbers(factor_codes(part)), (1, rows)))
             names.append(part.tag)
-    if len(names) > MAX_DESIGN_COLUMNS:
-        raise LimitError(f"it has more than {MAX_DESIGN_COLUMNS:,} columns.")
+    if len(names) > MAX_TERMS:
+        raise LimitError(f"it has more than {MAX_TERMS:,} columns.")
     column_names = tuple(names) if any(names) else ()
     return Vector("number", np.concatenate(blocks).T, True, column_names=column_names)

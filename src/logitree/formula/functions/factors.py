@@ -26,10 +26,10 @@ from logitree.formula.vectors import (
     single_text,
     used_labels,
 )
-from logitree.limits import MAX_DESIGN_COLUMNS
+from logitree.limits import MAX_TERMS
 
 # Most combinations of levels may never occur, so there can be more of them than of columns.
-MAX_COMBINATIONS = 200 * MAX_DESIGN_COLUMNS
+MAX_COMBINATIONS = 200 * MAX_TERMS
 _MOST_DIGITS_IN_A_BREAK = 12
 
 

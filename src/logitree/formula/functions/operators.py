@@ -28,7 +28,7 @@ from logitree.formula.vectors import (
     single_number,
     used_labels,
 )
-from logitree.limits import MAX_DESIGN_COLUMNS
+from logitree.limits import MAX_TERMS
 
 
 def _power(base: Floats, exponent: Floats) -> Floats:
@@ -128,8 +128,8 @@ def _is_in(x: Vector, table: Vector) -> Vector:
 
 def _range(start: Vector, stop: Vector) -> Vector:
     first, last = (single_number(end, "each end of a range") for end in (start, stop))
-    if abs(last - first) >= MAX_DESIGN_COLUMNS:
-        raise LimitError(f"the range is too long; the limit is {MAX_DESIGN_COLUMNS:,} numbers.")
+    if abs(last - first) >= MAX_TERMS:
+        raise LimitError(f"the range is too long; the limit is {MAX_TERMS:,} numbers.")
     steps = np.arange(math.floor(abs(last - first) + 1e-10) + 1)
     values = first + steps if last >= first else first - steps
     return constant(values, "integer" if first.is_integer() and abs(first) < 2**31 else "number")
