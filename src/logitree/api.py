@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from logitree.data.request import read_spec
+from logitree.data.stacked import refuse_stacked
 from logitree.data.table import Table
 from logitree.estimate.driver import fit_model
 from logitree.results.fit import Fit
@@ -23,6 +24,7 @@ from logitree.spec.aliases import (
     Seed,
     TreeLike,
 )
+from logitree.spec.arguments import DEFAULT_FAMILY, DEFAULT_LINK
 from logitree.spec.belief import Belief
 from logitree.spec.labels import Label
 from logitree.spec.prior import DEFAULT_SCALE, Prior, Scaling
@@ -40,7 +42,9 @@ def request(
         if not (type(options[name]) is type(default) and options[name] == default)
     )
     table = Table(data)
-    return read_spec(function.__name__, formula, table, options, stated), table
+    spec = read_spec(function.__name__, formula, table, options, stated)
+    refuse_stacked(table, "Fit each copy, and combine the fits with lt.pool.", spec.columns)
+    return spec, table
 
 
 def nested(
@@ -50,7 +54,7 @@ def nested(
     tree: TreeLike | None = None,
     stage_formulas: Mapping[str, str] | None = None,
     prior: PriorLike | None = None,
-    link: LinkLike | Mapping[str, LinkLike] = "logit",
+    link: LinkLike | Mapping[str, LinkLike] = DEFAULT_LINK,
     weights: ColumnLike | None = None,
     sampling_weights: ColumnLike | None = None,
     cluster: ColumnLike | None = None,
@@ -122,7 +126,7 @@ def bayesglm(
     formula: str,
     data: DataLike,
     *,
-    family: str = "gaussian",
+    family: str = DEFAULT_FAMILY,
     link: LinkLike | None = None,
     variance: str | None = None,
     weights: ColumnLike | None = None,
@@ -297,7 +301,7 @@ def ensemble(
     trees: int | Literal["all"] | Sequence[TreeLike] = 20,
     weighting: Literal["stacked", "equal"] = "stacked",
     prior: Prior | None = None,
-    link: LinkLike = "logit",
+    link: LinkLike = DEFAULT_LINK,
     weights: ColumnLike | None = None,
     available: ByCategory | None = None,
     contrasts: ContrastsLike | None = None,
@@ -331,7 +335,7 @@ def one_vs_rest(
     data: DataLike,
     *,
     prior: Prior | None = None,
-    link: LinkLike = "logit",
+    link: LinkLike = DEFAULT_LINK,
     weights: ColumnLike | None = None,
     available: ByCategory | None = None,
     contrasts: ContrastsLike | None = None,
@@ -352,7 +356,7 @@ def pairwise(
     *,
     pairs: Sequence[Sequence[Label]] | None = None,
     prior: Prior | None = None,
-    link: LinkLike = "logit",
+    link: LinkLike = DEFAULT_LINK,
     weights: ColumnLike | None = None,
     available: ByCategory | None = None,
     contrasts: ContrastsLike | None = None,
@@ -374,7 +378,7 @@ def output_codes(
     *,
     code: int | Mapping[Label, Sequence[int]] | None = None,
     prior: Prior | None = None,
-    link: LinkLike = "logit",
+    link: LinkLike = DEFAULT_LINK,
     weights: ColumnLike | None = None,
     contrasts: ContrastsLike | None = None,
     engine: Engine = "auto",

@@ -141,3 +141,14 @@ def test_the_model_given_to_impute_is_the_default():
     gaps = with_gaps(precisions(*covariates())[0].head(200), "x")
     imputed = lt.impute(gaps, formula="y ~ x * z", model=glm, m=2, iterations=1)
     assert_close(imputed.fit("y ~ x * z").coef, imputed.fit("y ~ x * z", glm).coef, 0)
+
+
+def test_stacked_imputations_are_not_taken_for_one_sample():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=60), "y": rng.normal(size=60)})
+    long = lt.impute(rows.assign(x=rows.x.mask(rows.index < 9)), m=2, seed=0).to_long()
+    with pytest.raises(lt.DataError, match=r"'\.imp' numbers several imputations.*lt\.pool"):
+        lt.bayesglm("y ~ x", long, engine="numpy")
+    with pytest.raises(lt.DataError, match=r"'\.imp' numbers several imputations.*copy 0"):
+        lt.impute(long)
+    assert lt.bayesglm("y ~ x", long[long[".imp"] == 1], engine="numpy").nobs == 60

@@ -69,3 +69,16 @@ def test_verify_refits_a_sample_and_notices_a_wrong_batch():
     fits._found.coef[3, 1] += 1e-5
     wrong = lt.verify(fits, outcomes=["y3"])
     assert wrong.table.quantity[~wrong.table.ok].tolist() == ["the batch's estimates"]
+
+
+def test_a_prior_with_centres_gives_each_outcome_its_lone_fit():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(5, 1, 60)})
+    outcomes = pd.DataFrame(rng.random((60, 3)) < 0.4, columns=list("abc")).astype(float)
+    outcomes.iloc[:9, 1] = np.nan
+    prior = lt.Prior(centre={"x": 3}, intercept_scale=0.5, scaled=False)
+    many = lt.bayesglm_many("~ x", rows, outcomes, family="binomial", prior=prior)
+    for name, y in outcomes.items():
+        options = {"family": "binomial", "prior": prior, "engine": "numpy"}
+        alone = lt.bayesglm("y ~ x", rows.assign(y=y), **options)
+        np.testing.assert_allclose(many.coef.loc[name], alone.coef, atol=1e-9)

@@ -25,13 +25,14 @@ from logitree.errors import listing
 from logitree.results.fit import Fit, load
 from logitree.results.printing import folded, screen_width
 from logitree.spec.aliases import Groups
+from logitree.spec.arguments import DEFAULT_LEVEL
 from logitree.spec.labels import spell
 
 by_option = click.option(
     "--by", multiple=True, metavar="COLUMN", help="Average within these columns' groups."
 )
 level_option = click.option(
-    "--level", type=float, default=0.95, show_default=True, help="Of the intervals."
+    "--level", type=float, default=DEFAULT_LEVEL, show_default=True, help="Of the intervals."
 )
 groups_option = click.option(
     "--groups",
@@ -204,7 +205,7 @@ def _population(
     if weights is None:
         counted += filter(None, (spec.weights, spec.sampling_weights))
         if spec.terms.count_names:
-            counted += [name for part in spec.terms.response for name in part.inputs]
+            counted += spec.terms.outcome_columns
     group_columns = structure.encoding.group_columns if groups in (None, "fitted") else ()
     names += group_columns if groups else ()
     # A column that splits the rows may be a weight or a group too, and is then typed as one.

@@ -22,7 +22,9 @@ from logitree.cli.options import (
     with_reading,
 )
 from logitree.cli.output import protect_inputs, show
-from logitree.cli.stacked import LAYOUTS, copy_column, pooled_fit
+from logitree.cli.stacked import pooled_fit
+from logitree.data.stacked import LAYOUTS, copy_column
+from logitree.data.table import Table
 from logitree.formula.terms import columns_named
 from logitree.io.readers.files import read_data
 from logitree.io.readers.request import Request
@@ -145,7 +147,7 @@ def fit_command(
 
 def _fit_rows(model: str, formula: str, rows: pd.DataFrame, arguments: dict[str, Any]) -> Fit:
     fit_to = partial(FITTING_FUNCTIONS[model], formula, **arguments)
-    column = copy_column(rows)
+    column = copy_column(Table(rows))
     if column is None:
         return fit_to(rows)
     if MODELS[model].is_reduction:

@@ -11,20 +11,6 @@ from logitree.inference.rubin import pool_models
 from logitree.refitting.refit import fit_alike
 from logitree.results.fit import Fit
 
-# The column that numbers the copies, and those that only label rows: in mice's layout, which
-# `logitree impute` writes, and in SPSS's, SAS's and Stata's.
-LAYOUTS = {
-    ".imp": (".id", ".row", ".row2", ".row3"),
-    "Imputation_": (),
-    "_Imputation_": (),
-    "_mi_m": ("_mi_id", "_mi_miss"),
-}
-
-
-def copy_column(rows: pd.DataFrame) -> str | None:
-    """The column that numbers the copies, if there are several."""
-    return next((name for name in LAYOUTS if name in rows and rows[name].nunique() > 1), None)
-
 
 def pooled_fit(fit_to: Callable[[pd.DataFrame], Fit], rows: pd.DataFrame, column: str) -> Fit:
     """Each completed copy's fit, pooled by Rubin's rules. Copy 0 is the data with their gaps."""

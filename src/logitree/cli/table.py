@@ -11,6 +11,7 @@ from logitree.cli.options import EXISTING_FILE, NEW_FILE
 from logitree.cli.output import protect_inputs, show
 from logitree.results.fit import load
 from logitree.results.tables.table import ModelTable, require_ratios, table
+from logitree.spec.arguments import DEFAULT_LEVEL
 
 _FORMATS = {
     ".txt": "table",
@@ -42,7 +43,7 @@ _WRITERS = {
     type=click.Choice(["std_error", "interval", "none"]),
     help="What goes under each estimate.",
 )
-@click.option("--level", type=float, help="Of the intervals.  [default: 0.95]")
+@click.option("--level", type=float, help=f"Of the intervals.  [default: {DEFAULT_LEVEL}]")
 @click.option("--term", "terms", multiple=True, metavar="TERM", help="Show only these, in turn.")
 @click.option("--label", "labels", multiple=True, help="Each --term's label, in turn.")
 @click.option("--digits", type=int, default=3, show_default=True, help="Decimals.")

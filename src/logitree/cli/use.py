@@ -20,6 +20,7 @@ from logitree.cli.output import protect_inputs, show
 from logitree.r.verify.verify import verify
 from logitree.results.fit import Fit, load
 from logitree.spec.aliases import Groups
+from logitree.spec.arguments import DEFAULT_LEVEL
 
 data_option = click.option(
     "--data", type=EXISTING_FILE, help="The training rows, if MODEL lacks them."
@@ -30,7 +31,7 @@ data_option = click.option(
 @click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @click.option("--interval", is_flag=True, help="A long table, with errors and limits.")
-@click.option("--level", type=float, help="Of the intervals.  [default: 0.95]")
+@click.option("--level", type=float, help=f"Of the intervals.  [default: {DEFAULT_LEVEL}]")
 @click.option("--class", "likeliest", is_flag=True, help="The likeliest category.")
 @click.option("--stages", is_flag=True, help="Each stage's conditional probability.")
 @click.option("--average", is_flag=True, help="Average over the estimates' uncertainty.")
@@ -71,7 +72,7 @@ def predict_command(
     new = read_for_model(fit, data, wanted, reading, keep)
     if kinds["interval"]:
         result = fit.predict_interval(
-            new, 0.95 if level is None else level, groups=groups
+            new, DEFAULT_LEVEL if level is None else level, groups=groups
         ).set_index("row")
     elif kinds["likeliest"]:
         result = fit.predict_class(new, groups=groups).to_frame()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -17,7 +17,7 @@ from logitree.data.grouping import Grouping
 from logitree.data.matrix import Matrix, as_slice, by_row
 from logitree.data.table import Table
 from logitree.data.variables import Input, complete_rows, evaluate, require_numbers
-from logitree.formula.terms import Expression
+from logitree.formula.terms import Expression, FormulaTerm
 
 INTERCEPT = "(Intercept)"
 # From this many dummies on, sparse products beat dense ones.
@@ -86,6 +86,17 @@ class Encoding:
     def _parts(self, term: Term) -> list[tuple[Variable, bool]]:
         variables = map(self.variables.__getitem__, term.variables)
         return list(zip(variables, term.every_level, strict=True))
+
+    def in_terms(self, terms: Iterable[FormulaTerm]) -> Bools:
+        """For each column, whether it belongs to one of these terms of a formula."""
+        keys = {term.key for term in terms}
+        labels = ({self.variables[v].label for v in term.variables} for term in self.terms)
+        return np.array([each in keys for each in labels])[self.term_of_column]
+
+    def containing(self, term: int, among: Iterable[int]) -> frozenset[int]:
+        """Those of some terms that have all of one's variables and more, by position."""
+        members = set(self.terms[term].variables)
+        return frozenset(other for other in among if members < set(self.terms[other].variables))
 
     @cached_property
     def _suffixes(self) -> list[list[tuple[str, ...]]]:

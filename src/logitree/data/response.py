@@ -322,7 +322,7 @@ def _evaluate(spec: Spec, table: Table) -> list[Column]:
     formula = spec.terms
     if not len(table):
         raise DataError("The data have no rows.")
-    table.require_for_formula(name for part in formula.response for name in part.inputs)
+    table.require_for_formula(formula.outcome_columns)
     inputs = inputs_of(formula.response, table)
     evaluated = evaluate(formula.response, inputs, table, subpopulation(spec, table))
     if any(column.values.ndim > 1 for _, column in evaluated):

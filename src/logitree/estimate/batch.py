@@ -12,14 +12,18 @@ import numpy as np
 from logitree.arrays import Bools, Floats, Ints
 from logitree.data.conditioning import Basis
 from logitree.estimate.glm import GUARDED_ETA, arms_penalties, boost_for
-from logitree.estimate.glm_likelihood import deviance_of, next_dispersion
+from logitree.estimate.glm_likelihood import (
+    deviance_of,
+    failures_of,
+    next_dispersion,
+    pearson_after,
+)
 from logitree.estimate.objective import Likelihood, Point
 from logitree.estimate.separation import newton_steps, proves_maximum
 from logitree.estimate.setup import Setup
 from logitree.estimate.solver import MOST_UPHILL_STEPS, plain_step
 from logitree.model.problem import BatchProblem
 from logitree.model.stages.glm_terms import GuardedTerms
-from logitree.spec.link import ProbabilityLink
 
 # Narrowing a batch costs about as much as taking this many of a design's values through a step.
 _NARROWING_VALUES = 60_000
@@ -55,10 +59,8 @@ class _BatchPoint(Point):
         self.mean = mean
         self.lag = lag
         self.deviance: Any = deviance_of(
-            problem.family, problem.y, likelihood.failures, mean, problem.weights
+            problem.family, problem.y, likelihood.failures, eta, mean, problem.weights
         )
-        if problem.family.link.name == "sqrt":
-            self.deviance[eta.min(axis=1) <= 0] = np.nan
 
     @cached_property
     def score_and_weights(self) -> tuple[Floats, Floats]:
@@ -87,13 +89,10 @@ class BatchLikelihood(Likelihood):
     """`grams` are the members' cross-products, which a cold start or a dispersion needs."""
 
     def __init__(self, problem: BatchProblem, basis: Basis, grams: Any = None) -> None:
-        family = problem.family
-        failures = 1 - problem.y
-        is_share = family.is_binomial and isinstance(family.link, ProbabilityLink)
         self.problem = problem
         self.basis = basis
         self.grams = grams
-        self.failures = failures if is_share and not np.vdot(problem.y, failures) else None
+        self.failures = failures_of(problem.family, problem.y)
         self.dispersion: Any = 1.0
         self.pearson = np.zeros(len(problem.y))
 
@@ -124,10 +123,7 @@ class BatchLikelihood(Likelihood):
             return after
         assert isinstance(before, _BatchPoint)
         assert isinstance(after, _BatchPoint)
-        score, weights = before.score_and_weights
-        residuals = before.eta - after.eta
-        residuals += score / np.maximum(weights, 1e-300)
-        self.pearson = np.vecdot(weights, residuals * residuals)
+        self.pearson = pearson_after(*before.score_and_weights, before.eta - after.eta)
         self.dispersion = next_dispersion(
             self.dispersion, self.pearson, self.grams, factor, self.problem.counts
         )

@@ -159,7 +159,7 @@ def _account(
         )
         for plan, estimate, loglik in zip(posterior.plans, estimates, logliks, strict=True)
     )
-    outcome = [name for part in spec.terms.response for name in part.inputs]
+    outcome = spec.terms.outcome_columns
     columns = (*outcome, *encoding.source_columns, *encoding.group_columns, *spec.columns)
     variances = sum(
         len(e.groups.scales) if e.groups else bool(stage.family and stage.family.has_dispersion)

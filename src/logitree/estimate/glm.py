@@ -225,7 +225,7 @@ def _diverged(setup: Setup, eta: Floats) -> bool:
         problem.family.bernoulli_loglik(problem.y, at, problem.weights)
         for at in (eta, problem.eta(centre))
     )
-    return fitted < baseline * (1 + 1e-6)
+    return bool(fitted < baseline * (1 + 1e-6))
 
 
 def estimate_from(

@@ -18,7 +18,6 @@ from logitree.model.problem import Problem
 from logitree.model.stages.glm_terms import GuardedTerms, glm_terms
 from logitree.parallel import thread_map
 from logitree.spec.family import Family
-from logitree.spec.link import ProbabilityLink
 
 Result = TypeVar("Result")
 
@@ -86,10 +85,8 @@ class GlmLikelihood(Likelihood):
         self.keep_rows = keep_rows or self.family.has_dispersion
         self.dispersion = problem.starting_dispersion
         self.pearson = 0.0
-        failures = 1 - problem.y
-        is_yes_no = isinstance(self.family.link, ProbabilityLink) and self.family.is_binomial
-        self.exact_tails = exact_tails and is_yes_no
-        self.failures = failures if is_yes_no and not failures @ problem.y else None
+        self.exact_tails = exact_tails and self.family.is_yes_no
+        self.failures = failures_of(self.family, problem.y)
         z = basis.z
         self.may_round = may_round and len(z.dense_at) >= _SINGLE_FROM_COLUMNS
         self.rounds_next = False
@@ -145,8 +142,8 @@ class GlmLikelihood(Likelihood):
         else:
             terms = GuardedTerms(family, y, eta, mean)
             failures = None if self.failures is None else self.failures[span]
-            deviance = float(deviance_of(family, y, failures, mean, prior_weights))
-        if not math.isfinite(deviance) or (family.link.name == "sqrt" and eta.min() <= 0):
+            deviance = float(deviance_of(family, y, failures, eta, mean, prior_weights))
+        if not math.isfinite(deviance):
             return None
         score, weights = terms.weighted(prior_weights)
         gradient = z.transposed_times(score if lag is None else score + weights * lag)
@@ -174,8 +171,8 @@ class GlmLikelihood(Likelihood):
             self.rounds_next = self.may_round and self._can_round(before, after, factor)
             return after
         weights = before.rows("weights")
-        residuals = before.rows("score") / weights + (before.rows("eta") - after.rows("eta"))
-        self.pearson = float(weights @ residuals**2)
+        fall = before.rows("eta") - after.rows("eta")
+        self.pearson = float(pearson_after(before.rows("score"), weights, fall))
         self.dispersion = float(
             next_dispersion(self.dispersion, self.pearson, self.basis.gram, factor, len(weights))
         )
@@ -193,16 +190,31 @@ class GlmLikelihood(Likelihood):
         return bool(fits and inflation < _SINGLE_BELOW_INFLATION)
 
 
+def failures_of(family: Family, y: Floats) -> Floats | None:
+    """1 - y, if every outcome is a yes or a no."""
+    failures = 1 - y
+    return failures if family.is_yes_no and not np.vdot(failures, y) else None
+
+
 def deviance_of(
-    family: Family, y: Floats, failures: Floats | None, mean: Floats, weights: Floats
+    family: Family, y: Floats, failures: Floats | None, eta: Floats, mean: Floats, weights: Floats
 ) -> Any:
-    """Summed over the last axis. `failures` is 1 - y, if every outcome is a yes or a no."""
+    """Summed over the last axis. It is not finite where some mean is impossible."""
     if failures is None:
-        return 2 * np.vecdot(weights, family.variance.half_deviance(y, mean))
+        total = 2 * np.vecdot(weights, family.variance.half_deviance(y, mean))
+        return (
+            np.where(eta.min(axis=-1) > 0, total, np.nan) if family.link.name == "sqrt" else total
+        )
     # Each row's outcome has this probability, which saves a second logarithm.
     logs = failures - mean
     np.log(np.abs(logs, out=logs), out=logs)
     return -2 * np.vecdot(weights, logs)
+
+
+def pearson_after(score: Floats, weights: Floats, fall: Floats) -> Any:
+    """The working residuals' weighted sum of squares, once the predictors have had a `fall`."""
+    residuals = fall + score / np.maximum(weights, 1e-300)
+    return np.vecdot(weights, residuals * residuals)
 
 
 def next_dispersion(dispersion: Any, pearson: Any, gram: Floats, factor: Floats, rows: Any) -> Any:

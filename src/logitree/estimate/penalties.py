@@ -13,7 +13,7 @@ from logitree.arrays import Bools, Floats, Ints
 from logitree.estimate.objective import Likelihood, Penalty, Point
 from logitree.linear import times, transposed_times
 from logitree.model.beliefs import Statements
-from logitree.model.priors import CoefPrior
+from logitree.model.priors import CoefPrior, revision_weights
 
 # The maps below are close to the identity, which pays off only when they are large.
 _SPARSE_FROM = 100
@@ -64,9 +64,9 @@ class _Student(Penalty):
         self.proper = np.isfinite(prior.scale if prior.scale.ndim == 1 else prior.scale[0])
         self.mean = prior.mean[..., self.proper]
         self.variance = prior.scale[..., self.proper] ** 2
-        # That variance is a floor plus this share of the squared distance from the mean.
-        self.share = 1 / (1 + prior.df[..., self.proper])
-        self.floor = (1 - self.share) * self.variance
+        self.floor, self.share = revision_weights(
+            prior.scale[..., self.proper], prior.df[..., self.proper]
+        )
         self.target: Any = _rows_of(target, self.proper)
 
     def _gaps(self, coef: Floats) -> Floats:

@@ -22,10 +22,10 @@ from logitree.data.table import Table
 from logitree.errors import FitError, LogitreeWarning, listing
 from logitree.estimate.objective import Likelihood, Point
 from logitree.estimate.reweighted import ReweightedStage, reweighted_stages
-from logitree.estimate.solver import solve
+from logitree.estimate.solver import bfgs_update, solve
 from logitree.inference.fitted import FittedModel
 from logitree.inference.observed import Observed
-from logitree.linear import positive_definite
+from logitree.linear import positive_definite, times
 from logitree.model.stages.base import Expansion
 from logitree.spec.spec import Spec
 
@@ -113,7 +113,7 @@ def _together(
 ) -> tuple[Floats, Bools]:
     """Each set's change, by BFGS from its own curvature at the estimate; and which settled."""
     inverses = np.linalg.inv(curvatures + np.eye(gradients.shape[1]) / _UNDETERMINED**2)
-    steps = _times(inverses, gradients)
+    steps = times(inverses, gradients)
     changes = steps.copy()
     settled = np.zeros(len(sets), dtype=bool)
     active = np.flatnonzero(np.abs(inverses).max(axis=(1, 2)) < _UNDETERMINED)
@@ -121,10 +121,10 @@ def _together(
         if not len(active):
             break
         latest = posteriors.gradients_at(changes[active], sets[active])
-        inverses[active] = _updated(inverses[active], steps[active], gradients[active] - latest)
+        inverses[active] = bfgs_update(inverses[active], steps[active], gradients[active] - latest)
         gradients[active] = latest
         before = np.linalg.norm(steps[active], axis=1)
-        steps[active] = _times(inverses[active], latest)
+        steps[active] = times(inverses[active], latest)
         changes[active] += steps[active]
         length = np.linalg.norm(steps[active], axis=1)
         # Steps that go on shrinking at this rate have about so much left to add.
@@ -133,20 +133,6 @@ def _together(
         settled[active] = (left <= _SETTLED * come) | (length < 1e-10)
         active = active[~settled[active] & (length < before)]
     return changes, settled
-
-
-def _times(matrices: Floats, vectors: Floats) -> Floats:
-    return np.asarray((matrices @ vectors[:, :, None])[:, :, 0])
-
-
-def _updated(inverses: Floats, steps: Floats, falls: Floats) -> Floats:
-    """The BFGS update of inverse curvatures, after `steps` along which gradients had `falls`."""
-    bend = (steps * falls).sum(axis=1, keepdims=True)
-    scaled = np.where(bend > 0, steps / bend, 0.0)
-    mapped = _times(inverses, falls)
-    other = scaled * ((bend + (falls * mapped).sum(axis=1, keepdims=True)) / 2) - mapped
-    half = scaled[:, :, None] * other[:, None, :]
-    return np.asarray(inverses + half + half.swapaxes(1, 2))
 
 
 def _alone(posteriors: _Posteriors, position: int) -> Floats | float:

@@ -257,7 +257,7 @@ def _descend(
     enough: float,
 ) -> tuple[Floats, Point]:
     """Quasi-Newton (BFGS) steps from the covariance of `factor`, until they promise too little."""
-    inverse = np.eye(len(coef))
+    inverse: Floats = np.eye(len(coef))
     gradient = posterior_gradient(point, penalties, coef) @ factor
     for _ in range(QUICK_STEPS):
         check_cancelled()
@@ -272,10 +272,18 @@ def _descend(
         point = likelihood.update(point, moved[1], factor)
         change = gradient - (latest := posterior_gradient(point, penalties, coef) @ factor)
         gradient = latest
-        if (bend := step @ change) > 0:
-            keep = np.eye(len(coef)) - np.outer(step, change) / bend
-            inverse = keep @ inverse @ keep.T + np.outer(step, step) / bend
+        inverse = bfgs_update(inverse, step, change)
     return coef, point
+
+
+def bfgs_update(inverse: Floats, step: Floats, fall: Floats) -> Floats:
+    """An inverse curvature, or a batch, after a `step` along which the gradient had a `fall`."""
+    bend = (step * fall).sum(axis=-1, keepdims=True)
+    scaled = np.divide(step, bend, out=np.zeros_like(step), where=bend > 0)
+    mapped = times(inverse, fall)
+    other = scaled * ((bend + (fall * mapped).sum(axis=-1, keepdims=True)) / 2) - mapped
+    half = scaled[..., None] * other[..., None, :]
+    return np.asarray(inverse + half + half.mT)
 
 
 def _penalised(

@@ -111,8 +111,7 @@ def _fit(posterior: Posterior, plans: list[StagePlan], engine: str) -> dict[str,
     if problem.explains:
         are_plain &= _are_not_separated(setup, coef, factor)
         are_skewed = skewed_members(setup, eta, factor)
-    log_yes, log_no = plans[0].stage.link.log_tails(eta)
-    logliks = np.vecdot(problem.weights, np.where(problem.y, log_yes, log_no)).tolist()
+    logliks = problem.family.bernoulli_loglik(problem.y, eta, problem.weights).tolist()
     estimates = {}
     for member, plan in enumerate(plans):
         name = plan.stage.name

@@ -40,6 +40,11 @@ class FormulaTerm:
     variables: tuple[Expression, ...]
     every_level: tuple[bool, ...]
 
+    @property
+    def key(self) -> frozenset[str]:
+        """What it is, whatever the order of its variables."""
+        return frozenset(variable.label for variable in self.variables)
+
 
 @dataclass(frozen=True)
 class GroupTerm:
@@ -72,6 +77,11 @@ class Formula:
         outcome, *variables = (Expression(quoted(name), (name,)) for name in (response, *names))
         terms = tuple(FormulaTerm(each.label, (each,), (False,)) for each in variables)
         return cls(terms, response=(outcome,), response_label=response, response_code=outcome.label)
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        """Those that the left side reads."""
+        return list(dict.fromkeys(name for part in self.response for name in part.inputs))
 
     @property
     def predictors(self) -> list[Expression]:
@@ -140,7 +150,7 @@ def columns_named(text: str, parent: str | None = None) -> tuple[list[str], bool
     """The columns that a formula names, and whether it also has a dot for all the others."""
     stand_in = "(any other column)"
     formula = parse_formula(text, (stand_in, f"{stand_in} 2"), parent=parent)
-    names = [*(name for part in formula.response for name in part.inputs), *formula.mentioned]
+    names = [*formula.outcome_columns, *formula.mentioned]
     return [name for name in names if not name.startswith(stand_in)], stand_in in names
 
 

@@ -67,7 +67,7 @@ class Analysis:
 
     @cached_property
     def outcome(self) -> list[str]:
-        return _outcome_columns(self.model)
+        return self.model.spec.terms.outcome_columns
 
     @cached_property
     def covariates(self) -> list[str]:
@@ -145,10 +145,6 @@ def refuse_frequencies(model: FittedModel, plan: Plan) -> None:
         )
 
 
-def _outcome_columns(model: FittedModel) -> list[str]:
-    return list({name: None for part in model.spec.terms.response for name in part.inputs})
-
-
 def _group_terms(model: FittedModel) -> dict[str, GroupTerm]:
     """By their text, those of the formula and of the stages' own."""
     spec = model.spec
@@ -180,7 +176,7 @@ def _options(model: FittedModel) -> Iterator[str]:
 
 def left_unfilled(model: FittedModel, plan: Plan) -> list[Feature]:
     """The columns with gaps that a model cannot draw: its groups, and an outcome not of one row."""
-    outcome = _outcome_columns(model)
+    outcome = model.spec.terms.outcome_columns
     groups = model.structure.encoding.group_columns
     return [
         feature
@@ -204,7 +200,7 @@ def with_gaps(completed: pd.DataFrame, features: Sequence[Feature]) -> pd.DataFr
 def imputed_columns(model: FittedModel, plan: Plan) -> list[Feature]:
     """The columns of a model's formula whose gaps were filled by a model."""
     encoding = model.structure.encoding
-    used = {*_outcome_columns(model), *encoding.source_columns, *encoding.group_columns}
+    used = {*model.spec.terms.outcome_columns, *encoding.source_columns, *encoding.group_columns}
     return [feature for feature in plan.incomplete if feature.name in used]
 
 

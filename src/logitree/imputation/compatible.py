@@ -102,7 +102,7 @@ class Compatible:
         self.centre = replace(model, params=np.append(model.params[:count], centre[count:]))
         dispersion = model.rule.dispersion
         if dispersion != 1:
-            df = max(model.account.nobs - model.account.parameters, 2)
+            df = max(model.df_residual, 2)
             dispersion = max(dispersion * df / memory.rng.chisquare(df), 1e-100)
         structure = replace(model.structure, rule=model.rule.with_dispersion(dispersion))
         self.model = replace(model, structure=structure, params=drawn)

@@ -14,6 +14,7 @@ import pandas as pd
 
 from logitree.api import FITTING_FUNCTIONS, nested
 from logitree.arrays import Floats
+from logitree.data.stacked import refuse_stacked
 from logitree.data.table import Table, fingerprint
 from logitree.document import Document, Heading, Paragraph
 from logitree.errors import DataError, LogitreeWarning, SpecError, listing, warn
@@ -39,7 +40,7 @@ from logitree.parallel import process_map, single_threaded_blas
 from logitree.refitting.refit import fit_alike
 from logitree.results.fit import Fit
 from logitree.spec.aliases import DataLike, Seed, TreeLike
-from logitree.spec.arguments import generator, positive_count
+from logitree.spec.arguments import DEFAULT_ITERATIONS, generator, positive_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +56,7 @@ def impute(
     formula: str | None = None,
     model: Callable[..., Fit] | None = None,
     m: int = 5,
-    iterations: int = 10,
+    iterations: int = DEFAULT_ITERATIONS,
     groups: str | Sequence[str] | None = None,
     predictors: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     trees: Mapping[str, TreeLike] | None = None,
@@ -85,6 +86,7 @@ def impute(
     table = Table(data)
     if not len(table) or not table.names:
         raise DataError("The data have no rows, or no columns.")
+    refuse_stacked(table, "Give just the rows with their gaps, which are copy 0.")
     if model is not None and formula is None:
         raise SpecError("model= needs the formula= that it is to fit.")
     count = positive_count("m", m)

@@ -8,12 +8,16 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit, softmax
+from scipy.special import log_expit, softmax
 
 from logitree.arrays import Floats, Ints
+from logitree.model.stages.glm_terms import GuardedTerms
 from logitree.model.stages.inclusive import PRIOR_MEAN, InclusiveTree, InclusiveValues
+from logitree.spec.family import Family
+from logitree.spec.link import Logit
 
 Splits = tuple[tuple[tuple[int, ...], ...], ...]
+_LOGIT = Family.binomial(Logit())
 
 
 class Likelihood(ABC):
@@ -162,9 +166,8 @@ class Leaves(Likelihood):
 
     def expand(self, eta: Floats, rows: slice) -> tuple[Floats, Floats]:
         if not self.model.inclusive:
-            chance = expit(eta)
-            expected = self._reached[:, rows] * chance
-            return self._first[:, rows] - expected, expected * (1 - chance)
+            terms = GuardedTerms(_LOGIT, self._first[:, rows], eta)
+            return terms.weighted(self._reached[:, rows])
         values = self.model.values(eta)
         # Predictors by chains by leaves by rows: the score that each leaf would have had.
         scores = values.derivatives(self.model.takes[:, :, None, :, None])[0]

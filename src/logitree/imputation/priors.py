@@ -9,10 +9,10 @@ import numpy as np
 
 from logitree.arrays import Floats, Ints
 from logitree.imputation.likelihoods import Likelihood
+from logitree.model.priors import DEFAULT_PRIOR, revision_weights
 from logitree.model.stages.inclusive import PRIOR_MEAN, PRIOR_SD
 from logitree.spec.prior import DEFAULT_SCALE
 
-_INTERCEPT_SCALE = 10.0
 # The variance that holds a parameter at zero: lambda has no slopes.
 _FIXED = 1e-14
 # A learned variance starts here, and is drawn to it as by half an observation.
@@ -42,7 +42,7 @@ class Prior:
     def start(cls, likelihood: Likelihood, shape: tuple[int, ...], groups: Sequence[str]) -> Prior:
         stages = likelihood.stages
         variances = np.full(shape, DEFAULT_SCALE**2)
-        variances[:, :, 0] = _INTERCEPT_SCALE**2
+        variances[:, :, 0] = DEFAULT_PRIOR.intercept_scale**2
         variances[:, stages:] = _FIXED
         variances[:, stages:, 0] = PRIOR_SD**2
         among_groups = np.full(shape[:2], 0.25 if likelihood.has_noise else 1.0)
@@ -95,8 +95,8 @@ class Prior:
             self.deviation, change = _learned(self.deviation, squares, determined, 1.0)
             slopes = means
             doubts = mean_doubts
-        # The step of Gelman et al. (2008), for one degree of freedom.
-        self.variances[:, : self.stages, 1:] = (slopes**2 + doubts + DEFAULT_SCALE**2) / 2
+        floor, share = revision_weights(DEFAULT_SCALE, DEFAULT_PRIOR.df)
+        self.variances[:, : self.stages, 1:] = floor + share * (slopes**2 + doubts)
         return change
 
     def revise_groups(

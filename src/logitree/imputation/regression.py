@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats, Ints
+from logitree.estimate.groups.nested import inverse_factors
 from logitree.imputation.likelihoods import Likelihood
 from logitree.imputation.priors import Prior
 from logitree.linear import inverse_factor
@@ -318,7 +319,8 @@ class _Effects:
             gradient[chain].T[:] = [np.bincount(codes, each, count) for each in score[chain]]
         stiffness = 1 / mode.prior.group_variances[grouping][:, None]
         # The design's first row is ones, so the effects' own information is among the links.
-        whitening = _whitening(links[..., 0] + stiffness[..., None] * np.eye(predictors))
+        precision = links[..., 0] + (stiffness[..., None] - 1) * np.eye(predictors)
+        whitening = np.ascontiguousarray(inverse_factors(np.ascontiguousarray(precision.T)).T)
         gradient -= stiffness * effects.mT
         self.roots = np.ascontiguousarray(whitening.mT)
         links = whitening.astype(links.dtype) @ links.reshape(chains, count, predictors, -1)
@@ -339,14 +341,3 @@ class _Effects:
             along = (self.links @ factor).reshape(*self.roots.shape[:3], -1)
             variances += ((self.roots @ along) ** 2).sum(axis=3)
         return np.asarray(variances.mT)
-
-
-def _whitening(precision: Floats) -> Floats:
-    """The inverse Cholesky factors of many small matrices, for which LAPACK is slow."""
-    size = precision.shape[-1]
-    rows = np.concatenate([precision, np.broadcast_to(np.eye(size), precision.shape)], axis=-1)
-    rows = np.ascontiguousarray(np.moveaxis(rows, (-2, -1), (0, 1)))
-    for place in range(size):
-        rows[place] /= np.sqrt(rows[place, place])
-        rows[place + 1 :] -= rows[place, place + 1 : size, None] * rows[place]
-    return np.ascontiguousarray(np.moveaxis(rows[:, size:], (0, 1), (-2, -1)))

@@ -128,6 +128,18 @@ class FittedModel:
         return not isinstance(self.training, str)
 
     @property
+    def df_residual(self) -> float:
+        """The observations less the parameters, not counting a dispersion or a shape."""
+        families = [stage.family for stage in self.rule.stages]
+        shapes = sum(stage.roles.count("constant") for stage in self.rule.stages)
+        return (
+            self.account.nobs
+            - self.account.parameters
+            + shapes
+            + sum(f.has_dispersion for f in families if f)
+        )
+
+    @property
     def data_fingerprint(self) -> str:
         return self.training if isinstance(self.training, str) else self.training.fingerprint
 

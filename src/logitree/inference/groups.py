@@ -16,8 +16,8 @@ from logitree.inference.estimand import Parameters, rows_for
 from logitree.inference.fitted import FittedModel
 from logitree.inference.uncertainty import INTERVAL_COLUMNS, critical_value
 from logitree.model.group_terms import GroupTerm
+from logitree.spec.arguments import DEFAULT_LEVEL
 
-_LEVEL = 0.95
 # A scale with an error of so many times itself is at zero, which has no logarithm.
 _AT_ZERO = 20
 Numbers = tuple[float, float, float, float]
@@ -67,7 +67,7 @@ def group_effects(model: FittedModel) -> pd.DataFrame:
     for term in model.structure.groups:
         for keys, positions in effect_keys(model, term):
             effects = Parameters(model.params[positions], positions)
-            parts.append(model.uncertainty.summarise(effects).table(keys, _LEVEL))
+            parts.append(model.uncertainty.summarise(effects).table(keys, DEFAULT_LEVEL))
     if not parts:
         return pd.DataFrame(columns=["stage", "group", "level", "term", *INTERVAL_COLUMNS])
     return pd.concat(parts, ignore_index=True)
@@ -85,19 +85,19 @@ def scales(model: FittedModel) -> pd.DataFrame:
 
 def _from_draws(draws: Floats) -> Numbers:
     summary = DrawnSummary.of(draws)
-    low, high = summary.limits(_LEVEL)
+    low, high = summary.limits(DEFAULT_LEVEL)
     return float(summary.estimate), float(summary.std_error), float(low), float(high)
 
 
 def _on_log_scale(estimate: float, error: float) -> Numbers:
     if error > _AT_ZERO * estimate:
-        return estimate, error, 0.0, estimate + critical_value(_LEVEL) * error
-    margin = math.exp(critical_value(_LEVEL) * error / estimate) if estimate else math.nan
+        return estimate, error, 0.0, estimate + critical_value(DEFAULT_LEVEL) * error
+    margin = math.exp(critical_value(DEFAULT_LEVEL) * error / estimate) if estimate else math.nan
     return estimate, error, estimate / margin, estimate * margin
 
 
 def _on_fishers_scale(correlation: float, error: float) -> Numbers:
-    margin = critical_value(_LEVEL) * error / (1 - correlation**2)
+    margin = critical_value(DEFAULT_LEVEL) * error / (1 - correlation**2)
     low, high = (math.tanh(math.atanh(correlation) + sign * margin) for sign in (-1, 1))
     return correlation, error, low, high
 

@@ -102,7 +102,7 @@ def _weights_as_fitted(model: FittedModel, table: Table) -> Floats:
         for option in ("weights", "sampling_weights")
     }
     spec = replace(spec.without_design(), **held, available=None)
-    counts = [name for part in spec.terms.response for name in part.inputs]
+    counts = spec.terms.outcome_columns
     if spec.terms.count_names and all(name in table for name in counts):
         weights = model.rule.read_response(spec, table).frequencies
     else:

@@ -92,9 +92,7 @@ class Test:
                 self.df > lost, special.chdtrc(np.maximum(self.df - lost, 1), scaled), scaled < 1e-6
             )
             return float(special.binom(self.at_boundary, lost) @ tails / 2**self.at_boundary)
-        if math.isinf(self.residual_df):
-            return float(special.chdtrc(self.df, scaled))
-        return float(special.fdtrc(self.df, self.residual_df, scaled / self.df))
+        return float(upper_tail(scaled, self.df, self.residual_df))
 
     def line(self) -> tuple[float, float, float, str]:
         """Its values for `TEST_COLUMNS`."""
@@ -319,3 +317,10 @@ def _give_t_tails(
     stops = np.cumsum([len(normals[i]) for i in used])
     for i, part in zip(used, np.split(stacked, stops[:-1]), strict=True):
         normals[i] = part
+
+
+def upper_tail(statistic: Any, df: Any, residual_df: Any) -> Floats:
+    """The p-value of a chi-squared statistic; or, with finite `residual_df`, of it as an F."""
+    if np.isinf(residual_df).all():
+        return np.asarray(special.chdtrc(df, statistic))
+    return np.asarray(special.fdtrc(df, residual_df, statistic / np.where(df > 0, df, 1)))

@@ -21,6 +21,7 @@ from logitree.many.model import OUTCOME, SharedModel
 from logitree.many.outcomes import ByOutcome
 from logitree.parallel import single_threaded_blas
 from logitree.spec.aliases import BySlope, ColumnLike, ContrastsLike, DataLike, LinkLike, OtherFrame
+from logitree.spec.arguments import DEFAULT_FAMILY
 from logitree.spec.prior import Prior, Scaling
 from logitree.spec.spec import Spec
 
@@ -33,7 +34,7 @@ def bayesglm_many(
     data: DataLike,
     outcomes: OutcomesLike | Sequence[str],
     *,
-    family: str = "gaussian",
+    family: str = DEFAULT_FAMILY,
     link: LinkLike | None = None,
     variance: str | None = None,
     weights: ColumnLike | OutcomesLike | None = None,

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from logitree.arrays import Floats
 from logitree.errors import (
@@ -25,14 +24,14 @@ from logitree.estimate.driver import fit_model
 from logitree.estimate.setup import BY_NUMPY
 from logitree.formula.deparse import quoted
 from logitree.inference.coefficients import exponentiate_lines, ratio_name
-from logitree.inference.uncertainty import Summary
+from logitree.inference.uncertainty import Summary, upper_tail
 from logitree.many.model import OUTCOME, Chunk, ChunkFits, SharedModel
 from logitree.many.outcomes import ByOutcome
 from logitree.parallel import process_map, single_threaded_blas
 from logitree.refitting.anova import RATIO, is_weak
 from logitree.results.fit import Fit
 from logitree.results.printing import ResultFrame
-from logitree.spec.arguments import flag
+from logitree.spec.arguments import DEFAULT_LEVEL, flag
 
 _NOT_NUMBERS = "It is not a column of numbers. Convert it; a yes/no outcome is 0 and 1, or boolean."
 
@@ -143,7 +142,11 @@ class ManyFits:
         return np.asarray(found.rows - np.isfinite(found.coef).sum(axis=1))
 
     def tidy(
-        self, level: float = 0.95, *, exponentiate: bool = False, fdr: Literal["bh", "by"] = "bh"
+        self,
+        level: float = DEFAULT_LEVEL,
+        *,
+        exponentiate: bool = False,
+        fdr: Literal["bh", "by"] = "bh",
     ) -> pd.DataFrame:
         """A row for each outcome and coefficient, as in `Fit.tidy`, with a `q_value`.
 
@@ -179,12 +182,12 @@ class ManyFits:
         """
         require_choice("fdr", fdr, ("bh", "by"))
         model = self._model
-        members = {
-            t.label: set(t.variables) for t in model.encoding.terms[1:] if t.label in model.terms
-        }
-        if not isinstance(term, str) or term not in members:
-            raise SpecError(f"The model has no term {term!r}. {suggestion(term, members)}")
-        containing = frozenset(other for other in members if members[term] < members[other])
+        labels = [each.label for each in model.encoding.terms]
+        places = {label: at for at, label in enumerate(labels) if at and label in model.terms}
+        if not isinstance(term, str) or term not in places:
+            raise SpecError(f"The model has no term {term!r}. {suggestion(term, places)}")
+        wider = model.encoding.containing(places[term], places.values())
+        containing = frozenset(labels[at] for at in wider)
         by_ratio = self._suits_ratios(test)
         if by_ratio:
             statistic = self._deviance(containing | {term}) - self._deviance(containing)
@@ -193,10 +196,7 @@ class ManyFits:
             statistic = wald[:, 0] - wald[:, 1]
         df = np.isfinite(self._found.coef[:, [label == term for label in model.terms]]).sum(axis=1)
         statistic = np.where(df > 0, np.maximum(statistic, 0.0), np.nan)
-        if model.problem.family.has_dispersion:
-            p_value = special.fdtrc(df, self._residual_df, statistic / np.maximum(df, 1))
-        else:
-            p_value = special.chdtrc(df, statistic)
+        p_value = upper_tail(statistic, df, self._residual_df)
         columns = {
             "outcome": self._names,
             "statistic": statistic,

@@ -30,7 +30,8 @@ OUTCOME = "(outcome)"
 # A block's arrays have about this many values each: few enough for a cache, and enough that
 # Python's own share of a step is small.
 _BLOCK_VALUES = 120_000
-_FEWEST_IN_BLOCK = 4
+# However many the rows, a block has between these many outcomes, to share the columns' products.
+_FEWEST_IN_BLOCK = 4, 16
 
 
 class Chunk(NamedTuple):
@@ -127,7 +128,8 @@ class SharedModel:
     def fit(self, chunk: Chunk, tested: tuple[frozenset[str], ...] = ()) -> ChunkFits:
         """`tested` are sets of terms, for each of which a Wald statistic is wanted."""
         rows, width = len(self.table), len(self.terms)
-        size = max(_BLOCK_VALUES // max(rows, width**2 // 4), _FEWEST_IN_BLOCK)
+        fewest = int(np.clip(width // 2, *_FEWEST_IN_BLOCK))
+        size = max(_BLOCK_VALUES // max(rows, width**2 // 4), fewest)
         if width**2 > 10 * _BLOCK_VALUES:
             size = 1
         spans = (slice(start, start + size) for start in range(0, chunk.y.shape[0], size))
@@ -224,8 +226,11 @@ class SharedModel:
         self._require_same_coding(posterior.structure.encoding)
         problem, terms = _without(posterior, self.dropped)
         estimate = fit_glm(problem, "numpy")
-        mean = problem.family.link.mean(problem.eta(estimate.params))
-        found.deviance[member] = deviance_of(problem.family, problem.y, None, mean, problem.weights)
+        eta = problem.eta(estimate.params)
+        mean = problem.family.link.mean(eta)
+        found.deviance[member] = deviance_of(
+            problem.family, problem.y, None, eta, mean, problem.weights
+        )
         found.rows[member] = posterior.nobs
         keys = zip(self.terms, self.problem.names, strict=True)
         place_of = {key: place for place, key in enumerate(keys)}

@@ -11,6 +11,7 @@ import numpy as np
 from logitree.arrays import Ints
 from logitree.data.design import Design, RightSide
 from logitree.model.group_terms import GroupTerm, Member, Shape, tied_stages
+from logitree.model.problem import Integration
 from logitree.model.rules.base import Rule
 from logitree.model.structure import Predictor, Structure
 
@@ -23,7 +24,7 @@ def lay_out(
     rule: Rule,
     sides: Sequence[RightSide],
     rows_of: Callable[[int], Ints],
-    across: str = "independent",
+    across: str = Integration.across,
 ) -> Structure:
     """`sides` are the stages' own, and `rows_of` gives the table rows that reach a stage."""
     predictors = []

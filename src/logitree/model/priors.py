@@ -51,6 +51,17 @@ class CoefPrior:
         return replace(self, mean=mean, scale=scale, df=df, centres=centres)
 
 
+def revision_weights(scale: Any, df: Any) -> tuple[Any, Any]:
+    """A t prior pulls as a normal whose variance is a floor plus a share of the squared gap."""
+    share = 1 / (1 + df)
+    return (1 - share) * scale**2, share
+
+
+def default_bin_counts(categories: int) -> Floats:
+    """One observation, spread over the categories."""
+    return np.full(categories, 1 / categories)
+
+
 def scale_divisors(
     scaled: Scaling, spread: Floats, gaussian_sd: Floats | float | None = None
 ) -> Floats:

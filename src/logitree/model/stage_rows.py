@@ -22,7 +22,6 @@ from logitree.model.priors import CoefPrior
 from logitree.model.problem import BatchProblem, Coupling, Problem, Varying
 from logitree.model.stages.base import Stage
 from logitree.spec.family import Family, log_binomial_coefficients
-from logitree.spec.link import ProbabilityLink
 from logitree.spec.prior import Scaling
 
 
@@ -261,9 +260,5 @@ def _offset(x: Matrix, side: RightSide) -> Floats:
 def _rows_can_merge(family: Family) -> bool:
     """Not if a dispersion counts them; nor if the row that then balances arm's column means,
     which lies far out, could have an impossible mean."""
-    is_safe = (
-        isinstance(family.link, ProbabilityLink)
-        if family.is_binomial
-        else family.link.name == "log"
-    )
+    is_safe = family.is_yes_no if family.is_binomial else family.link.name == "log"
     return is_safe and not family.has_dispersion

@@ -43,9 +43,8 @@ def anova(model: FittedModel, data: DataLike | None, test: str) -> pd.DataFrame:
     model = _ready_for_tests(model, data)
     structure = model.structure
     terms = model.structure.coefficient_terms
-    members = [set(term.variables) for term in structure.encoding.terms]
     tested = sorted(set(terms.tolist()) - {0})
-    containing = {t: frozenset(u for u in tested if members[t] < members[u]) for t in tested}
+    containing = {t: structure.encoding.containing(t, tested) for t in tested}
     stages = structure.stage_coefficients
     cases = [(s, t) for s, positions in enumerate(stages) for t in tested if t in terms[positions]]
 

@@ -20,7 +20,7 @@ from logitree.model.rules.base import Context
 from logitree.parallel import Progress, single_threaded_blas
 from logitree.refitting.prior_model import PriorModel
 from logitree.spec.aliases import ColumnLike, DataLike, LinkLike, Seed, TreeLike
-from logitree.spec.arguments import generator
+from logitree.spec.arguments import DEFAULT_LINK, generator
 from logitree.spec.belief import Belief
 from logitree.spec.prior import DEFAULT_SCALE, Prior
 
@@ -49,7 +49,7 @@ def elicit(
     beliefs: Sequence[Belief],
     *,
     tree: TreeLike | None = None,
-    link: LinkLike | Mapping[str, LinkLike] = "logit",
+    link: LinkLike | Mapping[str, LinkLike] = DEFAULT_LINK,
     weights: ColumnLike | None = None,
     seed: Seed = None,
 ) -> Elicited:

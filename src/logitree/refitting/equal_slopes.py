@@ -45,8 +45,8 @@ def _proportional_odds(model: FittedModel, data: DataLike | None) -> pd.DataFram
     tested = [
         term
         for term in formulas[0].terms
-        if _key(term) not in map(_key, nominal)
-        and all(_key(term) in map(_key, f.terms) for f in formulas)
+        if term.key not in {each.key for each in nominal}
+        and all(term.key in {each.key for each in f.terms} for f in formulas)
     ]
     if not tested:
         raise SpecError("No term has one slope for all the cutpoints, so there is nothing to test.")
@@ -76,26 +76,15 @@ def _proportional_odds(model: FittedModel, data: DataLike | None) -> pd.DataFram
     return pd.DataFrame(lines, columns=["term", *TEST_COLUMNS])
 
 
-def _key(term: FormulaTerm) -> frozenset[str]:
-    return frozenset(variable.label for variable in term.variables)
-
-
 def _by_wald(widest: FittedModel, terms: list[FormulaTerm]) -> Test:
     """That these nominal terms' coefficients are the same at neighbouring cutpoints."""
     structure = widest.structure
-    encoding = structure.encoding
-    keys = set(map(_key, terms))
-    is_tested = np.array(
-        [
-            frozenset(encoding.variables[v].label for v in t.variables) in keys
-            for t in encoding.terms
-        ]
-    )
+    is_tested = structure.encoding.in_terms(terms)
     differences = []
     for stage, span in zip(widest.rule.stages, widest.rule.spans, strict=True):
         if "cutpoint" in stage.roles:
             cutpoints = structure.predictors[span][1:]
-            chosen = [p.params[is_tested[encoding.term_of_column[p.columns]]] for p in cutpoints]
+            chosen = [p.params[is_tested[p.columns]] for p in cutpoints]
             differences += list(
                 np.diff([hypotheses.selecting(structure, own) for own in chosen], axis=0)
             )

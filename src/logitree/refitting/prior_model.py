@@ -25,7 +25,7 @@ from logitree.model.stages import stage_for_family
 from logitree.model.stages.base import Stage
 from logitree.model.structure import Rows, Structure
 from logitree.spec.aliases import ColumnLike, DataLike, LinkLike, PriorLike, Seed, TreeLike
-from logitree.spec.arguments import generator, positive_count
+from logitree.spec.arguments import DEFAULT_LINK, generator, positive_count
 from logitree.spec.link import BINARY_LINKS, read_link
 from logitree.spec.prior import Prior
 from logitree.spec.tree import Tree, leaves_of
@@ -91,7 +91,7 @@ def prior_predict(
     *,
     prior: PriorLike | None = None,
     tree: TreeLike | None = None,
-    link: LinkLike | Mapping[str, LinkLike] = "logit",
+    link: LinkLike | Mapping[str, LinkLike] = DEFAULT_LINK,
     weights: ColumnLike | None = None,
     draws: int = 1000,
     seed: Seed = None,

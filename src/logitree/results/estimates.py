@@ -24,7 +24,7 @@ from logitree.spec.aliases import (
     Groups,
     Seed,
 )
-from logitree.spec.arguments import flag, generator, positive_count
+from logitree.spec.arguments import DEFAULT_LEVEL, flag, generator, positive_count
 from logitree.spec.tree import Tree
 
 
@@ -95,18 +95,6 @@ class Estimates(FittedModel):
         return refit.null_deviance(self.observed())
 
     @property
-    def df_residual(self) -> float:
-        """The observations less the parameters, not counting a dispersion or a shape."""
-        families = [stage.family for stage in self.rule.stages]
-        shapes = sum(stage.roles.count("constant") for stage in self.rule.stages)
-        return (
-            self.nobs
-            - self.account.parameters
-            + shapes
-            + sum(f.has_dispersion for f in families if f)
-        )
-
-    @property
     def dispersion(self) -> float:
         """Estimated for the families that have one, such as the Gaussian; otherwise 1."""
         return self.rule.dispersion
@@ -141,7 +129,7 @@ class Estimates(FittedModel):
         """Each group's departure from the coefficients, in every stage that it reached."""
         return ResultFrame(groups.group_effects(self))
 
-    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
+    def tidy(self, level: float = DEFAULT_LEVEL, *, exponentiate: bool = False) -> pd.DataFrame:
         """One row for each coefficient, with its Wald interval and test.
 
         The test is against 0 or, for the slope on a baseline, against 1.
@@ -157,7 +145,7 @@ class Estimates(FittedModel):
         names = ("nobs", "parameters", "loglik", "aic", "bic", "missing_rows", "engine")
         return pd.DataFrame({name: [getattr(self.account, name)] for name in names})
 
-    def summary(self, level: float = 0.95) -> Document:
+    def summary(self, level: float = DEFAULT_LEVEL) -> Document:
         """The tree with its counts, and each stage's coefficients and priors."""
         has_sums = self.spec.model == "one_vs_rest" and self.has_rows
         return summarise(self, level, self.predict_stages() if has_sums else None)
@@ -211,7 +199,11 @@ class Estimates(FittedModel):
         return predict.predict_class(self, self._rows(new, groups))
 
     def predict_interval(
-        self, new: DataLike | None = None, level: float = 0.95, *, groups: Groups = "fitted"
+        self,
+        new: DataLike | None = None,
+        level: float = DEFAULT_LEVEL,
+        *,
+        groups: Groups = "fitted",
     ) -> pd.DataFrame:
         """A long table of predictions, with delta-method errors and limits.
 

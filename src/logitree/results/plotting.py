@@ -22,7 +22,7 @@ from logitree.spec.aliases import (
     Seed,
     Variables,
 )
-from logitree.spec.arguments import flag, positive_count
+from logitree.spec.arguments import DEFAULT_LEVEL, flag, positive_count
 from logitree.spec.labels import Label, spell
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Plots:
         *,
         at: Mapping[str, Any] | None = None,
         categories: Sequence[Label] | None = None,
-        level: float = 0.95,
+        level: float = DEFAULT_LEVEL,
         raw: bool = True,
         ax: Axes | None = None,
     ) -> Axes:
@@ -76,7 +76,7 @@ class Plots:
     def coefficients(
         self,
         *,
-        level: float = 0.95,
+        level: float = DEFAULT_LEVEL,
         standardise: bool | None = None,
         exponentiate: bool = False,
         ax: Axes | None = None,
@@ -97,7 +97,7 @@ class Plots:
         *,
         categories: CategoriesLike | None = None,
         scores: ScoresLike | None = None,
-        level: float = 0.95,
+        level: float = DEFAULT_LEVEL,
         standardise: bool = True,
         ax: Axes | None = None,
     ) -> Axes:
@@ -119,7 +119,7 @@ class Plots:
         scores: ScoresLike | None = None,
         versus: Any = None,
         groups: Groups = "fitted",
-        level: float = 0.95,
+        level: float = DEFAULT_LEVEL,
         sort: bool = True,
         ax: Axes | None = None,
     ) -> Axes:
@@ -239,7 +239,7 @@ class Plots:
         return ax
 
     def prior_posterior(
-        self, new: DataLike | None = None, *, level: float = 0.95, ax: Axes | None = None
+        self, new: DataLike | None = None, *, level: float = DEFAULT_LEVEL, ax: Axes | None = None
     ) -> Axes:
         """The prior alone, the data alone and both; by default for a typical row."""
         table = self.fit.prior_influence(self.fit.grid() if new is None else new, level)

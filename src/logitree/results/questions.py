@@ -36,7 +36,7 @@ from logitree.spec.aliases import (
     Seed,
     Variables,
 )
-from logitree.spec.arguments import generator, positive_count
+from logitree.spec.arguments import DEFAULT_LEVEL, generator, positive_count
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,7 +55,7 @@ class Questions(Estimates):
         scores: ScoresLike | None = None,
         versus: Any = None,
         groups: Groups = "fitted",
-        level: float = 0.95,
+        level: float = DEFAULT_LEVEL,
     ) -> pd.DataFrame:
         """Predictions averaged over some rows, with intervals: a line for each cell and category.
 
@@ -113,7 +113,7 @@ class Questions(Estimates):
         weights: ColumnLike | None = None,
         categories: CategoriesLike | None = None,
         scores: ScoresLike | None = None,
-        level: float = 0.95,
+        level: float = DEFAULT_LEVEL,
         groups: Groups | None = None,
         data: DataLike | None = None,
     ) -> pd.DataFrame:
@@ -208,7 +208,11 @@ class Questions(Estimates):
         return residuals.residuals(self.observed(data), kind)
 
     def proportions(
-        self, by: ColumnsLike | None = None, *, level: float = 0.95, data: DataLike | None = None
+        self,
+        by: ColumnsLike | None = None,
+        *,
+        level: float = DEFAULT_LEVEL,
+        data: DataLike | None = None,
     ) -> pd.DataFrame:
         """Raw counts and fractions in each cell of `by`, beside the `model`'s average there.
 
@@ -235,7 +239,7 @@ class Questions(Estimates):
         self,
         sd: float | Sequence[float] = (0, 0.5, 1, 2),
         *,
-        level: float = 0.95,
+        level: float = DEFAULT_LEVEL,
         data: DataLike | None = None,
     ) -> pd.DataFrame:
         """Coefficients and effects if a row's stages shared a hidden normal trait of each `sd`."""
@@ -244,7 +248,7 @@ class Questions(Estimates):
     def prior_influence(
         self,
         new: DataLike,
-        level: float = 0.95,
+        level: float = DEFAULT_LEVEL,
         *,
         groups: Groups = "fitted",
         data: DataLike | None = None,

@@ -41,6 +41,7 @@ from logitree.sklearn.inputs import (
     training_features,
 )
 from logitree.spec.aliases import DataLike, Engine, LinkLike, PoolingLike, PriorLike, TreeLike
+from logitree.spec.arguments import DEFAULT_FAMILY, DEFAULT_ITERATIONS, DEFAULT_LINK
 from logitree.spec.labels import plain, spell
 from logitree.spec.prior import Prior
 from logitree.spec.tree import leaves_of
@@ -151,7 +152,7 @@ class NestedLogitClassifier(_Classifier):
         prior: PriorLike | None = None,
         pooling: PoolingLike | None = None,
         inclusive: float | Literal["estimate"] | None = None,
-        link: LinkLike = "logit",
+        link: LinkLike = DEFAULT_LINK,
         trees: int | Literal["all"] | Sequence[TreeLike] | None = None,
         weighting: str | None = None,
         engine: Engine = "numpy",
@@ -205,7 +206,7 @@ class BayesGLMClassifier(_Classifier):
     """Binomial `bayesglm` for two classes. `sample_weight` is a frequency weight."""
 
     def __init__(
-        self, *, prior: Prior | None = None, link: LinkLike = "logit", engine: Engine = "numpy"
+        self, *, prior: Prior | None = None, link: LinkLike = DEFAULT_LINK, engine: Engine = "numpy"
     ) -> None:
         self.prior = prior
         self.link = link
@@ -241,7 +242,7 @@ class BayesGLMRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(
         self,
         *,
-        family: str = "gaussian",
+        family: str = DEFAULT_FAMILY,
         link: LinkLike | None = None,
         prior: Prior | None = None,
         engine: Engine = "numpy",
@@ -281,7 +282,7 @@ class ChainedImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
     def __init__(
         self,
         *,
-        iterations: int = 10,
+        iterations: int = DEFAULT_ITERATIONS,
         trees: Mapping[str, TreeLike] | None = None,
         random_state: RandomState = None,
     ) -> None:

@@ -1,4 +1,4 @@
-"""Checks on arguments that many functions take."""
+"""Arguments that many functions take: their defaults, and checks on them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,12 @@ import numpy as np
 
 from logitree.errors import SpecError
 from logitree.spec.aliases import Seed
+
+DEFAULT_LEVEL = 0.95
+DEFAULT_LINK = "logit"
+DEFAULT_FAMILY = "gaussian"
+# Imputation's sweeps over the columns.
+DEFAULT_ITERATIONS = 10
 
 
 def generator(seed: Seed) -> np.random.Generator:

@@ -95,6 +95,11 @@ class Family:
         return self.name in ("binomial", "quasibinomial")
 
     @property
+    def is_yes_no(self) -> bool:
+        """Whether it is binomial, with a link that keeps every mean between zero and one."""
+        return self.is_binomial and isinstance(self.link, ProbabilityLink)
+
+    @property
     def has_dispersion(self) -> bool:
         return self.name not in ("binomial", "poisson")
 
@@ -127,7 +132,7 @@ class Family:
     def loglik(self, y: Floats, eta: Floats, weights: Floats) -> float:
         """As R's `logLik` of a `glm`, less any binomial coefficients; NaN for a quasi family."""
         if self.name == "binomial":
-            return self.bernoulli_loglik(y, eta, weights)
+            return float(self.bernoulli_loglik(y, eta, weights))
         mean = self.link.mean(eta)
         if self.name == "poisson":
             return float(weights @ (special.xlogy(y, mean) - mean - special.gammaln(y + 1)))
@@ -145,13 +150,14 @@ class Family:
             return -(total * spread + 3 * float(weights @ np.log(y))) / 2
         return math.nan
 
-    def bernoulli_loglik(self, y: Floats, eta: Floats, weights: Floats) -> float:
+    def bernoulli_loglik(self, y: Floats, eta: Floats, weights: Floats) -> Any:
+        """Summed over the last axis."""
         if isinstance(self.link, ProbabilityLink):
             log_yes, log_no = self.link.log_tails(eta)
         else:
             log_yes = eta
             log_no = np.log(-np.expm1(np.minimum(eta, -_TINY)))
-        return float(weights @ (y * log_yes + (1 - y) * log_no))
+        return np.vecdot(weights, y * log_yes + (1 - y) * log_no)
 
 
 def log_binomial_coefficients(share: Floats, trials: Floats) -> Floats:

@@ -9,7 +9,6 @@ import numpy as np
 from logitree.errors import DataError, SpecError
 from logitree.estimate.groups.point import MarginalPoint
 from logitree.model.problem import Problem
-from logitree.spec.link import ProbabilityLink
 
 # A standardised scale below this is a variance of zero, or a correlation of one.
 BOUNDARY = 1e-3
@@ -24,7 +23,7 @@ def check_groups(problems: Sequence[Problem], where: str, *, flat: bool) -> tupl
     name = family and family.name
     if family and not (
         (name, family.link.name) in (("gaussian", "identity"), ("poisson", "log"))
-        or (name == "binomial" and isinstance(family.link, ProbabilityLink))
+        or (name == "binomial" and family.is_yes_no)
     ):
         raise SpecError(
             "Group terms need the binomial family, the Poisson with the log link or the Gaussian "

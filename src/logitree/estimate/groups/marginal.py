@@ -28,6 +28,7 @@ from logitree.estimate.groups.quadrature import MOST_AXES, Chooser
 from logitree.estimate.groups.rows import Blocks, Cells, GroupedRows
 from logitree.estimate.groups.steps import Steps
 from logitree.estimate.objective import Likelihood, Point
+from logitree.inference.densities import outcome_terms
 from logitree.model.problem import Problem
 
 # Under heavy tails a group's effects can have two modes, and change from one to the other.
@@ -321,9 +322,7 @@ class MarginalLikelihood(Likelihood):
             return constant + self.reml * float(np.log(units * math.sqrt(2 * math.pi)).sum())
         if family is None or family.is_binomial:
             return 0.0
-        eta = family.link.predictor(family.starting_means(problem.y, 1.0))
-        lost = float(problem.weights @ problem.stage.row_terms(eta[None], problem.y).log_likelihood)
-        return family.loglik(problem.y, eta, problem.weights) - lost
+        return float(problem.weights @ outcome_terms(family, problem.y))
 
 
 def _units(problem: Problem, basis: Basis) -> list[Floats]:

@@ -148,16 +148,19 @@ def log_determinant(factors: Floats) -> float:
 
 
 def inverse_factors(blocks: Floats) -> Floats:
-    """For each group, the upper triangular F whose F @ F.T is the inverse of I + its block."""
-    if len(blocks) >= _LARGE:
+    """For each group, the upper triangular F whose F @ F.T is the inverse of I + its block.
+
+    Any further axes, such as chains, follow that of the groups.
+    """
+    if len(blocks) >= _LARGE and blocks.ndim == 3:
         roots = np.linalg.cholesky(blocks.T + np.eye(len(blocks)))
         return np.asarray(np.linalg.inv(roots).T)
     factors = np.zeros_like(blocks)
     factors[0, 0] = 1 / np.sqrt(1 + blocks[0, 0])
     for j in range(1, len(blocks)):
         # Gram-Schmidt on the unit vectors, in the inner product that each block defines.
-        overlaps = np.einsum("ilg,ig->lg", factors[:j, :j], blocks[:j, j])
-        factors[:j, j] = -np.einsum("ilg,lg->ig", factors[:j, :j], overlaps)
+        overlaps = np.einsum("il...,i...->l...", factors[:j, :j], blocks[:j, j])
+        factors[:j, j] = -np.einsum("il...,l...->i...", factors[:j, :j], overlaps)
         factors[j, j] = 1.0
         factors[: j + 1, j] /= np.sqrt(1 + blocks[j, j] - (overlaps**2).sum(axis=0))
     return factors

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from logitree.arrays import Floats, Ints
+from logitree.estimate.groups.nested import inverse_factors
 
 # Many effects are faster in single precision, which serves within a path unless some group has
 # so much information that its terms would cancel.
@@ -58,13 +59,7 @@ class Effects:
         """Information @ R; and the inverse of the Cholesky factor of the precision of u."""
         weighted = self.information.astype(root.dtype, copy=False)[:, None] @ root.swapaxes(0, 1)
         precision = np.einsum("eac,ebgc->abgc", root, weighted)
-        inverse = np.zeros(precision.shape, root.dtype)
-        inverse[0, 0] = 1 / np.sqrt(1 + precision[0, 0])
-        for i in range(1, len(precision)):
-            row = np.einsum("abgc,bgc->agc", inverse[:i, :i], precision[i, :i])
-            inverse[i, i] = 1 / np.sqrt(1 + precision[i, i] - (row * row).sum(axis=0))
-            inverse[i, :i] = np.einsum("agc,abgc->bgc", -inverse[i, i] * row, inverse[:i, :i])
-        return weighted, inverse
+        return weighted, inverse_factors(precision).swapaxes(0, 1)
 
     def covariance(self, x: Floats) -> Floats:
         """Effects by effects by groups, in that normal, at one column `x`."""

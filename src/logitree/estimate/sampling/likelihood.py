@@ -13,7 +13,6 @@ from logitree.estimate.stage_likelihood import StageLikelihood
 from logitree.inference.densities import precision_terms
 from logitree.model.stages.row_terms import Pairs
 from logitree.parallel import check_cancelled
-from logitree.spec.link import ProbabilityLink
 
 # Rows at a time: with all their chains, few enough for the cache.
 _BLOCK_ROWS = 1_024
@@ -113,9 +112,7 @@ class Regression:
         self.dispersion = dispersion
         family = problem.stage.family
         self.has_row_terms = bool(problem.stage.moved) and (
-            family is None
-            or family.is_canonical
-            or (family.is_binomial and isinstance(family.link, ProbabilityLink))
+            family is None or family.is_canonical or family.is_yes_no
         )
         # Under a link such as the identity, some predictors give impossible means.
         self.is_bounded = bool(

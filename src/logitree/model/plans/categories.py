@@ -17,6 +17,7 @@ from logitree.errors import DataError, FormulaError
 from logitree.formula.terms import Formula
 from logitree.model.layout import lay_out
 from logitree.model.posterior import Posterior
+from logitree.model.problem import Integration
 from logitree.model.rules.category import CategoryRule
 from logitree.model.stage_rows import CategoryRows, StagePlan
 from logitree.model.stages.base import Stage
@@ -84,7 +85,7 @@ def category_posterior(
         tree.without_unused() if tree else rule,
         [plan.side for plan in plans],
         lambda position: rows.choices.rows[rows.decided_by(plans[position].stage)[0]],
-        spec.across_stages or "independent",
+        spec.across_stages or Integration.across,
     )
     nobs = float(response.frequencies[design.rows].sum())
     return Posterior(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -37,15 +36,7 @@ def as_nominal(plan: StagePlan, spec: Spec, encoding: Encoding) -> StagePlan:
     """An ordered stage with the spec's nominal terms; any other as it is."""
     if spec.nominal is None or "cutpoint" not in plan.stage.roles:
         return plan
-
-    def key(variables: Iterable[object]) -> frozenset[str]:
-        return frozenset(getattr(variable, "label") for variable in variables)  # noqa: B009
-
-    named = {key(term.variables) for term in nominal_terms(spec).terms}
-    is_named = [
-        key(encoding.variables[v] for v in term.variables) in named for term in encoding.terms
-    ]
-    return with_nominal_columns(plan, np.flatnonzero(np.array(is_named)[encoding.term_of_column]))
+    return with_nominal_columns(plan, np.flatnonzero(encoding.in_terms(nominal_terms(spec).terms)))
 
 
 def with_nominal_columns(plan: StagePlan, columns: Ints) -> StagePlan:

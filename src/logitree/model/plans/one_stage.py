@@ -17,7 +17,7 @@ from logitree.errors import DataError, FormulaError, SpecError, listing, require
 from logitree.model.plans.categories import category_posterior, design_of
 from logitree.model.plans.nominal import as_nominal, with_nominal_terms
 from logitree.model.posterior import Posterior
-from logitree.model.priors import arms_arguments, require_usable, spell_out
+from logitree.model.priors import arms_arguments, default_bin_counts, require_usable, spell_out
 from logitree.model.rules.tree import TreeRule
 from logitree.model.stage_rows import StagePlan
 from logitree.model.stages.cumulative import CumulativeStage
@@ -103,7 +103,7 @@ def _cumulative(spec: Spec, response: CategoryResponse, design: Design) -> Stage
 
 def _bin_counts(given: Any, categories: int) -> Floats:
     if given is None:
-        return np.full(categories, 1 / categories)
+        return default_bin_counts(categories)
     try:
         counts = np.broadcast_to(np.asarray(given, dtype=float), categories).copy()
     except (TypeError, ValueError):

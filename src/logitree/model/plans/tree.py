@@ -19,13 +19,20 @@ from logitree.model.plans.categories import category_posterior, design_of
 from logitree.model.plans.nominal import as_nominal, with_nominal_terms
 from logitree.model.pooling import plan_pooling, read_pooling, require_one_direction
 from logitree.model.posterior import Posterior
-from logitree.model.priors import DEFAULT_PRIOR, CoefPrior, require_usable, spell_out
+from logitree.model.priors import (
+    DEFAULT_PRIOR,
+    CoefPrior,
+    default_bin_counts,
+    require_usable,
+    spell_out,
+)
 from logitree.model.rules.inclusive import InclusiveRule
 from logitree.model.rules.tree import TreeRule
 from logitree.model.stage_rows import CategoryRows, StagePlan
 from logitree.model.stages.base import CategoryStage
 from logitree.model.stages.binary import BinaryStage
 from logitree.model.stages.cumulative import CumulativeStage
+from logitree.spec.arguments import DEFAULT_LINK
 from logitree.spec.labels import Label
 from logitree.spec.link import BINARY_LINKS, ORDERED_LINKS, read_probability_link
 from logitree.spec.prior import Prior
@@ -146,7 +153,7 @@ def _choose_tree(tree: Any, response: CategoryResponse, totals: Floats) -> Tree:
 def stages_of(tree: Tree, links: Any, labels: tuple[Label, ...]) -> tuple[CategoryStage, ...]:
     """`links` is one for all, or a dict by stage, whose others get the logit."""
     stages: list[CategoryStage] = []
-    for node, given in zip(tree.stages, tree.by_stage("link", links, BINARY_LINKS[0]), strict=True):
+    for node, given in zip(tree.stages, tree.by_stage("link", links, DEFAULT_LINK), strict=True):
         allowed = ORDERED_LINKS if node.ordered else BINARY_LINKS
         link = read_probability_link(given, allowed, f"stage {node.name!r}")
         branches = tuple(tuple(map(labels.index, branch)) for branch in node.branches)
@@ -172,9 +179,8 @@ def _stage_plans(
             known[key] = spell_out(prior, encoding, side.columns, stage.prior_factor, slope)
         spelt = known[key]
         if "cutpoint" in stage.roles:
-            # One observation, spread over the categories, takes the place of the intercept's prior.
-            count = len(stage.branches)
-            bins = np.full(count, np.isfinite(prior.intercept_scale) / count)
+            # Added observations take the place of the intercept's prior.
+            bins = default_bin_counts(len(stage.branches)) * np.isfinite(prior.intercept_scale)
             scale = np.where(side.columns == 0, np.inf, spelt.scale)
             spelt = replace(spelt, scale=scale, bin_counts=bins)
         plans.append(StagePlan(stage, f"stage {stage.name!r}", side, spelt, prior.scaled))

@@ -19,6 +19,7 @@ from logitree.inference.predictors import PredictorColumn, combinations, grid
 from logitree.inference.proportions import proportions
 from logitree.model.rows import NewRows
 from logitree.results.plots import style
+from logitree.spec.arguments import DEFAULT_LEVEL
 from logitree.spec.labels import Label, spell
 
 if TYPE_CHECKING:
@@ -217,7 +218,7 @@ def _adjusted_fractions(
     place[(place < axis.min()) | (place > axis.max())] = np.nan
     if np.isnan(place).all():
         return np.empty(0), np.empty((len(curve), 0))
-    cells = proportions(observed, pd.Series(place, table.index, name="place"), 0.95)
+    cells = proportions(observed, pd.Series(place, table.index, name="place"), DEFAULT_LEVEL)
     places = cells["place"].to_numpy()[:: len(curve)]
     seen, expected = (
         cells[name].to_numpy().reshape(len(places), -1).T for name in ("estimate", "model")
@@ -241,7 +242,7 @@ def stacked(observed: Observed, variable: str, at: Mapping[str, Any], ax: Axes |
             "at= takes one value for each other column. Draw one plot for each setting, "
             "or use plot.curves()."
         )
-    values, table = _along(observed, variable, {**at, **setting}, 0.95)
+    values, table = _along(observed, variable, {**at, **setting}, DEFAULT_LEVEL)
     ax = style.axes(ax)
     heights = table["estimate"].to_numpy().reshape(len(values), -1).T
     is_factor = bool(PredictorColumn.of(observed, variable).levels)

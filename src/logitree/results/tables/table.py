@@ -19,7 +19,7 @@ from logitree.io.atomic import replacing
 from logitree.results.printing import ResultFrame, screen_width
 from logitree.results.tables import content, markup
 from logitree.results.tables.sheet import Sheet
-from logitree.spec.arguments import flag
+from logitree.spec.arguments import DEFAULT_LEVEL, flag
 from logitree.spec.labels import spell
 
 
@@ -110,7 +110,7 @@ def table(
         fits=named,
         exponentiated=exponentiated,
         below=below,
-        level=0.95 if level is None else level,
+        level=DEFAULT_LEVEL if level is None else level,
         terms=_labels(terms),
         digits=int(digits),
         stars=flag("stars", stars),
