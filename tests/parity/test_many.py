@@ -1,6 +1,7 @@
 """`lt.bayesglm_many` against a loop over `arm::bayesglm` in stock R."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import logitree as lt

@@ -124,7 +124,7 @@ def _form(fit: Fit, position: int) -> tuple[Shape, str, list[tuple[str, ...]]]:
         tuple(spell(fit.rule.categories[k]) for k in branch)
         for branch in getattr(stage, "branches", ())
     ]
-    link = getattr(getattr(stage, "link", None), "name", "")
+    link = "" if stage.r_twin == "multinom" else stage.link.name
     return stage.r_twin, f"{stage.family.name} {link}" if stage.family else link, branches
 
 
