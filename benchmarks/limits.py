@@ -19,8 +19,8 @@ import logitree as lt
 from benchmarks.measure import duration, header, row
 from logitree import limits
 
-MEMORY_BYTES = 4 * 2**30
-CPU_SECONDS = 40
+MEMORY_BYTES = 8 * 2**30
+CPU_SECONDS = 300
 glm = partial(lt.bayesglm, family="binomial", engine="numpy")
 nested = partial(lt.nested, engine="numpy")
 
@@ -195,9 +195,9 @@ CASES = {
         lambda limit, excess: partial(nested, "y ~ .", table(20 * limit, 5, limit + excess)),
         "Merge rare ones",
     ),
-    "columns: numbers": (limits.MAX_DENSE_COLUMNS, dense_columns, "besides any large factor"),
+    "columns: numbers": (limits.MAX_DESIGN_COLUMNS, dense_columns, "drop some terms"),
     "columns: dummies": (limits.MAX_DESIGN_COLUMNS, dummies, "Merge rare levels"),
-    "columns: to impute": (limits.MAX_IMPUTED_COLUMNS, imputed_columns, "The columns make"),
+    "columns: to impute": (limits.MAX_DESIGN_COLUMNS, imputed_columns, "The columns make"),
     "characters": (limits.MAX_FORMULA_CHARACTERS, long_formula, "Use a dot"),
     "calls": (
         limits.MAX_FORMULA_DEPTH,
@@ -248,17 +248,17 @@ CASES = {
         "to estimate together",
     ),
     "pooled: flat": (
-        limits.MAX_POOLED_PARAMETERS,
+        limits.MAX_JOINT_PARAMETERS,
         joint(nested, categories=51, pooling="partial", prior=lt.Prior.flat()),
         "to estimate together",
     ),
     "pooled: partial": (
-        limits.MAX_POOLED_PARAMETERS,
+        limits.MAX_JOINT_PARAMETERS,
         joint(nested, categories=101, pooling="partial"),
         "to estimate together",
     ),
     "pooled: common": (
-        limits.MAX_POOLED_PARAMETERS,
+        limits.MAX_JOINT_PARAMETERS,
         joint(nested, categories=101, pooling="common"),
         "to estimate together",
     ),
@@ -292,8 +292,8 @@ CASES = {
     ),
     "paired cells": (limits.MAX_PAIRED_CELLS, paired_cells, "takes at most"),
     "draws: predict_draws": (limits.MAX_DRAWN_VALUES, predicted_draws, "That would take"),
-    "draws: sample": (limits.MAX_SAMPLED_VALUES, sampled_draws, "Ask for fewer draws"),
-    "draws: averages": (limits.MAX_SAMPLED_VALUES, sampled_averages, "fewer cells at a time"),
+    "draws: sample": (limits.MAX_DRAWN_VALUES, sampled_draws, "Ask for fewer draws"),
+    "draws: averages": (limits.MAX_DRAWN_VALUES, sampled_averages, "fewer cells at a time"),
     "contrasted rows": (limits.MAX_CONTRASTED_ROWS, contrasted_rows, "Compare two"),
     "replicates": (limits.MAX_REPLICATES, replicates, "replicates; the limit"),
     "checked values": (limits.MAX_CHECKED_VALUES, checked_values, "too many groups to simulate"),

@@ -1,11 +1,8 @@
 """Size limits, set above real use so that a mistake is refused before it fills the memory."""
 
 MAX_CATEGORIES = 200
-MAX_DESIGN_COLUMNS = 4_000
-# Those that are held densely: all but the dummies of factors with many levels.
-MAX_DENSE_COLUMNS = 3_000
-# The numbers and dummies of a table to impute.
-MAX_IMPUTED_COLUMNS = 5_000
+# Also the numbers and dummies of a table to impute.
+MAX_DESIGN_COLUMNS = 5_000
 # A formula's terms, and the numbers or columns that one of its functions makes.
 MAX_TERMS = 5_000
 MAX_FORMULA_CHARACTERS = 50_000
@@ -13,10 +10,8 @@ MAX_FORMULA_CHARACTERS = 50_000
 MAX_FORMULA_DEPTH = 40
 # The degree or df of poly(), ns() and bs().
 MAX_BASIS_COLUMNS = 100
-# Coefficients that the solver factors as one dense matrix: of multinom, polr or tied stages.
-MAX_JOINT_PARAMETERS = 3_000
-# Those of pooled stages that it takes block by block. Their errors still need the dense matrix.
-MAX_POOLED_PARAMETERS = 4_000
+# Coefficients that share one dense covariance: of multinom, polr or tied stages.
+MAX_JOINT_PARAMETERS = 5_000
 # Those of all the yes/no models of an ensemble or a code.
 MAX_COMBINED_PARAMETERS = 10_000
 # Coefficients that vary by one grouping factor.
@@ -29,12 +24,10 @@ MAX_GROUP_NODES = 20_000
 MAX_NODE_VALUES = 20_000_000
 # Group effects that crossing ties into one dense system, leaving out the largest factor's;
 # and that number times the largest factor's own.
-MAX_CROSSED_EFFECTS = 3_000
-MAX_CROSSED_PAIRS = 50_000_000
-# Draws times the parameters, or the predictions, that predict_draws() holds at once.
+MAX_CROSSED_EFFECTS = 5_000
+MAX_CROSSED_PAIRS = 100_000_000
+# Draws times the parameters, or the predictions, that are held at once.
 MAX_DRAWN_VALUES = 200_000_000
-# Draws times the parameters that the sampler makes, or times a sampled fit's averages.
-MAX_SAMPLED_VALUES = 50_000_000
 MAX_TREES = 1_000
 MAX_PAIRED_CELLS = 200
 # The rows times the levels of a grouping factor whose every contrast is asked for.

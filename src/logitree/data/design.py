@@ -29,7 +29,7 @@ from logitree.data.table import Table
 from logitree.data.variables import evaluate, inputs_of, polynomial_contrasts
 from logitree.errors import DataError, FormulaError, LimitError, SpecError, listing, suggestion
 from logitree.formula.terms import Expression, Formula, has_polynomial_contrasts
-from logitree.limits import MAX_DENSE_COLUMNS, MAX_DESIGN_COLUMNS, MAX_VARYING_COLUMNS
+from logitree.limits import MAX_DESIGN_COLUMNS, MAX_VARYING_COLUMNS
 
 # A factor with this many levels, and under two observations for each, is an identifier.
 _IDENTIFIER_LEVELS = 20
@@ -331,9 +331,4 @@ def _check_width(encoding: Encoding) -> None:
         raise LimitError(
             f"The formula makes {starts[-1]:,} columns, {width:,} of them for {term}; the limit "
             f"is {MAX_DESIGN_COLUMNS:,}. Merge rare levels, or drop some terms."
-        )
-    if starts[-1] > MAX_DENSE_COLUMNS and encoding.dense_width > MAX_DENSE_COLUMNS:
-        raise LimitError(
-            f"The formula makes {encoding.dense_width:,} columns besides any large factor's "
-            f"dummies; the limit is {MAX_DENSE_COLUMNS:,}. Drop some terms."
         )

@@ -11,7 +11,6 @@ from scipy.linalg import block_diag
 
 from logitree.arrays import Floats
 from logitree.data.conditioning import Basis
-from logitree.errors import LimitError
 from logitree.estimate import separation
 from logitree.estimate.groups.checks import boundary_notes, check_groups, integration_remarks
 from logitree.estimate.groups.effects import group_estimate
@@ -19,13 +18,12 @@ from logitree.estimate.groups.lme4 import fit_by_lme4
 from logitree.estimate.groups.marginal import MarginalLikelihood
 from logitree.estimate.groups.point import MarginalPoint
 from logitree.estimate.objective import Likelihood, Penalty, Point
-from logitree.estimate.parts import Part
+from logitree.estimate.parts import Part, require_joint_room
 from logitree.estimate.penalties import StudentDensity
 from logitree.estimate.r_categories import RFit
 from logitree.estimate.result import Estimate, InclusiveEstimate
 from logitree.estimate.setup import BY_NUMPY
 from logitree.estimate.stage_likelihood import StageLikelihood
-from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.model.group_terms import tied_stages
 from logitree.model.priors import CoefPrior
 from logitree.model.problem import Coupling, Problem
@@ -127,11 +125,7 @@ class Coupled(Component):
     def __init__(self, parts: dict[int, Part], coupling: Coupling) -> None:
         super().__init__(parts)
         problem = coupling.problem
-        if (size := len(parts) * problem.x.width) > MAX_JOINT_PARAMETERS:
-            raise LimitError(
-                f"With inclusive=, there are {size:,} coefficients to estimate together, and the "
-                f"limit is {MAX_JOINT_PARAMETERS:,}. Use fewer terms or categories."
-            )
+        require_joint_room(len(parts) * problem.x.width, "the stages with inclusive=")
         self.coupling = coupling
         moments, centred = problem.measured
         self.basis = centred.whitened(problem.repeats, (moments.spread / DEFAULT_SCALE) ** 2)

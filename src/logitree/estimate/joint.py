@@ -10,10 +10,10 @@ from typing import Any, cast
 import numpy as np
 
 from logitree.arrays import Floats
-from logitree.errors import ConvergenceError, LimitError, RError
+from logitree.errors import ConvergenceError, RError
 from logitree.estimate.components import Component, components_of
 from logitree.estimate.objective import Likelihood, Penalty, Point
-from logitree.estimate.parts import Part, part_for
+from logitree.estimate.parts import Part, part_for, require_joint_room
 from logitree.estimate.penalties import StudentByEM
 from logitree.estimate.pooled_stages import fit_by_blocks
 from logitree.estimate.pooling import REFINEMENTS, PooledMap, ScalePenalty, widen_for_scales
@@ -21,7 +21,6 @@ from logitree.estimate.result import Estimate, JointEstimate
 from logitree.estimate.solver import PROMISE_TOLERANCE, posterior_gradient, solve
 from logitree.estimate.stacked import THREADED_FROM_ROWS, StackedLikelihood
 from logitree.estimate.unpenalised import check_unpenalised
-from logitree.limits import MAX_JOINT_PARAMETERS
 from logitree.linear import inverse_factor, positive_definite
 from logitree.model.pooling import Pooling
 from logitree.model.problem import Coupling, Problem
@@ -158,11 +157,7 @@ class Block:
             for problem, shared in zip(problems, places.T, strict=True)
         ]
         self.components = components_of(self.parts, coupling)
-        if (size := sum(part.size for part in self.parts)) > MAX_JOINT_PARAMETERS:
-            raise LimitError(
-                f"The stages have {size:,} coefficients to estimate together, and the limit is "
-                f"{MAX_JOINT_PARAMETERS:,}. Use fewer terms or categories."
-            )
+        require_joint_room(sum(part.size for part in self.parts), "the stages")
         # The stages' coefficients come first, and then each component's extra parameters.
         sizes = [*(part.size for part in self.parts), *(each.extra for each in self.components)]
         starts = [0, *accumulate(sizes)]

@@ -32,6 +32,14 @@ from logitree.spec.prior import DEFAULT_SCALE
 _PERFECT_FIT = 0.02
 
 
+def require_joint_room(size: int, where: str) -> None:
+    if size > MAX_JOINT_PARAMETERS:
+        raise LimitError(
+            f"Cannot fit {where}: there are {size:,} coefficients to estimate together, and the "
+            f"limit is {MAX_JOINT_PARAMETERS:,}. Use fewer terms or categories."
+        )
+
+
 def part_for(problem: Problem, pooled: Ints, *, aided: bool) -> Part:
     """`pooled` are the columns that it shares with other stages. It may be `aided` by beliefs."""
     return (GlmPart if problem.stage.family else GeneralPart)(problem, pooled, aided)
@@ -144,12 +152,7 @@ class GeneralPart(Part):
     r_needs_start = True
 
     def __init__(self, problem: Problem, pooled: Ints, aided: bool) -> None:
-        size = StageLikelihood(problem, problem.x).size
-        if size > MAX_JOINT_PARAMETERS:
-            raise LimitError(
-                f"Cannot fit {problem.where}: it has {size:,} coefficients to estimate together, "
-                f"and the limit is {MAX_JOINT_PARAMETERS:,}. Use fewer terms or categories."
-            )
+        require_joint_room(StageLikelihood(problem, problem.x).size, problem.where)
         super().__init__(problem, pooled, aided)
         self.likelihood = StageLikelihood(problem, self.basis.z)
         self.size = size

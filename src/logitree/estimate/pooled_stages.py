@@ -11,9 +11,8 @@ import numpy as np
 from scipy import sparse as sp
 
 from logitree.arrays import Floats
-from logitree.errors import LimitError
 from logitree.estimate.objective import Likelihood, Penalty, Point
-from logitree.estimate.parts import Part, part_for
+from logitree.estimate.parts import Part, part_for, require_joint_room
 from logitree.estimate.penalties import StudentByEM
 from logitree.estimate.pooling import REFINEMENTS, scale_penalties, stated_prior
 from logitree.estimate.result import Estimate, JointEstimate
@@ -26,7 +25,6 @@ from logitree.inference.pooled_covariance import (
     PooledPrecision,
     Sharing,
 )
-from logitree.limits import MAX_JOINT_PARAMETERS, MAX_POOLED_PARAMETERS
 from logitree.linear import positive_definite
 from logitree.model.pooling import Pooling
 from logitree.model.problem import Problem
@@ -50,13 +48,7 @@ def fit_by_blocks(
         return None
     if (np.isinf(pooling.shared.scale) & (pooling.scale > _WIDEST_SCALE)).any():
         return None
-    # A survey's errors factor the dense matrix several times more.
-    limit = MAX_JOINT_PARAMETERS if problems[0].sandwich else MAX_POOLED_PARAMETERS
-    if size > limit:
-        raise LimitError(
-            f"The pooled stages have {size:,} coefficients to estimate together, and the limit is "
-            f"{limit:,}. Use fewer terms or categories."
-        )
+    require_joint_room(size, "the pooled stages")
     parts = [
         part_for(problem, places[places >= 0], aided=False)
         for problem, places in zip(problems, pooling.places.T, strict=True)

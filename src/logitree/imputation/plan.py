@@ -18,7 +18,7 @@ from logitree.imputation.features import MATCHING, NOT_USED, TWO_PARTS, Feature,
 from logitree.imputation.impossible import Rule, find_rules
 from logitree.imputation.selection import Predictors, Selector
 from logitree.imputation.thresholds import Threshold, find_thresholds
-from logitree.limits import MAX_IMPUTED_COLUMNS
+from logitree.limits import MAX_DESIGN_COLUMNS
 
 # A column belongs to its groups if chance would have had this many rows differ from their group.
 _EXPECTED_TO_DIFFER = 5
@@ -82,9 +82,9 @@ class Plan:
             key=lambda feature: (not feature.grouping, len(feature.gaps), feature.name.casefold()),
         )
         size = 1 + sum(feature.state_count - 1 for feature in modelled)
-        if size > MAX_IMPUTED_COLUMNS:
+        if size > MAX_DESIGN_COLUMNS:
             raise LimitError(
-                f"The columns make {size:,} predictors; the limit is {MAX_IMPUTED_COLUMNS:,}."
+                f"The columns make {size:,} predictors; the limit is {MAX_DESIGN_COLUMNS:,}."
             )
         rules = find_rules(modelled, groups)
         thresholds = find_thresholds(modelled, rules)

@@ -12,7 +12,7 @@ from logitree.arrays import Floats, Ints
 from logitree.errors import LimitError
 from logitree.inference.estimand import CovarianceFactor, Estimand, Factors, Parameters
 from logitree.inference.uncertainty import Summary, Uncertainty, critical_value
-from logitree.limits import MAX_SAMPLED_VALUES
+from logitree.limits import MAX_DRAWN_VALUES
 
 DISPERSION = "(Dispersion)"
 
@@ -94,10 +94,10 @@ class Draws(Uncertainty):
         return DrawnSummary.of(self.values[estimand.positions])
 
     def require_room(self, quantities: int) -> None:
-        if quantities * self.total > MAX_SAMPLED_VALUES:
+        if quantities * self.total > MAX_DRAWN_VALUES:
             raise LimitError(
                 f"{self.total:,} draws of {quantities:,} averages are more than the limit of "
-                f"{MAX_SAMPLED_VALUES:,} values. Ask for fewer cells at a time."
+                f"{MAX_DRAWN_VALUES:,} values. Ask for fewer cells at a time."
             )
 
     def pick(self, count: int, rng: np.random.Generator) -> Ints:

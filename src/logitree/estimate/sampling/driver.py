@@ -22,7 +22,7 @@ from logitree.estimate.sampling.tuning import warmed_up
 from logitree.estimate.separation import ONLY_ROUGH
 from logitree.inference.draws import DISPERSION, Draws
 from logitree.inference.fitted import FittedModel
-from logitree.limits import MAX_SAMPLED_VALUES
+from logitree.limits import MAX_DRAWN_VALUES
 from logitree.model.account import Account
 from logitree.model.plans import posterior_of
 from logitree.model.posterior import Posterior
@@ -44,10 +44,10 @@ _COVARIANCE_REMARK = (
 
 
 def require_room(structure: Structure, draws: int) -> None:
-    if structure.size * draws > MAX_SAMPLED_VALUES:
+    if structure.size * draws > MAX_DRAWN_VALUES:
         raise LimitError(
             f"{draws:,} draws of {structure.size:,} parameters are more than the limit of "
-            f"{MAX_SAMPLED_VALUES:,} values. Ask for fewer draws, or use fewer group terms."
+            f"{MAX_DRAWN_VALUES:,} values. Ask for fewer draws, or use fewer group terms."
         )
 
 
