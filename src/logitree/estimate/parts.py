@@ -155,7 +155,7 @@ class GeneralPart(Part):
         require_joint_room(StageLikelihood(problem, problem.x).size, problem.where)
         super().__init__(problem, pooled, aided)
         self.likelihood = StageLikelihood(problem, self.basis.z)
-        self.size = size
+        self.size = self.likelihood.size
         self.matrix = self.likelihood.by_predictor(self.basis.as_matrix())
         likelihood = self.likelihood
         width = problem.x.width
