@@ -13,13 +13,16 @@ import pandas as pd
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.data.columns import Column
+from logitree.data.conditioning import condition
 from logitree.data.design import looks_like_identifier
 from logitree.data.labelled import refuse_labelled_numbers
+from logitree.data.matrix import Matrix
 from logitree.data.table import Table
 from logitree.data.variables import complete_rows
 from logitree.errors import SpecError, listing
 from logitree.imputation.tails import Tail, find_tails
 from logitree.limits import MAX_CATEGORIES
+from logitree.model.priors import scale_divisors
 from logitree.spec.labels import spell
 from logitree.spec.tree import Tree
 
@@ -143,14 +146,15 @@ class Feature:
 
     @cached_property
     def _scaling(self) -> tuple[Floats, Floats]:
-        """Each design row's mean; and two standard deviations or, for a dummy, one."""
+        """Each design row's mean; and what the default prior's scale is divided by."""
         seen = self._raw(self.values[self.observed])
         units = np.ones(len(seen))
         if self.leaves is None or self.has_score:
             place = 0 if self.leaves is None else -1
             # Squares of very large numbers would overflow.
             size = np.abs(seen[place]).max()
-            units[place] = 2 * size * (seen[place] / size).std()
+            moments, _ = condition(Matrix.of(seen[place, :, None] / size), None, intercept=False)
+            units[place] = size * scale_divisors(True, moments.spread)[0]
         return seen.mean(axis=1), units
 
     @property

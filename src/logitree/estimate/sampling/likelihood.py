@@ -11,6 +11,7 @@ from scipy import sparse as sp
 from logitree.arrays import Bools, Floats
 from logitree.estimate.stage_likelihood import StageLikelihood
 from logitree.inference.densities import precision_terms
+from logitree.model.stages.glm_terms import GuardedTerms
 from logitree.model.stages.row_terms import Pairs
 from logitree.parallel import check_cancelled
 
@@ -127,7 +128,7 @@ class Regression:
         self._weights = problem.weights[:, None] if likelihood.is_weighted else None
         self._distinct_weights = np.unique(problem.weights, return_counts=True)
         is_logit = family is not None and family.is_binomial and family.is_canonical
-        self._quick = _QuickLogit(self) if is_logit else None
+        self._quick = _QuickScore(self) if is_logit else None
 
     def _eta(self, x: Floats) -> Floats:
         eta = self.linear.times(x)
@@ -201,26 +202,25 @@ class Regression:
         return total
 
 
-class _QuickLogit:
-    """The logit's score, y - 1/2 - tanh(eta / 2) / 2, from one pass in single precision.
+class _QuickScore:
+    """The logit's score in single precision.
 
-    It only steers the paths. Whether a path's end is accepted rests on the stage's own terms.
+    It only steers the paths. Whether a path's end is accepted rests on double precision.
     """
 
     def __init__(self, regression: Regression) -> None:
-        weights = regression.problem.weights
-        linear = regression.linear
+        problem = regression.problem
+        weights = problem.weights
         dtype = np.float32 if weights.sum() < _MOST_IN_SINGLE_PRECISION else np.float64
-        self.halved = linear.scaled(np.full(len(weights), 0.5), dtype)
-        self.weighted = linear.scaled(-weights / 2, dtype)
+        self.family = problem.family
+        self.y: Any = problem.y.astype(dtype)[:, None]
+        self.linear = regression.linear.scaled(np.ones(len(weights)), dtype)
+        self.weighted = regression.linear.scaled(weights, dtype)
         offset: Any = regression.offset
-        self.offset = None if offset is None else (offset / 2).astype(dtype)
-        self.constant = np.zeros((linear.sparse.shape[1], 1))
-        linear.add_gradient(self.constant, (weights * (regression.problem.y - 0.5))[None, :, None])
+        self.offset = None if offset is None else offset.astype(dtype)
 
     def add_gradient(self, x: Floats, gradient: Floats) -> None:
-        half = self.halved.times(x)
+        eta = self.linear.times(x)
         if self.offset is not None:
-            half += self.offset
-        gradient += self.constant
-        self.weighted.add_gradient(gradient, np.tanh(half, out=half))
+            eta += self.offset
+        self.weighted.add_gradient(gradient, GuardedTerms(self.family, self.y, eta[0]).score)

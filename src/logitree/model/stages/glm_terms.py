@@ -100,9 +100,14 @@ class GuardedTerms(GlmTerms):
         self._y = y
         self._mean = family.link.mean(eta) if mean is None else mean
         self.residual = y - self._mean
-        self.slope = family.link.slope(eta, self._mean)
+        self._slope: Floats | None = None
         if not family.is_canonical:
-            self.gain = self.slope / self._variance.of(self._mean)
+            self._slope = family.link.slope(eta, self._mean)
+            self.gain = self._slope / self._variance.of(self._mean)
+
+    @property
+    def slope(self) -> Floats:  # type: ignore[override]
+        return self._variance.of(self._mean) if self._slope is None else self._slope
 
     @cached_property
     def log_likelihood(self) -> Floats:  # type: ignore[override]
