@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from logitree.data.request import read_spec
-from logitree.data.stacked import refuse_stacked
 from logitree.data.table import Table
 from logitree.estimate.driver import fit_model
 from logitree.results.fit import Fit
@@ -42,9 +41,7 @@ def request(
         if not (type(options[name]) is type(default) and options[name] == default)
     )
     table = Table(data)
-    spec = read_spec(function.__name__, formula, table, options, stated)
-    refuse_stacked(table, "Fit each copy, and combine the fits with lt.pool.", spec.columns)
-    return spec, table
+    return read_spec(function.__name__, formula, table, options, stated), table
 
 
 def nested(

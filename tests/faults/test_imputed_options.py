@@ -151,4 +151,16 @@ def test_stacked_imputations_are_not_taken_for_one_sample():
         lt.bayesglm("y ~ x", long, engine="numpy")
     with pytest.raises(lt.DataError, match=r"'\.imp' numbers several imputations.*copy 0"):
         lt.impute(long)
+    with pytest.raises(lt.DataError, match="numbers several imputations"):
+        lt.bayesglm("y ~ x", rows, engine="numpy").update(data=long)
     assert lt.bayesglm("y ~ x", long[long[".imp"] == 1], engine="numpy").nobs == 60
+
+
+def test_overdispersion_does_not_bias_an_imputed_poisson_slope():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2500)
+    rows = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(1.5 + 0.4 * x) * rng.gamma(1, 1, 2500))})
+    options = {"family": "poisson", "engine": "numpy"}
+    imputed = lt.impute(rows.assign(x=rows.x.mask(rng.random(2500) < 0.3)), m=3, seed=1)
+    whole = lt.bayesglm("y ~ x", rows, **options).coef.x
+    assert imputed.fit("y ~ x", lt.bayesglm, **options).coef.x == pytest.approx(whole, abs=0.04)

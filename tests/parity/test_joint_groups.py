@@ -401,3 +401,15 @@ def test_effects_over_many_rows_are_the_mean_differences_of_predictions():
     doubled = fit.effects("x", at=pd.concat([rows, rows]).drop(columns="g"))
     for other in (shuffled, doubled):
         assert_close(other[["estimate", "std_error"]], found[["estimate", "std_error"]], 1e-9)
+
+
+def test_an_ill_known_inner_scale_has_the_error_that_many_nodes_give():
+    rng = np.random.default_rng(0)
+    row = np.arange(1800)
+    score = 2 * rng.normal(size=300)[row // 6] + 0.5 * rng.normal(size=900)[row // 2]
+    y = pd.Categorical(np.digitize(score + rng.logistic(size=1800), [-1, 0.5, 2]), ordered=True)
+    rows = pd.DataFrame({"family": row // 6, "person": row // 2, "y": y})
+    default, exact = (
+        lt.bayespolr("y ~ (1 | family/person)", rows, quadrature=q) for q in (None, 11)
+    )
+    assert_close(default.scales.std_error / exact.scales.std_error, 1, 0.04)

@@ -83,3 +83,15 @@ def test_a_prior_with_centres_gives_each_outcome_its_lone_fit():
         options = {"family": "binomial", "prior": prior, "engine": "numpy"}
         alone = lt.bayesglm("y ~ x", rows.assign(y=y), **options)
         np.testing.assert_allclose(many.coef.loc[name], alone.coef, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::logitree.LogitreeWarning")
+def test_a_table_of_offsets_survives_a_lone_fit_and_is_never_misaligned():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=90)})
+    counts = pd.DataFrame({"a": rng.poisson(3, 90), "b": rng.poisson(3, 90) * (rows.x > 9)})
+    options = {"family": "poisson", "offset": rng.normal(size=(90, 2)), "prior": lt.Prior.flat()}
+    many = lt.bayesglm_many("~ x", rows, counts, **options)
+    assert len(many) == len(many.problems) == 1
+    with pytest.raises(lt.DataError, match="could be in either's order"):
+        lt.bayesglm_many("~ x", rows, counts[::-1], **options)

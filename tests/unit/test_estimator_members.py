@@ -85,3 +85,11 @@ def test_arrays_give_the_predictions_of_the_fit_itself(estimator, y, monkeypatch
     monkeypatch.setattr("logitree.model.rows._BLOCK_VALUES", 500)
     np.testing.assert_allclose(predict(X), expected, atol=1e-12)
     assert pickle.loads(pickle.dumps(fitted)).fit_.update().nobs == len(X)
+
+
+def test_editing_coef_changes_no_prediction():
+    x = np.random.default_rng(0).normal(size=(80, 2))
+    model = BayesGLMClassifier().fit(x, np.arange(80) % 2)
+    before = model.predict_proba(x)
+    model.coef_ *= 2
+    assert (model.predict_proba(x) == before).all()

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from logitree.data.stacked import refuse_stacked
 from logitree.data.table import Table
 from logitree.errors import DataError, SpecError, listing, suggestion
 from logitree.formula.terms import Formula, parse_formula
@@ -45,6 +46,7 @@ def read_spec(
     if read.get("replicates") is not None:
         read["replicates"] = _read_replicates(read, table)
     spec = Spec(model=model, formula="", explicit_formula="", stated=stated, **read)
+    refuse_stacked(table, "Fit each copy, and combine the fits with lt.pool.", spec.columns)
     if isinstance(formula, Formula):
         text = formula.written_out
         return replace(spec, formula=text, explicit_formula=text, parsed=formula)

@@ -20,7 +20,7 @@ import numpy as np
 from logitree.arrays import Floats, Ints
 from logitree.data.table import Table
 from logitree.errors import LogitreeError, LogitreeWarning
-from logitree.imputation.analysis import Analysis, are_frequencies
+from logitree.imputation.analysis import Analysis, are_categories, are_frequencies
 from logitree.imputation.donors import AtRandom, Recipients, choose
 from logitree.imputation.features import Feature
 from logitree.imputation.filled import Filled, Units
@@ -28,6 +28,8 @@ from logitree.imputation.models import ColumnModel, Memory
 from logitree.imputation.plan import Plan
 from logitree.imputation.selection import Predictors
 from logitree.inference.fitted import FittedModel
+from logitree.inference.observed import Observed
+from logitree.inference.residuals import residuals
 from logitree.model.rows import NewRows
 from logitree.refitting.refit import refit
 
@@ -104,8 +106,23 @@ class Compatible:
         if dispersion != 1:
             df = max(model.df_residual, 2)
             dispersion = max(dispersion * df / memory.rng.chisquare(df), 1e-100)
+        else:
+            dispersion = self._overdispersion(model)
         structure = replace(model.structure, rule=model.rule.with_dispersion(dispersion))
         self.model = replace(model, structure=structure, params=drawn)
+
+    def _overdispersion(self, model: FittedModel) -> float:
+        """Counts that vary more than their model allows say less about a covariate."""
+        if model.spec.model != "bayesglm" or model.rule.stages[0].family is None:
+            return 1.0
+        if are_categories(model, self.outcomes(self.fitted_rows)[0]):
+            return 1.0
+        squares = np.asarray(residuals(Observed.of(model), "pearson")) ** 2
+        return max(
+            float(np.nansum(squares[:, 0] if squares.ndim > 1 else squares))
+            / max(model.df_residual, 2),
+            1.0,
+        )
 
     def outcomes(self, rows: Ints) -> tuple[Floats, Floats]:
         """Outputs by rows, NaN outside `rows`; and how many observations each row holds."""

@@ -86,7 +86,7 @@ def impute(
     table = Table(data)
     if not len(table) or not table.names:
         raise DataError("The data have no rows, or no columns.")
-    refuse_stacked(table, "Give just the rows with their gaps, which are copy 0.")
+    refuse_stacked(table, "Give just copy 0, with its gaps, and drop that column and '.id'.")
     if model is not None and formula is None:
         raise SpecError("model= needs the formula= that it is to fit.")
     count = positive_count("m", m)

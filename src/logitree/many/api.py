@@ -74,9 +74,15 @@ def bayesglm_many(
         columns = {name: table.series(name).array for name in outcomes}
         outcomes = pd.DataFrame(columns, table.index)[list(outcomes)]
     read = ByOutcome.read(outcomes, table, "outcomes")
+    is_realigned = isinstance(outcomes, pd.DataFrame) and not outcomes.index.equals(table.index)
     by_outcome = {}
     for role in ("weights", "offset"):
         if len(getattr(options[role], "shape", ())) == 2:
+            if is_realigned and not isinstance(options[role], pd.DataFrame):
+                raise DataError(
+                    f"outcomes is matched to the data by its index, which differs, so the rows of "
+                    f"an array of {role} could be in either's order. Give a DataFrame."
+                )
             by_outcome[role] = _matching(options[role], read, table, role)
             options[role] = None
     defaults = bayesglm.__kwdefaults__ or {}

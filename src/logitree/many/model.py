@@ -242,7 +242,10 @@ class SharedModel:
 
     def _require_same_coding(self, encoding: Encoding) -> None:
         """A level that an outcome lacks loses its dummy, but must change no other's meaning."""
-        for shared, alone in zip(self.encoding.variables, encoding.variables, strict=True):
+        # An outcome's own offset is a variable that only its lone fit has.
+        by_label = {variable.label: variable for variable in encoding.variables}
+        for shared in self.encoding.variables:
+            alone = by_label.get(shared.label, shared)
             lacking = [level for level in shared.levels if level not in alone.levels]
             if lacking and (shared.contrasts is not None or shared.levels[0] in lacking):
                 raise DataError(

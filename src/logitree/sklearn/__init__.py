@@ -109,6 +109,11 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Features) -> Floats:
         return np.exp(self.predict_log_proba(X))
 
+    def _keep_coefficients(self) -> None:
+        """The public ones are copies, so that editing them changes no prediction."""
+        self._coefficients = _by_predictor(self.fit_)
+        self.intercept_, self.coef_ = (each.copy() for each in self._coefficients)
+
     def predict_log_proba(self, X: Features) -> Floats:
         """Minus infinity for a class that had no weight."""
         features = new_features(self, X)
@@ -117,7 +122,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             fitted = log_probabilities(self.fit_, Table(features, "X"))
         else:
             fitted = predictions_at(
-                self.fit_, features, self.intercept_, self.coef_, rule.log_probabilities
+                self.fit_, features, *self._coefficients, rule.log_probabilities
             )
         categories = list(rule.categories)
         if categories == self.labels_:
@@ -198,7 +203,7 @@ class NestedLogitClassifier(_Classifier):
                 outcome,
                 arguments | several | {"seed": seed, "n_jobs": self.n_jobs},
             )
-        self.intercept_, self.coef_ = _by_predictor(self.fit_)
+        self._keep_coefficients()
         return self
 
 
@@ -224,7 +229,7 @@ class BayesGLMClassifier(_Classifier):
             outcome,
             arguments | {"engine": self.engine, "weights": weights},
         )
-        self.intercept_, self.coef_ = _by_predictor(self.fit_)
+        self._keep_coefficients()
         return self
 
     def __sklearn_tags__(self) -> Any:

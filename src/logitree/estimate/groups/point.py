@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,13 +15,15 @@ from logitree.estimate.groups.chosen import LAPLACE, Quadrature
 from logitree.estimate.groups.curvature import NormalModel
 from logitree.estimate.groups.mode import Mode
 from logitree.estimate.objective import Point
-from logitree.linear import positive_definite
+from logitree.linear import inverse_factor, positive_definite
 
 # Curvature comes from differences of the analytic gradient, over about this distance in eta.
 _DIFFERENCE = 1e-5
 # Effects that move this much faster are about to change modes, so differences reach further.
 _AT_A_JUMP = 50
 _ACROSS_A_JUMP = 0.1
+# The share of a scale's precision by which a cheaper curvature may be out.
+_CURVATURE_ERROR = 0.05
 # About how far one step may move a scale, in units of eta.
 _LONGEST_STEP = 0.5
 # About the precision of a weak prior, for a unit of eta. A rough information says nothing below it.
@@ -138,7 +140,26 @@ class MarginalPoint(Point):
             model = self.normal_model
             curvature = np.hstack([np.vstack([model.information, curvature[:first].T]), curvature])
             response = np.hstack([-model.response, response])
-        return (curvature + curvature.T) / 2, response
+        curvature = (curvature + curvature.T) / 2
+        if self._origin is self or self._holds_at_every_node(curvature):
+            return curvature, response
+        every_node = replace(self.quadrature, is_slight=False, for_curvature=None)
+        return replace(self, quadrature=every_node).exact
+
+    def _holds_at_every_node(self, curvature: Floats) -> bool:
+        """One probe of a cheaper curvature. An ill-known scale feels even a slight change."""
+        likelihood = self.likelihood
+        factor = inverse_factor(curvature + np.diag(FAINT / likelihood.units**2))
+        if factor is None:
+            return False
+        scales = factor[:, likelihood.width :]
+        step = scales.sum(axis=1)
+        size = _DIFFERENCE / np.abs(step / likelihood.units).max()
+        moved = likelihood.at(self.params + size * step, self, self.quadrature)
+        if moved is None:
+            return False
+        error = (self.gradient - moved.gradient) / size - curvature @ step
+        return bool(np.abs(error @ scales).max() < _CURVATURE_ERROR)
 
     def _moved(self, position: int, distance: float) -> MarginalPoint:
         step = np.zeros(len(self.params))
