@@ -118,11 +118,7 @@ class Compatible:
         if are_categories(model, self.outcomes(self.fitted_rows)[0]):
             return 1.0
         squares = np.asarray(residuals(Observed.of(model), "pearson")) ** 2
-        return max(
-            float(np.nansum(squares[:, 0] if squares.ndim > 1 else squares))
-            / max(model.df_residual, 2),
-            1.0,
-        )
+        return max(float(np.nansum(squares)) / max(model.df_residual, 2), 1.0)
 
     def outcomes(self, rows: Ints) -> tuple[Floats, Floats]:
         """Outputs by rows, NaN outside `rows`; and how many observations each row holds."""
