@@ -17,6 +17,8 @@ from click.testing import CliRunner
 
 import logitree as lt
 from logitree.cli import main
+from logitree.io.readers.files import read_data
+from logitree.io.readers.request import Layout, Request
 
 pytestmark = pytest.mark.filterwarnings("always::logitree.LogitreeWarning")
 
@@ -244,6 +246,34 @@ def test_fit_reads_what_write_table_writes(r):
 def test_impute_takes_no_row_of_data_for_the_header(text, words):
     write("t.csv", text)
     assert words in refusal("impute t.csv")
+
+
+def column_x(numbers, mark, separator=";", **reading):
+    """The numbers are written with decimal commas; for a `mark` of "." the two marks swap."""
+    text = "x;z\n" + "".join(f"{number};0,25\n" for number in numbers.split())
+    if mark == ".":
+        text = text.translate(str.maketrans(",.", ".,"))
+    pd.read_csv(io.StringIO(text), sep=";", dtype=str).to_csv("x.csv", sep=separator, index=False)
+    return read_data(Request(path=Path("x.csv"), wanted=["x", "z"], **reading)).x.tolist()
+
+
+@pytest.mark.parametrize("separator", ";,\t")
+@pytest.mark.parametrize("mark", ",.")
+def test_a_stray_decimal_mark_is_not_taken_for_thousands(mark, separator):
+    for numbers in ("0,5 1,7 1.234 2,1", "1 2 1.234 3", "950,5 NA 1.234 2.500"):
+        with pytest.raises(lt.LogitreeError, match=r"row 4, column 'x', '1.234' could be 1234 or"):
+            column_x(numbers, mark, separator)
+    assert column_x("0,5 1.234", mark, separator, layout=Layout(decimal=mark)) == [0.5, 1234]
+    assert column_x("1.234,5 12.000 950", mark, separator) == [1234.5, 12000, 950]
+    assert column_x("0,5 1.234 1.000.000", mark, separator) == [0.5, 1234, 1e6]
+    assert column_x("12.000 950 3", mark, separator) == [12000, 950, 3]
+    assert column_x("12.000 0 1.500", mark, separator) == [12000, 0, 1500]
+
+
+@pytest.mark.parametrize(("mark", "separator"), [(",", ";"), (".", ",")])
+def test_infinity_is_read_however_it_is_spelt(mark, separator):
+    found = column_x("0,5 Infinity -INFINITY +Inf NA", mark, separator)
+    np.testing.assert_array_equal(found, [0.5, np.inf, -np.inf, np.inf, np.nan])
 
 
 def test_a_decimal_comma_is_not_taken_for_row_names():

@@ -24,6 +24,7 @@ from logitree.io.readers.request import Request, fold
 from logitree.spec.labels import spell
 
 _LONG_FROM_ROWS = 2_000
+_FAR_BELOW_THOUSANDS = 100
 _DECORATED = re.compile(
     r"[-+(]?\s*([$€£¥]|[A-Z]{3}\b)?\s*-?[\d.,\s]*\d[\d.,]*\s*([%$€£¥)-]|\b[A-Z]{3})?"
 )
@@ -112,7 +113,9 @@ class Cells:
 
     def meanings(self, file_mark: str | None) -> Meanings:
         if self._possible_marks:
-            return self._numbers(self._choose_mark(file_mark))
+            mark = self._choose_mark(file_mark)
+            self._refuse_a_stray_mark(mark)
+            return self._numbers(mark)
         mark = self._request.layout.decimal or file_mark or "."
         if self._request.is_text(self.name):
             return self._categories(mark)
@@ -145,6 +148,30 @@ class Cells:
                     "--decimal ,",
                 )
         return "."
+
+    def _refuse_a_stray_mark(self, mark: str) -> None:
+        """Among 0,5 and 1,7, a cell 1.234 is as likely to have the wrong decimal mark."""
+        if mark in (self._request.layout.decimal, self._request.usual.decimal):
+            return
+        other = "," if mark == "." else "."
+        values = {cell: self._readings[mark][cell] for cell in self._present[mark]}
+        grouped = dict.fromkeys(c for c in values if isinstance(c, str) and other in c)
+        # 1.234,5 and 1.234.567 can be read only one way, and so show the column's habit.
+        if not grouped or any(cell not in self._readings[other] for cell in grouped):
+            return
+        sizes = {c: abs(v) for c, v in values.items() if c not in grouped and 0 < abs(v) < np.inf}
+        witnesses = [cell for cell, size in sizes.items() if size % 1]
+        if not witnesses and all(size < _FAR_BELOW_THOUSANDS for size in sizes.values()):
+            witnesses = list(sizes)
+        if witnesses:
+            cell = next(iter(grouped))
+            raise self._refusal(
+                cell,
+                f"could be {values[cell]} or {self._readings[other][cell]:g}: its {other!r} may "
+                f"mark thousands, or be a slip for {mark!r} among numbers such as "
+                f"{str(witnesses[0])!r}. Correct it, or pass --decimal {mark} if it marks "
+                "thousands.",
+            )
 
     def _numbers(self, mark: str) -> Meanings:
         values = {cell: self._readings[mark][cell] for cell in self._present[mark]}

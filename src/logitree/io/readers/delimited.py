@@ -7,6 +7,7 @@ import io
 import math
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def read_delimited(source: Path, request: Request) -> Contents:
             header = ["", *header]
         request = request.matched(header)
         mark = request.layout.decimal or request.usual.decimal
-        # Only beside a comma or a tab is 1.234 sure not to be a thousand and more.
+        # Only beside a comma or a tab is 1.234 unlikely to be a thousand and more.
         has_points = start.separator in ",\t " and mark != ","
         as_text = [
             str(place)
@@ -50,7 +51,13 @@ def read_delimited(source: Path, request: Request) -> Contents:
         ]
         if request.copying:
             as_text = list(map(str, range(len(header) + 1)))
-        frame = _read_rows(data, len(above.encode()), start.separator, len(header), as_text)
+        read = partial(_read_rows, data, len(above.encode()), start.separator, len(header))
+        frame = read(as_text)
+        wanted = frame[list(map(str, request.places))]
+        floats = [name for name, dtype in wanted.dtypes.items() if dtype.kind == "f"]
+        if mark is None and floats and _has_comma_numbers(wanted, r"\d+"):
+            # The file may have decimal commas after all, which only the cells' spelling can show.
+            frame = read([*as_text, *map(str, floats)])
     except (csv.Error, pd.errors.ParserError) as error:
         raise request.refusal(
             f"its rows do not line up under the header ({str(error).strip()})."
@@ -63,7 +70,7 @@ def read_delimited(source: Path, request: Request) -> Contents:
             "starts with its name, start the header with that separator."
         )
     frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
-    if mark is None and has_points and not _has_comma_numbers(frame):
+    if mark is None and has_points and not _has_comma_numbers(frame, r"\d{3}"):
         mark = "."
     return read_grid(frame, header, request, mark)
 
@@ -157,10 +164,11 @@ def _has_row_names(start: _Start, body: str) -> bool:
     )
 
 
-def _has_comma_numbers(frame: pd.DataFrame) -> bool:
+def _has_comma_numbers(frame: pd.DataFrame, decimals: str) -> bool:
+    """Whether some cell is a number with digits of the pattern `decimals` after a comma."""
     texts = (
         frame[name].dropna().head(1000).astype(str)
         for name in frame
         if frame[name].dtype.kind == "O"
     )
-    return any(each.str.fullmatch(r"-?\d+,\d{3}").any() for each in texts)
+    return any(each.str.fullmatch(rf"-?\d+,{decimals}").any() for each in texts)

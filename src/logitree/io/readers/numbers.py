@@ -12,7 +12,8 @@ _SPACES = " \u00a0\u202f'\u2019"
 _GROUPING = {".": f",{_SPACES}", ",": f".{_SPACES}"}
 _NUMBER = {
     mark: re.compile(
-        rf"[-+]?(([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|[-+]?inf",
+        rf"[-+]?(([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?"
+        r"|[-+]?inf(inity)?",
         re.IGNORECASE | re.ASCII,
     )
     for mark, group in _GROUPING.items()
