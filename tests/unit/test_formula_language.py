@@ -23,8 +23,10 @@ from logitree.formula.terms import (
     learns_from_rows,
     parse_formula,
     quoted,
+    tree_of,
     update_formula,
 )
+from logitree.formula.tree import walk
 from tests.support import random_formulas
 from tests.support.compare import assert_close
 from tests.support.model_matrix import Design
@@ -203,6 +205,17 @@ class TestFreezing:
         fit = lt.bayesglm("y ~ as.numeric(factor(g))", ROWS, engine="numpy")
         with pytest.raises(lt.DataError, match="the level 'new' was not in the training data"):
             fit.predict(ROWS.assign(g="new"))
+
+    def test_many_frozen_levels_are_one_node_and_read_back(self):
+        odd = ['a", "b', "back\\slash", "line\nend", "NA_character_", "é\u202a", ")"]
+        labels = sorted([*odd, *(f"level {number:03}" for number in range(300))])
+        rows = pd.DataFrame({"g": pd.Categorical([*labels, None], labels)})
+        frozen, _ = learned("as.numeric(factor(g, exclude = NULL))", rows)
+        assert len(list(walk(tree_of(frozen)))) < 10
+        assert frozen_r_code(frozen).endswith("NA_character_), exclude = NULL))")
+        table = Table(rows[::-1])
+        ((_, column),) = evaluate([frozen], inputs_of([frozen], table), table)
+        assert column.values.tolist() == list(range(len(rows), 0, -1))
 
     def test_exported_code_is_exact_and_plain(self):
         rows = pd.DataFrame({"x": [-0.1, -0.1], "g": ["b", 'a"']})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import unicodedata
 
-from logitree.formula.tree import PREFIXES, Call, Chain, Constant, Name, Node, is_operation
+from logitree.formula.tree import PREFIXES, Call, Chain, Constant, Name, Node, Texts, is_operation
 
 KEYWORDS = {
     "TRUE": Constant("logical", True),
@@ -35,6 +35,9 @@ def deparse(node: Node, *, exact: bool = False, backticks: bool = True) -> str:
         return quoted(node.text) if backticks else node.text
     if isinstance(node, Constant):
         return _constant(node, exact)
+    if isinstance(node, Texts):
+        missing = _constant(Constant("text", None), exact)
+        return f"c({', '.join(missing if text is None else _string(text) for text in node.values)})"
     parts = [deparse(operand, exact=exact, backticks=backticks) for operand in node.operands]
     return _chain(node, parts) if isinstance(node, Chain) else _call(node, parts)
 
@@ -114,6 +117,8 @@ def quoted(name: str) -> str:
 
 
 def _string(text: str) -> str:
+    if text.isprintable() and '"' not in text and "\\" not in text:
+        return f'"{text}"'
     if any(map(_is_hidden, text)):
         # R does not let one string mix octal and Unicode escapes.
         pieces = (

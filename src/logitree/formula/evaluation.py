@@ -11,7 +11,7 @@ from logitree.errors import FormulaError
 from logitree.formula.deparse import deparse
 from logitree.formula.functions.catalogue import DOTS, FUNCTIONS, function_name, match_arguments
 from logitree.formula.functions.operators import INFIX_OPERATORS, PREFIX_OPERATORS
-from logitree.formula.tree import Call, Chain, Constant, Name, Node
+from logitree.formula.tree import Call, Chain, Constant, Name, Node, Texts
 from logitree.formula.vectors import Vector, constant, flag, not_frozen, text_constant
 
 # These only tell values apart, so they can keep integers that are too long for a double.
@@ -43,6 +43,8 @@ class Evaluator:
             return text_constant([deparse(node)])
         if isinstance(node, Constant):
             return _constant(node)
+        if isinstance(node, Texts):
+            return text_constant(node.values)
         result = self._chain(node) if isinstance(node, Chain) else self._call(node, as_labels)
         if result.warning:
             self.warnings[result.warning] = None

@@ -17,7 +17,7 @@ from logitree.formula.evaluation import Evaluator, arguments_of, summarise
 from logitree.formula.functions import polynomials, splines, summaries
 from logitree.formula.functions.catalogue import DOTS, function_name, match_arguments, role_of
 from logitree.formula.functions.polynomials import Recurrence, columns_of
-from logitree.formula.tree import Call, Constant, Node, call, map_operands, names_in
+from logitree.formula.tree import Call, Constant, Node, Texts, call, map_operands, names_in
 from logitree.formula.vectors import (
     MISSING_LEVEL,
     Vector,
@@ -212,6 +212,8 @@ def literal(vector: Vector) -> Node:
         tags = tuple(item.tag for item in vector.items)
         return Call("list", tuple(map(literal, vector.items)), tags)
     entries: list[Node]
+    if vector.is_coded and len(vector.values) > 1:
+        return Texts(tuple(vector.texts()))
     if vector.is_coded:
         entries = [Constant("text", text) for text in vector.texts()]
     else:

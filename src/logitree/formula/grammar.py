@@ -22,7 +22,13 @@ from funcparserlib.parser import (
 from logitree.errors import FormulaError, LimitError
 from logitree.formula.deparse import KEYWORDS
 from logitree.formula.functions.catalogue import match_arguments
-from logitree.formula.tokens import number_constant, syntax_error, tokens_of, unexpected
+from logitree.formula.tokens import (
+    listed_texts,
+    number_constant,
+    syntax_error,
+    tokens_of,
+    unexpected,
+)
 from logitree.formula.tree import (
     PRECEDENCE,
     PREFIXES,
@@ -105,6 +111,7 @@ def _expression() -> Parser[Token, Any]:
     constant = (
         (tok("number") >> number_constant)
         | (tok("string") >> (lambda text: Constant("text", text)))
+        | (tok("texts") >> listed_texts)
         | (tok("keyword") >> KEYWORDS.__getitem__)
     )
     function = ((word + -_sign("::") + word) >> "::".join) | word

@@ -13,6 +13,7 @@ from logitree.formula.tree import (
     Constant,
     Name,
     Node,
+    Texts,
     call,
     map_operands,
     names_in,
@@ -74,8 +75,12 @@ def in_stock_r(node: Node, unordered: bool = False) -> Node:
         return node
     given = dict(zip(match_arguments(node), node.operands, strict=True))
     options: dict[str, Node] = {}
-    if Constant("text", None) in walk(given["levels"]):
+    if any(map(_is_or_lists_missing_text, walk(given["levels"]))):
         options["exclude"] = NULL
     if unordered:
         options["ordered"] = Constant("logical", False)
     return call("factor", given["x"], given["levels"], **options)
+
+
+def _is_or_lists_missing_text(node: Node) -> bool:
+    return None in node.values if isinstance(node, Texts) else node == Constant("text", None)

@@ -12,9 +12,12 @@ from funcparserlib.lexer import Token, TokenSpec, make_tokenizer
 
 from logitree.errors import FormulaError
 from logitree.formula.deparse import ESCAPES, KEYWORDS, RESERVED
-from logitree.formula.tree import Constant
+from logitree.formula.tree import Constant, Texts
 
+_ENTRY = r'"(?:[^"\\]|\\.)*+"|NA_character_'
 _PATTERNS = {
+    # A long list of frozen levels, spelt as `deparse` spells it, is read at one go.
+    "texts": rf"c\((?:(?:{_ENTRY}), ){{100,}}+(?:{_ENTRY})\)",
     "space": r"\s+|#.*",
     "number": r"(0[xX][0-9a-fA-F]+(\.[0-9a-fA-F]*)?([pP][-+]?[0-9]+)?"
     r"|([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?)L?",
@@ -73,15 +76,27 @@ def _classified(text: str, token: Token) -> Token:
             raise unexpected(text, Token("other", value[letters], (line, column + letters)))
         if value in KEYWORDS or value in RESERVED:
             kind = "keyword" if value in KEYWORDS else "other"
-    elif kind in ("string", "backticked"):
+    elif kind in ("string", "backticked", "texts"):
         try:
-            value = re.sub(_ESCAPE, _unescaped, value[1:-1])
+            # The grammar splits a list, so here its escapes are only checked.
+            inside = _without_quotes(value)
+            value = value if kind == "texts" else inside
         except ValueError as error:
             problem = f"{error} is not an escape that can be used, in the text that starts"
             raise syntax_error(text, token, problem, "Write a backslash as \\\\.") from None
     elif value == "**":
         value = "^"
     return Token(kind, value, token.start, token.end)
+
+
+def _without_quotes(literal: str) -> str:
+    inside = literal[1:-1]
+    return re.sub(_ESCAPE, _unescaped, inside) if "\\" in inside else inside
+
+
+def listed_texts(text: str) -> Texts:
+    entries = re.findall(_ENTRY, text)
+    return Texts(tuple(_without_quotes(entry) if entry[0] == '"' else None for entry in entries))
 
 
 def _continues_name(character: str) -> bool:

@@ -42,6 +42,13 @@ class Constant:
 
 
 @dataclass(frozen=True)
+class Texts:
+    """A call of c() on strings and NAs, as one node, since a factor's levels can be very many."""
+
+    values: tuple[str | None, ...]
+
+
+@dataclass(frozen=True)
 class Call:
     """A function, a prefix operator or "(", with its operands. An unnamed one's tag is ""."""
 
@@ -61,7 +68,7 @@ class Chain:
     operators: tuple[str, ...]
 
 
-Node: TypeAlias = Name | Constant | Call | Chain
+Node: TypeAlias = Name | Constant | Texts | Call | Chain
 
 DOT = Name(".")
 NULL = Constant("null", None)
