@@ -60,6 +60,23 @@ def test_selectors_find_the_columns_that_matter(model, y):
     assert selector.get_feature_names_out().tolist() == ["b", "d"]
 
 
+@pytest.mark.parametrize(("model", "y"), CASES)
+@pytest.mark.parametrize("levels", [3, 6])
+def test_dummies_do_not_shift_the_columns_that_are_selected(model, y, levels):
+    # With three levels and a constant, there are as many coefficients as columns.
+    noise = np.resize([*"uvwxyz"][:levels], len(X))
+    mixed = pd.DataFrame({"noise": noise, "b": X[:, 1], "d": X[:, 3], "same": "text"})
+    selector = SelectFromModel(model, max_features=2, threshold=-np.inf).fit(mixed, y)
+    assert selector.get_feature_names_out().tolist() == ["b", "d"]
+    refitted = clone(model).fit(X, y).fit(mixed, y)
+    with pytest.raises(AttributeError, match=r"See fit_\.coef"):
+        refitted.coef_  # noqa: B018
+    assert (
+        refitted.fit(mixed[["b"]].assign(two=noise == "u").astype({"two": str}), y).coef_.shape[-1]
+        == 2
+    )
+
+
 def test_the_regressor_takes_the_weights_of_bayesglm():
     model = BayesGLMRegressor().fit(X + 1e4, SCORE, sample_weight=WEIGHTS)
     frame = pd.DataFrame(X + 1e4).add_prefix("x").assign(y=SCORE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import compress
 from typing import Any, Literal, Self, TypeAlias
 
@@ -55,6 +56,22 @@ def _importances(estimator: Any) -> Floats:
     check_is_fitted(estimator)
     spreads = spreads_by_column(estimator.fit_)
     return np.array([spreads.get(name, 0.0) for name in column_names(estimator)])
+
+
+def _keep_slopes(estimator: Any, slopes: Floats) -> None:
+    """Selectors match `coef_` to the columns of X by place. Without it, they use importances."""
+    terms = estimator.fit_.structure.encoding.terms[1:]
+    vars(estimator).pop("coef_", None)
+    if len(terms) == slopes.shape[-1] == estimator.n_features_in_:
+        estimator.coef_ = slopes
+
+
+def _no_slopes(estimator: Any) -> Floats:
+    check_is_fitted(estimator)
+    raise AttributeError(
+        "There is no coef_, since some text or Categorical in X does not have exactly one "
+        "coefficient. See fit_.coef for the dummies, or feature_importances_ for the columns of X."
+    )
 
 
 def _fit(
@@ -112,7 +129,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _keep_coefficients(self) -> None:
         """The public ones are copies, so that editing them changes no prediction."""
         self._coefficients = _by_predictor(self.fit_)
-        self.intercept_, self.coef_ = (each.copy() for each in self._coefficients)
+        self.intercept_, slopes = (each.copy() for each in self._coefficients)
+        _keep_slopes(self, slopes)
 
     def predict_log_proba(self, X: Features) -> Floats:
         """Minus infinity for a class that had no weight."""
@@ -136,6 +154,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         logs = self.predict_log_proba(X)
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
+    coef_ = cached_property(_no_slopes)
     feature_importances_ = property(_importances)
 
     def predict(self, X: Features) -> NDArray[Any]:
@@ -265,7 +284,7 @@ class BayesGLMRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.fit_ = _fit(self, "bayesglm", features, outcome, arguments)
         coefficients = self.fit_.coefficients.value
         self.intercept_ = coefficients[0]
-        self.coef_ = coefficients[1:]
+        _keep_slopes(self, coefficients[1:])
         return self
 
     def predict(self, X: Features) -> NDArray[Any]:
@@ -275,6 +294,7 @@ class BayesGLMRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         fit = self.fit_
         return np.ravel(predictions_at(fit, features, *_by_predictor(fit), fit.rule.predict))
 
+    coef_ = cached_property(_no_slopes)
     feature_importances_ = property(_importances)
 
 
