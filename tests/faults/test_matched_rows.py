@@ -1,6 +1,7 @@
 """Rows that are not what they seem: stacked imputations, and rows that moved under an array."""
 
 import io
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -73,6 +74,43 @@ def test_stacks_that_cannot_be_pooled_are_refused(long, fit_file):
     for words, result in refusals.items():
         assert result.exit_code == 2
         assert words in result.stderr
+
+
+@pytest.mark.parametrize("index", [".imp", [".imp", ".id"]])
+def test_copies_numbered_in_the_index_are_not_one_sample(long, index):
+    stacked = long.set_index(index)
+    for call in (lambda: glm("y ~ x", stacked), lambda: lt.impute(stacked)):
+        with pytest.raises(lt.DataError, match="numbers several imputations"):
+            call()
+    assert glm("y ~ x", stacked[(long[".imp"] == 2).to_numpy()]).nobs == 80
+
+
+def test_frequencies_of_imputed_rows_are_refused_by_every_route(long, fit_file):
+    rows = long.assign(n=np.tile(ARRAYS["weights"], 4))
+    copies = [rows[rows[".imp"] == number] for number in (1, 2, 3)]
+    words = "it was imputed as one"
+    assert words in fit_file(rows, "g ~ x", "--weights n").stderr
+    with pytest.raises(lt.DataError, match=words):
+        lt.pool(lt.nested("g ~ x", copy, weights="n", engine="numpy") for copy in copies)
+    # Nothing imputed is used; the weights are precisions; the rows were counted afterwards.
+    assert fit_file(rows, "g ~ y", "--weights n").exit_code == 0
+    assert fit_file(rows, "y ~ x", "--weights n --model bayesglm").exit_code == 0
+    signs = [copy.assign(x=copy.x > 0)[["g", "x"]] for copy in copies]
+    counted = [each.value_counts().reset_index() for each in signs]
+    fit = partial(lt.nested, "g ~ x", tree=["a", "b"], engine="numpy")
+    by_count = lt.pool(fit(each, weights="count") for each in counted)
+    assert_close(by_count.se, lt.pool(map(fit, signs)).se, 1e-6)
+
+
+@pytest.mark.parametrize("command", ["effects {fit}", "report {fit} {fit}.html"])
+def test_a_pooled_fit_points_to_keep_data(long, fit_file, tmp_path, command):
+    fit_file(long, options=f"--model bayesglm --out {tmp_path / 'm.fit'}")
+    words = command.format(fit=tmp_path / "m.fit").split()
+    for data in ([], ["--data", str(tmp_path / "long.csv")]):
+        result = CliRunner().invoke(main, [*words, *data])
+        assert result.exit_code == 2
+        assert "with --keep-data" in result.stderr
+        assert "Pass --data" not in result.stderr
 
 
 @pytest.mark.parametrize("argument", ARRAYS)

@@ -169,12 +169,10 @@ def effects_command(
     settings: Any = dict(_values(fit, text, "age=20,40") for text in at) or None
     if over is not None:
         settings = _population(fit, over, groups, by, weights, reading)
-    if data is None or over is not None:
+    if over is not None:
         training = training_rows(fit, model, data, reading)
     else:
-        training = read_for_model(
-            fit, data, [*fit.account.columns, *filter(None, [weights])], reading, by
-        )
+        training = training_rows(fit, model, data, reading, by, [weights] if weights else [])
     result = fit.effects(
         asked or None,
         at=settings,

@@ -7,9 +7,8 @@ from collections.abc import Callable
 import pandas as pd
 
 from logitree.errors import DataError
-from logitree.inference.rubin import pool_models
 from logitree.refitting.refit import fit_alike
-from logitree.results.fit import Fit
+from logitree.results.fit import Fit, pool
 
 
 def pooled_fit(fit_to: Callable[[pd.DataFrame], Fit], rows: pd.DataFrame, column: str) -> Fit:
@@ -34,4 +33,4 @@ def pooled_fit(fit_to: Callable[[pd.DataFrame], Fit], rows: pd.DataFrame, column
             "uncertainty. Make two or more, as by `logitree impute -m 5`."
         )
     first = fit_to(copies[0])
-    return Fit.of(pool_models([first, *(fit_alike(first, copy) for copy in copies[1:])]))
+    return pool([first, *(Fit.of(fit_alike(first, copy)) for copy in copies[1:])])

@@ -17,6 +17,7 @@ from logitree.cli.options import (
     reader_options,
 )
 from logitree.cli.output import protect_inputs, show
+from logitree.r.verify.from_fit import are_training_rows
 from logitree.r.verify.verify import verify
 from logitree.results.fit import Fit, load
 from logitree.spec.aliases import Groups
@@ -151,12 +152,24 @@ def report_command(
 
 
 def training_rows(
-    fit: Fit, model: Path, data: Path | None, reading: dict[str, Any], keep: Sequence[str] = ()
+    fit: Fit,
+    model: Path,
+    data: Path | None,
+    reading: dict[str, Any],
+    keep: Sequence[str] = (),
+    extra: Sequence[str] = (),
 ) -> pd.DataFrame | None:
-    if data is not None:
-        return read_for_model(fit, data, fit.account.columns, reading, keep)
-    if not fit.has_rows:
+    """The rows of `--data`, with any `extra` columns; or None, if the fit's own are to be used."""
+    is_pooled = fit.uncertainty.imputations > 1
+    if data is None:
+        if not fit.has_rows:
+            advice = "Fit again with" if is_pooled else "Pass --data, or fit with"
+            raise click.UsageError(f"{model} holds no training rows. {advice} --keep-data.")
+        return None
+    rows = read_for_model(fit, data, [*fit.account.columns, *extra], reading, keep)
+    if is_pooled and not are_training_rows(fit, rows):
         raise click.UsageError(
-            f"{model} holds no training rows. Pass --data, or fit with --keep-data."
+            f"{model} pools several imputations, whose rows cannot be given back by {data}. "
+            "Save the fit with --keep-data, and leave out --data."
         )
-    return None
+    return rows

@@ -18,9 +18,13 @@ LAYOUTS = {
 
 
 def copy_column(table: Table) -> str | None:
-    """The column that numbers the copies, if there are several."""
-    present = (name for name in LAYOUTS if name in table)
-    return next((name for name in present if table.series(name).nunique() > 1), None)
+    """The column, or level of the index, that numbers the copies, if there are several."""
+    for name in LAYOUTS:
+        if name in table and table.series(name).nunique() > 1:
+            return name
+        if name in table.index.names and table.index.get_level_values(name).nunique() > 1:
+            return name
+    return None
 
 
 def refuse_stacked(table: Table, advice: str, used: Collection[str] = ()) -> None:

@@ -118,33 +118,6 @@ def _with_weights_term(model: FittedModel, table: Table) -> FittedModel:
         ) from error
 
 
-def are_categories(model: FittedModel, outcomes: Floats) -> bool:
-    """Whether each row of some outcomes is of one category, and is no share and no number."""
-    return model.rule.gives_probabilities and not (outcomes % 1 > 0).any()
-
-
-def are_frequencies(model: FittedModel, outcomes: Floats) -> bool:
-    """Whether a row's weight says how often it occurred, and is no trials and no precision."""
-    are_shares = model.rule.gives_probabilities and not are_categories(model, outcomes)
-    return not are_shares and model.rule.dispersion == 1
-
-
-def refuse_frequencies(model: FittedModel, plan: Plan) -> None:
-    """A row that stands for several observations needs a value for each, and was given one."""
-    if not model.spec.weights or not imputed_columns(model, plan):
-        return
-    observed = Observed.of(model)
-    rows = observed.new.complete
-    response = observed.response
-    if are_frequencies(model, response.outcomes(rows)) and response.frequencies[rows].max() > 1:
-        raise DataError(
-            "weights= makes a row stand for several observations, but it was imputed as one, so "
-            "the estimates and errors would be wrong. Give each observation a row before imputing, "
-            'as by data.loc[data.index.repeat(data["n"])].drop(columns="n"), and leave out '
-            "weights=. If they are a survey's weights, pass them as sampling_weights=."
-        )
-
-
 def _group_terms(model: FittedModel) -> dict[str, GroupTerm]:
     """By their text, those of the formula and of the stages' own."""
     spec = model.spec

@@ -20,7 +20,7 @@ import numpy as np
 from logitree.arrays import Floats, Ints
 from logitree.data.table import Table
 from logitree.errors import LogitreeError, LogitreeWarning
-from logitree.imputation.analysis import Analysis, are_categories, are_frequencies
+from logitree.imputation.analysis import Analysis
 from logitree.imputation.donors import AtRandom, Recipients, choose
 from logitree.imputation.features import Feature
 from logitree.imputation.filled import Filled, Units
@@ -28,6 +28,7 @@ from logitree.imputation.models import ColumnModel, Memory
 from logitree.imputation.plan import Plan
 from logitree.imputation.selection import Predictors
 from logitree.inference.fitted import FittedModel
+from logitree.inference.frequencies import are_categories, are_frequencies
 from logitree.inference.observed import Observed
 from logitree.inference.residuals import residuals
 from logitree.model.rows import NewRows

@@ -9,12 +9,12 @@ import numpy as np
 from scipy.special import log_softmax
 
 from logitree.arrays import Floats, Ints
-from logitree.imputation.analysis import are_categories
 from logitree.imputation.auxiliary import Adjustment, normal_log_likelihood, standardised
 from logitree.imputation.compatible import CANDIDATES, CompatibleTarget, Reading
 from logitree.imputation.donors import Source
 from logitree.imputation.filled import Filled
 from logitree.imputation.models import ColumnModel, Memory
+from logitree.inference.frequencies import are_categories
 
 # Log odds beyond this are all alike.
 _SURE = 10.0

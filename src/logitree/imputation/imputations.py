@@ -27,7 +27,6 @@ from logitree.imputation.analysis import (
     beyond_columns,
     imputed_columns,
     left_unfilled,
-    refuse_frequencies,
     unreflected,
     with_gaps,
 )
@@ -35,6 +34,7 @@ from logitree.imputation.chains import Chains, advance
 from logitree.imputation.features import NOT_USED
 from logitree.imputation.plan import Choices, Plan
 from logitree.inference.fitted import FittedModel
+from logitree.inference.frequencies import refuse_frequencies
 from logitree.inference.rubin import pool_models
 from logitree.parallel import process_map, single_threaded_blas
 from logitree.refitting.refit import fit_alike
@@ -198,7 +198,8 @@ class Imputations(Sequence[pd.DataFrame]):
                 "model must fit the data as it gets them. Write any derived columns as terms of "
                 "the formula, such as I(x^2), and select rows before imputing."
             )
-        refuse_frequencies(fit, self.plan)
+        if imputed_columns(fit, self.plan):
+            refuse_frequencies(fit)
         return self._under(fit, completed)
 
     def _under(self, fit: Fit, completed: pd.DataFrame) -> Imputations:
@@ -273,7 +274,8 @@ class Imputations(Sequence[pd.DataFrame]):
         lacking = self._lacking(first, is_ours or _was_fitted_to(first, completed))
         if not completed.equals(self[0]):
             lacking.append("the outcomes that the model allows")
-        refuse_frequencies(first, self.plan)
+        if imputed_columns(first, self.plan):
+            refuse_frequencies(first)
         sets = self._under(first, completed).more(_FURTHER_SWEEPS) if lacking else self
         unfilled = left_unfilled(first, sets.plan) if sets.analysis else []
         if lacking or unfilled:

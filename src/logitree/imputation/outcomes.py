@@ -9,12 +9,12 @@ import numpy as np
 from logitree.arrays import Floats, Ints
 from logitree.data.table import Table
 from logitree.errors import LogitreeError
-from logitree.imputation.analysis import are_categories
 from logitree.imputation.auxiliary import Adjustment
 from logitree.imputation.compatible import CANDIDATES, CompatibleTarget, Reading, quietly
 from logitree.imputation.donors import Support, choose
 from logitree.imputation.filled import Filled
 from logitree.imputation.models import Memory
+from logitree.inference.frequencies import are_categories
 from logitree.model.rows import NewRows
 
 _LEAST_VARIANCE = 1e-200

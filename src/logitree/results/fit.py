@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from logitree.errors import SpecError
 from logitree.inference.fitted import FittedModel
+from logitree.inference.frequencies import refuse_imputed_frequencies
 from logitree.inference.rubin import pool_models
 from logitree.refitting import refit
 from logitree.results.sampled import Sampled
@@ -127,4 +128,7 @@ def pool(fits: Iterable[Fit]) -> Fit:
     coefficient's fraction of missing information. The result predicts and gives
     effects like any fit; its rows are those of all the data sets together.
     """
-    return Fit.of(pool_models(list(fits)))
+    models = list(fits)
+    pooled = pool_models(models)
+    refuse_imputed_frequencies(models)
+    return Fit.of(pooled)
