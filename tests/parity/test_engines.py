@@ -285,8 +285,20 @@ def wide_rows(count, overlap):
 
 
 @pytest.mark.r
-@pytest.mark.parametrize(("count", "overlap"), [(1500, 0), (1500, 4), (200, 0)])
-def test_early_steps_in_single_precision_leave_arms_answer(count, overlap, monkeypatch):
+@pytest.mark.parametrize(
+    ("count", "overlap", "options", "may_round"),
+    [
+        (1500, 0, {}, True),
+        (1500, 2, {}, True),
+        (700, 1, {"prior": lt.Prior.flat()}, True),
+        (300, 4, {}, False),
+        (500, 2, {"prior_scale": 0.2}, False),
+        (500, 4, {"link": "cauchit"}, False),
+    ],
+)
+def test_steps_in_single_precision_leave_arms_answer(
+    count, overlap, options, may_round, monkeypatch
+):
     rounded, gram = [], Matrix.gram
 
     def recorded(self, weights=None, *, single=False):
@@ -294,16 +306,22 @@ def test_early_steps_in_single_precision_leave_arms_answer(count, overlap, monke
         return gram(self, weights, single=single)
 
     monkeypatch.setattr(Matrix, "gram", recorded)
+    # In small units, coefficients are large, and so are their errors.
     rows = wide_rows(count, overlap)
-    ours, arms = (lt.bayesglm("y ~ .", rows, family="binomial", engine=e) for e in ("numpy", "r"))
-    assert any(rounded)
+    rows = (rows / 20).assign(y=rows.y)
+    ours, arms = (
+        lt.bayesglm("y ~ .", rows, family="binomial", engine=engine, **options)
+        for engine in ("numpy", "r")
+    )
     np.testing.assert_allclose(ours.coef, arms.coef, rtol=0, atol=1e-9)
-    np.testing.assert_allclose(ours.se, arms.se, rtol=1e-9)
+    np.testing.assert_allclose(ours.se, arms.se, rtol=0, atol=1e-9)
+    assert any(rounded) == may_round
 
 
 def test_a_last_step_is_never_in_single_precision(monkeypatch):
     fits = []
     for change in (0, np.inf):  # Every step may be, or none.
-        monkeypatch.setattr("logitree.estimate.glm_likelihood._SINGLE_ABOVE_CHANGE", change)
-        fits.append(lt.bayesglm("y ~ .", wide_rows(800, 0), family="binomial", engine="numpy"))
-    assert fits[0].se.equals(fits[1].se)
+        monkeypatch.setattr("logitree.estimate.rounding._ABOVE_CHANGE", change)
+        fits.append(lt.bayesglm("y ~ .", wide_rows(1500, 0), family="binomial", engine="numpy"))
+    # Single precision would leave errors of 1e-7.
+    np.testing.assert_allclose(fits[0].se, fits[1].se, rtol=1e-11)

@@ -21,6 +21,7 @@ from logitree.estimate.objective import Point
 from logitree.estimate.penalties import StudentByEM
 from logitree.estimate.r_glm import GlmResult, fit_in_r
 from logitree.estimate.result import Estimate
+from logitree.estimate.rounding import RoundingLikelihood, gains_from_rounding
 from logitree.estimate.setup import BY_NUMPY, Setup
 from logitree.estimate.solver import PROMISE_TOLERANCE, Solution, solve
 from logitree.model.problem import MAX_STEPS, Problem
@@ -65,12 +66,7 @@ def fit_glm(
             search = _Search(setup, start)
             result = None
             with suppress(np.linalg.LinAlgError):
-                solution = solve(*search.inputs, **search.options)
-                if search.likelihood.was_rounded:
-                    # The errors would come from a step in single precision, which is rare.
-                    search = _Search(setup, start, may_round=False)
-                    solution = solve(*search.inputs, **search.options)
-                result = search.result(solution)
+                result = search.result(solve(*search.inputs, **search.options))
         if result is None or _diverged(setup, eta := problem.eta(result.coef)):
             continue
         loglik = problem.loglik(eta)
@@ -114,16 +110,15 @@ def arms_penalties(setup: Setup, basis: Basis) -> list[StudentByEM]:
 class _Search:
     """The NumPy solver's inputs for one attempt."""
 
-    def __init__(self, setup: Setup, start: _Start, *, may_round: bool = True) -> None:
+    def __init__(self, setup: Setup, start: _Start) -> None:
         problem = setup.problem
         basis = setup.basis
         penalties = arms_penalties(setup, basis)
         self.basis = basis
-        self.likelihood = GlmLikelihood(
-            problem,
-            basis,
-            exact_tails=start.controlled,
-            may_round=may_round and not start.controlled,
+        self.likelihood = (
+            RoundingLikelihood(problem, basis, penalties)
+            if gains_from_rounding(problem) and not start.controlled
+            else GlmLikelihood(problem, basis, exact_tails=start.controlled)
         )
         coef: Floats = np.zeros(basis.z.width)
         first: Point | None = None

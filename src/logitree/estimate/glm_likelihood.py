@@ -26,12 +26,6 @@ _BLOCK_ROWS = 16_384
 # Nearer to zero or one than this, a probability has lost digits that controlled steps need.
 _NEAR_CERTAIN = 1e-6
 _THREADED_FROM_VALUES = 1_000_000
-# The information of so many dense columns is most of a step's cost.
-_SINGLE_FROM_COLUMNS = 100
-# It can be in single precision while steps change the deviance by this share, since later ones
-# forget its errors; but not if the columns overlap enough to inflate a variance so much.
-_SINGLE_ABOVE_CHANGE = 1e-4
-_SINGLE_BELOW_INFLATION = 300
 
 
 @dataclass(frozen=True)
@@ -66,8 +60,6 @@ class GlmLikelihood(Likelihood):
     """A fast path for one predictor. With `keep_rows`, points keep each row's eta and score.
 
     Means are kept off zero and one as R keeps them, unless `exact_tails` is asked for.
-    If it `may_round`, a wide model's early steps have their information in single precision, and
-    `was_rounded` says whether the last step did.
     """
 
     def __init__(
@@ -77,7 +69,6 @@ class GlmLikelihood(Likelihood):
         *,
         keep_rows: bool = False,
         exact_tails: bool = False,
-        may_round: bool = False,
     ) -> None:
         self.problem = problem
         self.basis = basis
@@ -88,9 +79,6 @@ class GlmLikelihood(Likelihood):
         self.exact_tails = exact_tails and self.family.is_yes_no
         self.failures = failures_of(self.family, problem.y)
         z = basis.z
-        self.may_round = may_round and len(z.dense_at) >= _SINGLE_FROM_COLUMNS
-        self.rounds_next = False
-        self.was_rounded = False
         size = max(_BLOCK_ROWS, z.width**2 // 4)
         spans = [slice(start, start + size) for start in range(0, len(z), size)]
         self.blocks = [(span, z.rows(span)) for span in spans] if spans[1:] else [(spans[0], z)]
@@ -151,7 +139,7 @@ class GlmLikelihood(Likelihood):
             return _Part(deviance, gradient, weights, eta, score)
         return _Part(deviance, gradient, weights, None, None)
 
-    def information(self, weights: list[Floats]) -> Floats:
+    def information(self, weights: list[Floats], *, single: bool = False) -> Floats:
         # In a Gaussian model, and on a logit's first step, the cross-product is already known.
         repeats = self.problem.repeats
         ratio = weights[0][0] / (1.0 if repeats is None else repeats[0])
@@ -160,15 +148,13 @@ class GlmLikelihood(Likelihood):
             for part, (span, _) in zip(weights, self.blocks, strict=True)
         ):
             return ratio * self.basis.gram  # type: ignore[no-any-return]
-        grams = self._over_blocks(lambda i, _, z: z.gram(weights[i], single=self.rounds_next))
+        grams = self._over_blocks(lambda i, _, z: z.gram(weights[i], single=single))
         return sum(grams[1:], grams[0])
 
     def update(self, before: Point, after: Point, factor: Floats) -> Point:
         assert isinstance(before, GlmPoint)
         assert isinstance(after, GlmPoint)
         if not self.family.has_dispersion:
-            self.was_rounded = self.rounds_next
-            self.rounds_next = self.may_round and self._can_round(before, after, factor)
             return after
         weights = before.rows("weights")
         fall = before.rows("eta") - after.rows("eta")
@@ -177,17 +163,6 @@ class GlmLikelihood(Likelihood):
             next_dispersion(self.dispersion, self.pearson, self.basis.gram, factor, len(weights))
         )
         return after
-
-    def _can_round(self, before: GlmPoint, after: GlmPoint, factor: Floats) -> bool:
-        if abs(after.deviance - before.deviance) < _SINGLE_ABOVE_CHANGE * after.deviance:
-            return False
-        repeats = self.problem.repeats
-        total = len(self.basis.z) if repeats is None else repeats.sum()
-        # About the diagonal of the information, which must also be within a single's range.
-        sizes = self.basis.gram.diagonal() * (before.rows("weights").sum() / total)
-        inflation = (np.vecdot(factor, factor) * sizes).max()
-        fits = sizes.max() < 1e20 and not ((sizes > 0) & (sizes < 1e-20)).any()
-        return bool(fits and inflation < _SINGLE_BELOW_INFLATION)
 
 
 def failures_of(family: Family, y: Floats) -> Floats | None:

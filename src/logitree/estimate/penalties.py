@@ -147,9 +147,15 @@ class StudentByEM(_Student):
 
     def update(self, coef: Floats, factor: Floats) -> None:
         spread = self.watched @ factor
-        doubt = np.vecdot(spread, spread)
-        squares = (times(self.watched, coef) - self.mean) ** 2 + doubt
+        self.doubt = np.vecdot(spread, spread)
+        squares = (times(self.watched, coef) - self.mean) ** 2 + self.doubt
         self.variance = self.floor + self.share * squares
+
+    def sway(self, factor: Floats) -> float:
+        """The most that a coefficient would move if the last update's doubt doubled, as a share."""
+        spread = self.target @ factor
+        shrinkage = np.vecdot(spread, spread) / self.variance
+        return float((shrinkage * self.share * self.doubt / self.variance).max(initial=0))
 
 
 class StudentDensity(_Student):

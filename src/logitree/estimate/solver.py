@@ -7,6 +7,7 @@ A plain step also takes a batch of models, as a leading axis of every array.
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -45,6 +46,19 @@ class Solution:
     factor: Floats
     point: Point
     step: Floats
+
+
+class RoundedPoint(Point):
+    """The `exact` point, with a quicker information whose errors a plain step corrects."""
+
+    def __init__(self, exact: Point) -> None:
+        self.exact = exact
+        self.deviance = exact.deviance
+        self.gradient = exact.gradient
+
+    @abstractmethod
+    def error_times(self, step: Floats) -> Floats:
+        """This information less the exact one, times `step`."""
 
 
 class Step(NamedTuple):
@@ -114,9 +128,14 @@ def plain_step(
         return None
     gradient, _, factor = expansion
     step = times(factor, transposed_times(factor, gradient))
+    if isinstance(point, RoundedPoint):
+        step += factor @ (point.error_times(step) @ factor)
     moved = _move(likelihood, penalties, coef, step, to_beat=None, may_shorten=not cold)
     if moved is None:
         return None
+    if isinstance(point, RoundedPoint) and _close(moved[1].deviance, point.deviance):
+        # The standard errors come from the last step's factor.
+        return plain_step(likelihood, penalties, coef, point.exact, cold=cold)
     _revise(penalties, moved[0], factor, dispersion)
     after = likelihood.update(point, moved[1], factor)
     settled = _close(after.deviance, point.deviance) & _close(likelihood.dispersion, dispersion)
