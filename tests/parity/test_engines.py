@@ -289,7 +289,7 @@ def wide_rows(count, overlap):
     ("count", "overlap", "options", "may_round"),
     [
         (1500, 0, {}, True),
-        (1500, 2, {}, True),
+        (3000, 1, {}, True),
         (700, 1, {"prior": lt.Prior.flat()}, True),
         (300, 4, {}, False),
         (500, 2, {"prior_scale": 0.2}, False),
