@@ -32,3 +32,12 @@ def test_long_names_along_an_axis_are_slanted(plot):
         ax = getattr(lt.nested("y ~ g", ROWS, engine="numpy").plot, plot)("g", ax=axes())
     ax.figure.draw_without_rendering()
     assert [label.get_rotation() for label in ax.get_xticklabels()] == [45] * len(NAMES)
+
+
+def test_a_decomposition_has_each_stage_as_an_area_that_can_be_seen():
+    fit = lt.nested("g ~ x", ROWS, engine="numpy")
+    ax = fit.plot.decomposition("x", scores=range(10), ax=axes())
+    areas = [bar.get_width() * bar.get_height() for bar in ax.patches]
+    above, below = fit.predict({"x": ROWS.x.mean() + np.array([1e-5, -1e-5])}).to_numpy()
+    assert sum(areas) == pytest.approx((above - below) @ np.arange(10) / 2e-5, rel=1e-5)
+    assert len({bar.get_edgecolor() for bar in ax.patches}) == 9

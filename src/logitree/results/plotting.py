@@ -175,7 +175,8 @@ class Plots:
             )
             ax.plot(x, ranked["estimate"], label=style.text(stage), **style.line(k))
         ax.set(xlabel="Percentile among groups", ylabel=label)
-        style.legend(ax, "stage")
+        if table["stage"].nunique() > 1:
+            style.legend(ax, "stage")
         return ax
 
     def trace(self, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
@@ -215,28 +216,7 @@ class Plots:
         table = self.fit.decompose(variable, scores=scores, at=at)
         if table["row"].nunique() > 1:
             raise SpecError("at= takes one value for each column. Draw one plot for each setting.")
-        weights = table["at_risk"] * table["variance"] * table["gain"]
-        widths = weights.abs()
-        heights = table["slope"] * np.sign(weights)
-        ax = style.axes(ax)
-        for k, (stage, part) in enumerate(zip(table["stage"], table["contribution"], strict=True)):
-            label = f"{style.text(stage)}\n{part:+.3g}"
-            ax.bar(
-                widths.iloc[:k].sum(),
-                heights.iloc[k],
-                widths.iloc[k],
-                align="edge",
-                color=style.colour(k),
-                edgecolor="white",
-                label=label,
-            )
-        ax.axhline(0, color=style.GREY, linewidth=0.8)
-        ax.set(
-            xlabel="Weight: share at risk x variance x gain",
-            ylabel=f"Slope of {style.text(variable)},\ntowards the higher score",
-        )
-        style.legend(ax, f"Total {table['contribution'].sum():+.3g}")
-        return ax
+        return diagram.decomposition(table, variable, ax)
 
     def prior_posterior(
         self, new: DataLike | None = None, *, level: float = DEFAULT_LEVEL, ax: Axes | None = None

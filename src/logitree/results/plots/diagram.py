@@ -1,8 +1,11 @@
-"""The tree of stages, with its counts."""
+"""Diagrams of the stages: their tree with its counts, and their parts in a slope."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
 
 from logitree.errors import SpecError
 from logitree.inference.fitted import FittedModel
@@ -64,4 +67,38 @@ def tree(model: FittedModel, ax: Axes | None) -> Axes:
     ax.set(xlim=(-0.05 * end, 1.25 * end), ylim=(len(leaves) - 0.6, -0.6))
     ax.set_title(style.text(f"{account.outcome}: {account.nobs:,.0f} observations", 70), loc="left")
     ax.set_axis_off()
+    return ax
+
+
+def decomposition(table: pd.DataFrame, variable: str, ax: Axes | None) -> Axes:
+    weights = (table["at_risk"] * table["variance"] * table["gain"]).to_numpy()
+    widths = np.abs(weights)
+    heights = table["slope"].to_numpy() * np.sign(weights)
+    starts = np.cumsum(widths) - widths
+    # The legend has a line or more for each stage.
+    names = [style.text(stage) for stage in table["stage"]]
+    ax = style.axes(ax, max(4.0, 1 + 0.22 * sum(name.count("\n") + 1 for name in names)))
+    ax.axhline(0, color=style.GREY, linewidth=0.8, zorder=0)
+    for k, (name, part) in enumerate(zip(names, table["contribution"], strict=True)):
+        colour = style.colour(k)
+        # The outline keeps a stage in sight when its slope or its weight is nearly zero.
+        ax.bar(
+            starts[k],
+            heights[k],
+            widths[k],
+            align="edge",
+            facecolor=(colour, 0.7),
+            edgecolor=colour,
+            linewidth=1.5,
+            label=f"{name}: {part:+.3g}",
+        )
+    ax.use_sticky_edges = False
+    ax.set(
+        xlabel="Weight: share at risk \u00d7 variance \u00d7 gain",
+        ylabel=f"Slope of {style.text(variable)},\ntowards the higher score",
+    )
+    total = table["contribution"].sum()
+    title = f"The areas sum to {total:+.3g}, the expected score's slope"
+    ax.set_title(title, loc="left", fontsize="small", color=style.GREY)
+    style.legend(ax, "stage: area")
     return ax

@@ -146,6 +146,9 @@ def intervals(
     if is_shared.any():
         draw(is_shared, 0, label="shared by all", color="#333333", marker="d")
     ax.set_yticks(range(len(labels)), [text(label, 36) for label in labels])
+    # Long labels on both sides leave room for few ticks.
+    if ax.get_xscale() == "linear":
+        ax.locator_params(axis="x", nbins=6)
     ax.set(xlabel=xlabel, ylim=(len(labels) - 0.5, -0.5))
     if len(names) > 1 or is_shared.any():
         legend(ax, series)
