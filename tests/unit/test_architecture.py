@@ -9,7 +9,8 @@ import pytest
 
 import logitree as lt
 from logitree.api import FITTING_FUNCTIONS
-from logitree.estimate import glm, joint, solver, stage_batch
+from logitree.estimate import batch, glm, joint, learned_batch, solver, stage_batch
+from logitree.many import model as many
 from logitree.model.rules import Rule
 from logitree.model.stages import Stage
 from logitree.spec.models import MODELS
@@ -27,10 +28,21 @@ SOURCE = Path(lt.__file__).parent
         lambda d: lt.bayesglm("z ~ x", d, engine="numpy"),
         lambda d: lt.polr("o ~ x", d, engine="numpy"),
         lambda d: lt.multinom("o ~ x", d, engine="numpy"),
+        lambda d: lt.ensemble("o ~ x", d, seed=0),
+        lambda d: lt.ensemble("o ~ x", d, seed=0, prior=lt.Prior(), engine="numpy"),
+        lambda d: lt.one_vs_rest("o ~ x", d, engine="numpy"),
+        lambda d: lt.pairwise("o ~ x", d, engine="numpy"),
+        lambda d: lt.output_codes("o ~ x", d, engine="numpy"),
+        lambda d: lt.bayesglm_many("~ x", d, ["z"]),
     ],
 )
-def test_the_solver_is_at_most_five_hand_offs_from_the_public_call(call, monkeypatch):
+@pytest.mark.parametrize("in_batches", [True, False])
+def test_the_solver_is_at_most_five_hand_offs_from_the_public_call(call, in_batches, monkeypatch):
     chains = []
+    if not in_batches:
+        for module in (stage_batch, learned_batch):
+            monkeypatch.setattr(module, "batches", lambda posterior, plans: ())
+        monkeypatch.setattr(many.SharedModel, "_fit_together", lambda *arguments: [])
 
     def record():
         frames = [frame for frame in inspect.stack(0) if frame.filename.startswith(str(SOURCE))]
@@ -42,7 +54,9 @@ def test_the_solver_is_at_most_five_hand_offs_from_the_public_call(call, monkeyp
 
     for module in (glm, joint):
         monkeypatch.setattr(module, "solve", recorded(solver.solve))
-    monkeypatch.setattr(stage_batch, "fit_batch", recorded(stage_batch.fit_batch))
+    for module in (stage_batch, many):
+        monkeypatch.setattr(module, "fit_batch", recorded(batch.fit_batch))
+    monkeypatch.setattr(learned_batch, "plain_step", recorded(solver.plain_step))
     call(data.toy())
     assert chains
     assert all(len(chain) <= 5 for chain in chains), chains

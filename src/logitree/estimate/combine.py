@@ -1,4 +1,4 @@
-"""What a reduction's yes/no models share: a prior scale, their data, and their weights."""
+"""What a reduction's yes/no models share: their data, and their weights."""
 
 from __future__ import annotations
 
@@ -12,37 +12,22 @@ import numpy as np
 from scipy import linalg
 
 from logitree.arrays import Floats, Ints
-from logitree.estimate.learned_scale import fit_with_learned_scale, learn_scale
 from logitree.estimate.result import Estimate
 from logitree.inference.estimand import CovarianceFactor
 from logitree.inference.uncertainty import Uncertainty
 from logitree.linear import pivoted_root, upper_root
 from logitree.model.posterior import Posterior
 from logitree.model.rules.base import Context
-from logitree.model.stage_rows import CategoryRows, StagePlan
+from logitree.model.stage_rows import CategoryRows
 from logitree.model.structure import Rows, Structure
 
 _BLOCK_VALUES = 2_000_000
 # Stacking adds this many observations, spread over the trees, in favour of equal weights.
 _STACKING_PRIOR = 2.0
-_MOST_PILOT_PARAMETERS = 600
 # Added to the whitened scores' cross-products, for directions in which no row has a score.
 _LEAST_PRODUCT = 1e-8
 # With fewer coefficients than this, one dense factor is the quicker to use.
 _BY_CATEGORY_FROM = 500
-
-
-def common_scale(posterior: Posterior) -> float:
-    """The scale of the standardised slopes, around which each split's own is learned."""
-    problems = list(map(posterior.problem, posterior.pilots))
-    if sum(problem.x.width for problem in problems) <= _MOST_PILOT_PARAMETERS:
-        return learn_scale(problems)[0]
-    # With this many slopes, each model can say enough about the scale alone.
-    return float(np.sqrt(np.mean([learn_scale([problem])[0] ** 2 for problem in problems])))
-
-
-def fit_member(posterior: Posterior, around: float, stage: tuple[StagePlan, str]) -> Estimate:
-    return fit_with_learned_scale(posterior.problem(stage[0]), around)
 
 
 def combine(

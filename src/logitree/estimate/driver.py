@@ -15,10 +15,11 @@ from logitree.errors import BeliefWarning, FitError, IdentificationWarning, RWar
 from logitree.estimate.adequacy import settled
 from logitree.estimate.assemble import assemble
 from logitree.estimate.beliefs import belief_accounts, population_penalty, with_group_beliefs
-from logitree.estimate.combine import combine, common_scale, fit_member
+from logitree.estimate.combine import combine
 from logitree.estimate.engines import choose_engine, fit_stage
 from logitree.estimate.joint import fit_jointly
 from logitree.estimate.learned_batch import learn_in_batches
+from logitree.estimate.learned_scale import common_scale, fit_member
 from logitree.estimate.pooling import SHARED_SLOPES
 from logitree.estimate.result import Estimate, JointEstimate
 from logitree.estimate.stage_batch import fit_in_batches

@@ -30,9 +30,17 @@ _MOST_STEPS = 40
 def learn_in_batches(posterior: Posterior, around: float) -> dict[str, Estimate]:
     """By name, the estimates of those splits that a batch can vouch for."""
     found: dict[str, Estimate] = {}
-    for members in batches(posterior, posterior.plans):
+    scale_prior = member_scale_prior(around)
+    for plans in batches(posterior, posterior.plans):
+        problem = posterior.batch(plans)
+        if problem.x.sparse is not None or not problem.counts.all():
+            continue
+        problem = replace(problem, prior=with_normal_slopes(problem.prior, scale_prior.start))
         with np.errstate(all="ignore"):
-            found |= _fit(posterior, members, member_scale_prior(around))
+            setup, grams, are_plain = measure(problem)
+            penalty = _LearnedSlopes(setup, scale_prior)
+            likelihood = BatchLikelihood(problem, setup.centred, grams)
+            found |= _estimates(plans, setup, penalty, *_settle(likelihood, penalty, are_plain))
     return found
 
 
@@ -54,20 +62,18 @@ class _LearnedSlopes(StudentByEM):
         self.variance[:, 1:] = (self.scale[:, None] / self.spread) ** 2
 
 
-def _fit(
-    posterior: Posterior, plans: list[StagePlan], scale_prior: ScalePrior
+def _estimates(
+    plans: list[StagePlan],
+    setup: Setup,
+    penalty: _LearnedSlopes,
+    reached: Solution,
+    are_settled: Bools,
 ) -> dict[str, Estimate]:
-    problem = posterior.batch(plans)
-    if problem.x.sparse is not None or not problem.counts.all():
-        return {}
-    problem = replace(problem, prior=with_normal_slopes(problem.prior, scale_prior.start))
-    setup, grams, are_plain = measure(problem)
-    penalty = _LearnedSlopes(setup, scale_prior)
-    reached, are_sound = _settle(BatchLikelihood(problem, setup.centred, grams), penalty, are_plain)
+    problem = setup.problem
     to_original = setup.centred.as_matrix()
     coef = reached.coef @ to_original.T
     factors = to_original @ reached.factor
-    are_sound &= np.abs(problem.eta(coef)).max(axis=1) < GUARDED_ETA
+    are_sound = are_settled & (np.abs(problem.eta(coef)).max(axis=1) < GUARDED_ETA)
     point: Any = reached.point
     estimates = {}
     for member in np.flatnonzero(are_sound):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,23 +14,44 @@ from logitree.estimate.joint import fit_jointly
 from logitree.estimate.pooling import SHARED_SLOPES
 from logitree.estimate.result import Estimate
 from logitree.model.pooling import SHARED_SCALE_PRIOR, Pooling, ScalePrior
+from logitree.model.posterior import Posterior
 from logitree.model.priors import CoefPrior
 from logitree.model.problem import Problem
+from logitree.model.stage_rows import StagePlan
 
 # The shape of the gamma prior that draws each stage's scale towards the common one.
 _SHAPE = 4.0
+_MOST_PILOT_PARAMETERS = 600
+# A scale needs few digits, and no covariance.
+_ROUGHLY: dict[str, Any] = {"tolerance": 1e-6, "rough": True}
 
 
-def learn_scale(
-    problems: Sequence[Problem], prior: ScalePrior = SHARED_SCALE_PRIOR
-) -> tuple[float, Estimate]:
-    """The standardised slopes' scale that best suits all the problems; and the first one's fit.
+def common_scale(posterior: Posterior) -> float:
+    """The scale of the standardised slopes, around which each split's own is learned."""
+    problems = list(map(posterior.problem, posterior.pilots))
+    # With many slopes, each model can say enough about the scale alone.
+    are_few = sum(problem.x.width for problem in problems) <= _MOST_PILOT_PARAMETERS
+    squares = []
+    for some in [problems] if are_few else [[problem] for problem in problems]:
+        fitted = fit_jointly(some, pooling=_sharing_a_scale(some, SHARED_SCALE_PRIOR), **_ROUGHLY)
+        squares.append(fitted.scales[SHARED_SLOPES][0] ** 2)
+    return float(np.sqrt(np.mean(squares)))
 
-    It is pooling in which no slope is in more than one stage, so that only their scale is shared.
-    """
+
+def fit_member(posterior: Posterior, around: float, stage: tuple[StagePlan, str]) -> Estimate:
+    """One split by itself: first its scale, and then its coefficients under that."""
+    problem = posterior.problem(stage[0])
+    pooling = _sharing_a_scale([problem], member_scale_prior(around))
+    learned = fit_jointly([problem], pooling=pooling, **_ROUGHLY)
+    prior = with_normal_slopes(problem.prior, learned.scales[SHARED_SLOPES][0])
+    return fit_glm(problem.with_prior(prior), "numpy", learned.stages[0], 1e-10)
+
+
+def _sharing_a_scale(problems: Sequence[Problem], prior: ScalePrior) -> Pooling:
+    """Pooling in which no slope is in more than one stage, so that only their scale is shared."""
     slopes = np.arange(1, problems[0].x.width)
     count = len(slopes) * len(problems)
-    pooling = Pooling(
+    return Pooling(
         columns=np.tile(slopes, len(problems)),
         places=np.kron(np.eye(len(problems), dtype=np.intp), slopes[:, None] + 1) - 1,
         spread=np.concatenate([problem.measured[0].spread[1:] for problem in problems]),
@@ -39,8 +61,6 @@ def learn_scale(
         learn_shared=np.ones(count, dtype=bool),
         shared_scale_prior=prior,
     )
-    fitted = fit_jointly(problems, pooling=pooling, tolerance=1e-6, rough=True)
-    return fitted.scales[SHARED_SLOPES][0], fitted.stages[0]
 
 
 def member_scale_prior(around: float) -> ScalePrior:
@@ -55,9 +75,3 @@ def with_normal_slopes(prior: CoefPrior, scale: float) -> CoefPrior:
         scale=np.where(is_slope, scale, prior.scale),
         df=np.where(is_slope, math.inf, prior.df),
     )
-
-
-def fit_with_learned_scale(problem: Problem, around: float) -> Estimate:
-    scale, warm = learn_scale([problem], member_scale_prior(around))
-    prior = with_normal_slopes(problem.prior, scale)
-    return fit_glm(problem.with_prior(prior), "numpy", warm, 1e-10)

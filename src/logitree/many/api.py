@@ -16,7 +16,7 @@ from logitree.data.table import Table
 from logitree.errors import DataError, FormulaError, listing
 from logitree.formula.deparse import quoted
 from logitree.formula.terms import parse_formula
-from logitree.many.fits import ManyFits
+from logitree.many.fits import ManyFits, fit_outcomes
 from logitree.many.model import OUTCOME, SharedModel
 from logitree.many.outcomes import ByOutcome
 from logitree.parallel import single_threaded_blas
@@ -92,7 +92,8 @@ def bayesglm_many(
         spec = _without_outcomes_in_dot(spec, table, read)
     with single_threaded_blas:
         model = SharedModel.of(spec, table)
-    return ManyFits(model, read, by_outcome.get("weights"), by_outcome.get("offset"), n_jobs)
+    tables = read, by_outcome.get("weights"), by_outcome.get("offset")
+    return ManyFits(model, tables, fit_outcomes(model, tables, n_jobs), n_jobs)
 
 
 def _matching(given: Any, outcomes: ByOutcome, table: Table, role: str) -> ByOutcome:

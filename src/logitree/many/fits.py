@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,21 @@ from logitree.spec.arguments import DEFAULT_LEVEL, flag
 _NOT_NUMBERS = "It is not a column of numbers. Convert it; a yes/no outcome is 0 and 1, or boolean."
 
 
+# The outcomes, and their weights and offsets if those differ by outcome.
+Tables: TypeAlias = tuple[ByOutcome, ByOutcome | None, ByOutcome | None]
+
+
+def fit_outcomes(
+    model: SharedModel, tables: Tables, n_jobs: int | None, tested: tuple[frozenset[str], ...] = ()
+) -> ChunkFits:
+    chunks = [
+        Chunk(*(table and table.chunks[position] for table in tables))
+        for position in range(len(tables[0].chunks))
+    ]
+    task = partial(model.fit, tested=tested)
+    return ChunkFits.joined(process_map(task, chunks, n_jobs, "Fitting"))
+
+
 class ManyFits:
     """One `bayesglm` model, fitted to each of many outcomes.
 
@@ -43,19 +58,15 @@ class ManyFits:
     """
 
     def __init__(
-        self,
-        model: SharedModel,
-        outcomes: ByOutcome,
-        weights: ByOutcome | None,
-        offset: ByOutcome | None,
-        n_jobs: int | None,
+        self, model: SharedModel, tables: Tables, found: ChunkFits, n_jobs: int | None
     ) -> None:
+        outcomes = tables[0]
         self._model = model
-        self._tables = (outcomes, weights, offset)
+        self._tables = tables
         self._names = outcomes.names
         self._terms = pd.Index(model.problem.names, name="term")
         self._n_jobs = n_jobs
-        self._found = self._fit(model)
+        self._found = found
         self._found.errors.update(dict.fromkeys(outcomes.not_numbers, ("DataError", _NOT_NUMBERS)))
         shared_notes = model.columns.setup.notes
         for note in shared_notes:
@@ -66,14 +77,6 @@ class ManyFits:
             names = listing(self._names[list(notes)].tolist(), most=3)
             first = next(iter(notes.values()))
             warn(f"Gaps leave columns redundant for {names}. {first}", IdentificationWarning)
-
-    def _fit(self, model: SharedModel, tested: tuple[frozenset[str], ...] = ()) -> ChunkFits:
-        chunks = [
-            Chunk(*(table and table.chunks[position] for table in self._tables))
-            for position in range(len(self._tables[0].chunks))
-        ]
-        task = partial(model.fit, tested=tested)
-        return ChunkFits.joined(process_map(task, chunks, self._n_jobs, "Fitting"))
 
     @property
     def coef(self) -> pd.DataFrame:
@@ -192,7 +195,8 @@ class ManyFits:
         if by_ratio:
             statistic = self._deviance(containing | {term}) - self._deviance(containing)
         else:
-            wald = self._fit(model, (containing | {term}, containing)).wald
+            tested = containing | {term}, containing
+            wald = fit_outcomes(model, self._tables, self._n_jobs, tested).wald
             statistic = wald[:, 0] - wald[:, 1]
         df = np.isfinite(self._found.coef[:, [label == term for label in model.terms]]).sum(axis=1)
         statistic = np.where(df > 0, np.maximum(statistic, 0.0), np.nan)
@@ -227,7 +231,7 @@ class ManyFits:
             return self._found.deviance
         with single_threaded_blas:
             smaller = SharedModel.of(self._model.spec, self._model.table, dropped)
-        return self._fit(smaller).deviance
+        return fit_outcomes(smaller, self._tables, self._n_jobs).deviance
 
 
 def _q_values(p_values: Floats, fdr: Any) -> Floats:

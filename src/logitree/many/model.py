@@ -62,6 +62,16 @@ class ChunkFits:
     notes: dict[int, str] = field(default_factory=dict)
 
     @classmethod
+    def blank(cls, outcomes: int, terms: int, tests: int) -> ChunkFits:
+        return cls(
+            coef=np.full((outcomes, terms), np.nan),
+            se=np.full((outcomes, terms), np.nan),
+            deviance=np.full(outcomes, np.nan),
+            rows=np.zeros(outcomes),
+            wald=np.full((outcomes, tests), np.nan),
+        )
+
+    @classmethod
     def joined(cls, parts: list[ChunkFits]) -> ChunkFits:
         names = ("coef", "se", "deviance", "rows", "wald")
         arrays: list[Any] = [np.concatenate([getattr(p, name) for p in parts]) for name in names]
@@ -132,29 +142,20 @@ class SharedModel:
         size = max(_BLOCK_VALUES // max(rows, width**2 // 4), fewest)
         if width**2 > 10 * _BLOCK_VALUES:
             size = 1
-        spans = (slice(start, start + size) for start in range(0, chunk.y.shape[0], size))
-        with single_threaded_blas:
-            return ChunkFits.joined([self._fit_block(chunk.dense(span), tested) for span in spans])
-
-    def _fit_block(self, block: Chunk, tested: tuple[frozenset[str], ...]) -> ChunkFits:
-        size = len(block.y)
-        found = ChunkFits(
-            coef=np.full((size, len(self.terms)), np.nan),
-            se=np.full((size, len(self.terms)), np.nan),
-            deviance=np.full(size, np.nan),
-            rows=np.zeros(size),
-            wald=np.full((size, len(tested)), np.nan),
-        )
-        with np.errstate(all="ignore"):
-            together = self._fit_together(block, found, tested)
-        for member in np.setdiff1d(np.arange(size), together).tolist():
-            try:
-                one = Chunk(*(None if part is None else part[member] for part in block))
-                with np.errstate(all="ignore"):
-                    self._fit_alone(one, member, found, tested)
-            except (DataError, FitError, SpecError, np.linalg.LinAlgError) as error:
-                found.errors[member] = type(error).__name__, str(error)
-        return found
+        parts = []
+        with single_threaded_blas, np.errstate(all="ignore"):
+            for start in range(0, chunk.y.shape[0], size):
+                block = chunk.dense(slice(start, start + size))
+                found = ChunkFits.blank(len(block.y), width, len(tested))
+                together = self._fit_together(block, found, tested)
+                for member in np.setdiff1d(np.arange(len(block.y)), together).tolist():
+                    one = Chunk(*(None if part is None else part[member] for part in block))
+                    try:
+                        self._fit_alone(one, member, found, tested)
+                    except (DataError, FitError, SpecError, np.linalg.LinAlgError) as error:
+                        found.errors[member] = type(error).__name__, str(error)
+                parts.append(found)
+        return ChunkFits.joined(parts)
 
     def _fit_together(
         self, block: Chunk, found: ChunkFits, tested: tuple[frozenset[str], ...]
