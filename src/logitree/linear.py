@@ -65,10 +65,14 @@ def inverse_factors(precisions: Floats) -> Floats:
     if precisions.shape[-1] < _LOOPED_FROM and len(precisions) > _FEW_MATRICES:
         with suppress(np.linalg.LinAlgError):
             return np.asarray(np.linalg.inv(np.linalg.cholesky(precisions, upper=True)))
-    factors = np.empty(precisions.shape)
-    for member, precision in enumerate(precisions):
-        root, failed = lapack.dpotrf(precision)
-        factors[member] = np.nan if failed else lapack.dtrtri(root)[0]
+    factors = precisions.astype(np.float64, order="C")
+    # LAPACK works in place on each one's transpose. Keywords would cost as much as the work:
+    # the flags are lower, clean and overwrite; and then lower, unit diagonal and overwrite.
+    for lower in factors.mT:
+        if lapack.dpotrf(lower, 1, 1, 1)[1]:
+            lower[:] = np.nan
+        else:
+            lapack.dtrtri(lower, 1, 0, 1)
     return factors
 
 

@@ -83,9 +83,8 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _allowed_threads() -> int:
-    """BLAS's own limit or, as threadpoolctl cannot see Apple's Accelerate, the environment's."""
-    limits: list[int] = [library.num_threads for library in _blas().lib_controllers]
+def _allowed_threads(limits: list[int]) -> int:
+    """BLAS's `limits` or, as threadpoolctl cannot see Accelerate, the environment's."""
     if limits:
         return min(limits)
     for name in _THREAD_VARIABLES:
@@ -113,8 +112,8 @@ class _BlasLimit:
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                self.allowed = _allowed_threads()
                 counts = [(library, library.num_threads) for library in _blas().lib_controllers]
+                self.allowed = _allowed_threads([count for _, count in counts])
                 self.lowered = [(library, count) for library, count in counts if count != 1]
                 for library, _ in self.lowered:
                     library.set_num_threads(1)

@@ -176,6 +176,27 @@ def test_levels_that_look_missing_are_levels():
     assert fit("f", rows).nobs == fit("factor(f)", rows).nobs == 60
 
 
+def test_columns_are_read_alike_without_pandas_private_method():
+    rows = data.toy().assign(count=lambda rows: np.arange(len(rows)) % 7)
+    usual = lt.nested("o ~ x + count", rows, engine="numpy")
+
+    class Without(pd.DataFrame):
+        _get_column_array = None
+
+    assert_same_fit(lt.nested("o ~ x + count", Without(rows), engine="numpy"), usual)
+
+
+def test_nothing_passes_from_one_fit_to_the_next_with_the_same_formula():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.integers(0, 3, 60), "y": rng.random(60) < 0.3})
+    for y, stage in ((rows.y, "FALSE vs TRUE"), (rows.y.astype(int).astype("category"), "0 vs 1")):
+        for x, terms in ((rows.x, ["x"]), (rows.x.astype("category"), ["x1", "x2"])) * 2:
+            coef = lt.nested("y ~ x", rows.assign(x=x, y=y), engine="numpy").coef
+            assert coef.index.tolist() == [(stage, term) for term in ("(Intercept)", *terms)]
+            assert coef.index.names == ["stage", "term"]
+            coef.index.names = ["a", "b"]
+
+
 def test_a_column_never_beats_an_argument():
     w = np.arange(60) % 3 + 1
     assert_same_fit(

@@ -39,11 +39,13 @@ def find_patterns(keys: Sequence[tuple[NDArray[Any], Ints | None]], count: int) 
     # If rows repeat twice on average, a sample of this size holds about 16 repeats.
     size = int(6 * math.sqrt(count))
     sample = np.arange(size) * _PRIME_STRIDE % count
-    sampled = [(key, sample if rows is None else rows[sample]) for key, rows in keys]
     # One measurement usually tells the sample's rows apart by itself.
-    key, rows = next((pair for pair in sampled if pair[0].dtype.kind == "f"), sampled[0])
-    if len(set(key.take(rows, axis=0).reshape(size, -1)[:, 0].tolist())) > size - 10:
+    key, rows = next((pair for pair in keys if pair[0].dtype.kind == "f"), keys[0])
+    values = key.take(sample if rows is None else rows[sample], axis=0).reshape(size, -1)[:, 0]
+    values.sort()
+    if np.count_nonzero(values[1:] == values[:-1]) < 10:
         return None
+    sampled = [(key, sample if rows is None else rows[sample]) for key, rows in keys]
     if _pattern_codes(sampled, size, most=size - 10) is None:
         return None
     codes = _pattern_codes(keys, count, most=count * 2 // 3)

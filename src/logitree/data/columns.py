@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from numbers import Number
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -101,16 +101,24 @@ class Column:
         return replace(column, values=codes, labels=tuple(labels))
 
 
+def read_array(array: Any, name: str) -> Column | None:
+    """NumPy's numbers, or a Categorical. It is None for what only `read_column` can read."""
+    if isinstance(array, np.ndarray) and array.dtype.kind in "fiu":
+        return Column("number", np.asarray(array, dtype=np.float64))
+    if isinstance(array, pd.Categorical):
+        labels = tuple(map(plain, array.categories.tolist()))
+        _check_labels(labels, name)
+        return Column("factor", array.codes.astype(np.intp), labels, bool(array.ordered))
+    return None
+
+
 def read_column(series: pd.Series[Any], name: str) -> Column:
     """Never copies a column of doubles, so the result must not be written to."""
     dtype = series.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
-        return Column("number", np.asarray(series.to_numpy(), dtype=np.float64))
-    if isinstance(dtype, pd.CategoricalDtype):
-        labels = tuple(map(plain, dtype.categories.tolist()))
-        _check_labels(labels, name)
-        codes = np.asarray(cast("pd.Categorical", series.array).codes, dtype=np.intp)
-        return Column("factor", codes, labels, bool(dtype.ordered))
+    if column := read_array(
+        series.to_numpy() if isinstance(dtype, np.dtype) else series.array, name
+    ):
+        return column
     if isinstance(dtype, pd.SparseDtype):
         return read_column(pd.Series(np.asarray(series.array), index=series.index), name)
     if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):

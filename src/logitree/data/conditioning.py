@@ -60,10 +60,10 @@ class Basis:
 
     def intercept_at(self, point: Floats) -> Floats:
         """The map from the coefficients of `z` to those of `x - point`; or a batch of maps."""
-        matrix = np.eye(len(self.centres))
-        if point.ndim > 1:
-            matrix = np.tile(matrix, (len(point), 1, 1))
-        matrix[..., 0, 1:] = (point - self.centres)[..., 1:]
+        width = len(self.centres)
+        matrix = np.zeros((*point.shape, width))
+        matrix[..., 0, :] = point - self.centres
+        matrix.reshape(-1, width * width)[:, :: width + 1] = 1.0
         return matrix if self.rotation is None else matrix @ self.rotation
 
     def to_original(self, coef: Floats) -> Floats:

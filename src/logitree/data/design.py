@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -26,7 +27,7 @@ from logitree.data.grouping import Grouping, group_labels
 from logitree.data.labelled import refuse_labelled_numbers
 from logitree.data.matrix import Matrix
 from logitree.data.table import Table
-from logitree.data.variables import evaluate, inputs_of, polynomial_contrasts
+from logitree.data.variables import Input, evaluate, inputs_of, polynomial_contrasts
 from logitree.errors import DataError, FormulaError, LimitError, SpecError, listing, suggestion
 from logitree.formula.terms import Expression, Formula, has_polynomial_contrasts
 from logitree.limits import MAX_DESIGN_COLUMNS, MAX_VARYING_COLUMNS
@@ -114,8 +115,7 @@ def prepare(
     factors = list(dict.fromkeys(g.columns for formula in formulas for g in formula.groups))
     for name in {name for columns in factors for name in columns}:
         observations = np.where(group_labels(table, name).missing(), np.nan, observations)
-    everything = [*formulas, *(g.effects for formula in formulas for g in formula.groups)]
-    by_label = {e.label: e for formula in everything for e in formula.predictors}
+    by_label = _predictors_by_label(formulas)
     by_label |= {
         v.label: v.expression for v in (like.variables if like else ()) if v.label in by_label
     }
@@ -128,32 +128,28 @@ def prepare(
     fitted = complete & (observations > 0)
     if not fitted.any():
         raise _no_rows(evaluated, observations)
-    rows = np.flatnonzero(fitted)
-    total = max(float(observations[rows].sum()), len(rows))
-    variables = [_learn(expression, column, fitted, total) for expression, column in evaluated]
-    variables = _with_contrasts(variables, contrasts or {})
-    terms, places = _gather_terms(everything, variables)
+    rows = fitted.nonzero()[0]
     learned = [Grouping.learn(columns, table, rows) for columns in factors]
-    groupings = tuple(grouping for grouping, _ in learned)
-    encoding = Encoding(tuple(variables), tuple(terms), inputs_of(expressions, table), groupings)
-    _check_width(encoding)
-    spans = [range(*span) for span in pairwise(encoding.starts)]
-    sides = [
-        [np.array([column for t in part for column in spans[t]], dtype=np.intp) for part in use]
-        for use in places
-    ]
-    blocks = iter(used for used, _ in sides[len(formulas) :])
+    are_numbers = all(column.is_number and not e.code for e, column in evaluated)
+    if are_numbers and not (factors or contrasts or like):
+        encoding, sides = _encoding_of_numbers(*formulas)
+    else:
+        total = max(float(observations[rows].sum()), len(rows))
+        variables = [_learn(expression, column, fitted, total) for expression, column in evaluated]
+        encoding, sides = _encode(
+            formulas,
+            _with_contrasts(variables, contrasts or {}),
+            inputs_of(expressions, table),
+            tuple(grouping for grouping, _ in learned),
+        )
     columns = [
         column.recode(variable.levels) if variable.levels else column
-        for variable, (_, column) in zip(variables, evaluated, strict=True)
+        for variable, (_, column) in zip(encoding.variables, evaluated, strict=True)
     ]
     whole_rows = int(np.count_nonzero(complete))
     return Design(
         encoding,
-        sides=[
-            RightSide(used, offsets, _varying(formula, blocks, factors, encoding))
-            for formula, (used, offsets) in zip(formulas, sides, strict=False)
-        ],
+        sides=list(sides),
         groups=tuple(codes for _, codes in learned),
         variables=columns if needed is None else list(map(without_gaps, columns)),
         rows=rows,
@@ -162,9 +158,46 @@ def prepare(
     )
 
 
+def _with_effects(formulas: Sequence[Formula]) -> list[Formula]:
+    """The formulas, and then what varies in each of their group terms."""
+    return [*formulas, *(group.effects for formula in formulas for group in formula.groups)]
+
+
+def _predictors_by_label(formulas: Sequence[Formula]) -> dict[str, Expression]:
+    return {e.label: e for formula in _with_effects(formulas) for e in formula.predictors}
+
+
+def _encode(
+    formulas: Sequence[Formula],
+    variables: list[Variable],
+    inputs: tuple[Input, ...] = (),
+    groupings: tuple[Grouping, ...] = (),
+) -> tuple[Encoding, list[RightSide]]:
+    """One encoding for all the formulas, and the columns that each one uses."""
+    terms, places = _gather_terms(_with_effects(formulas), variables)
+    encoding = Encoding(tuple(variables), tuple(terms), inputs, groupings)
+    _check_width(encoding)
+    spans = [range(*span) for span in pairwise(encoding.starts)]
+    sides = [
+        [np.array([column for t in part for column in spans[t]], dtype=np.intp) for part in use]
+        for use in places
+    ]
+    blocks = iter(used for used, _ in sides[len(formulas) :])
+    factors = [grouping.columns for grouping in groupings]
+    return encoding, [
+        RightSide(used, offsets, _varying(formula, blocks, factors, encoding))
+        for formula, (used, offsets) in zip(formulas, sides, strict=False)
+    ]
+
+
+@lru_cache(maxsize=16)
+def _encoding_of_numbers(*formulas: Formula) -> tuple[Encoding, list[RightSide]]:
+    """If every variable is a column of numbers, nothing here depends on the data."""
+    return _encode(formulas, list(map(Variable, _predictors_by_label(formulas).values())))
+
+
 def _labels_in(formula: Formula) -> set[str]:
-    parts = (formula, *(group.effects for group in formula.groups))
-    return {expression.label for part in parts for expression in part.predictors}
+    return set(_predictors_by_label([formula]))
 
 
 def _with_contrasts(variables: list[Variable], contrasts: Mapping[str, Any]) -> list[Variable]:

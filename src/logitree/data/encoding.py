@@ -136,6 +136,17 @@ class Encoding:
         return (np.array(dummies) >= _SPARSE_FROM)[self.term_of_column]
 
     @cached_property
+    def _numbers(self) -> list[int | None]:
+        """For each term that is just one column of numbers, its variable's position."""
+        are_numbers = [not v.levels and len(v.suffixes) == 1 for v in self.variables]
+        return [
+            term.variables[0]
+            if len(term.variables) == 1 and are_numbers[term.variables[0]]
+            else None
+            for term in self.terms
+        ]
+
+    @cached_property
     def dense_width(self) -> int:
         return int((~self._is_sparse).sum())
 
@@ -204,7 +215,12 @@ class Encoding:
         selection = as_slice(rows)
         entries: list[tuple[Ints, Floats]] = []
         dense_used = sparse_used = 0
-        for term, (start, stop) in zip(self.terms, pairwise(self.starts), strict=True):
+        spans = pairwise(self.starts)
+        for term, (start, stop), number in zip(self.terms, spans, self._numbers, strict=True):
+            if number is not None:
+                dense[dense_used] = columns[number].values[selection]
+                dense_used += 1
+                continue
             cells = self._cells(term, columns, selection) or [(0, np.ones(len(rows)))]
             if self._is_sparse[start]:
                 entries += [(np.asarray(place + sparse_used), values) for place, values in cells]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -19,6 +19,7 @@ _BLOCK_VALUES = 48_000
 _KEPT_PRODUCTS = 500_000
 # But not for more rows than this, as in one of the many blocks of a long matrix.
 _KEPT_ROWS = 10_000
+_FEW_VECTORS = 5
 _NO_COLUMNS = np.arange(0)
 
 
@@ -77,7 +78,7 @@ class Matrix:
         return Matrix(dense, self.dense_at, sp.csr_array(sparse), self.sparse_at)
 
     def with_dense(self, dense: Floats) -> Matrix:
-        return replace(self, dense=dense)
+        return Matrix(dense, self.dense_at, self.sparse, self.sparse_at)
 
     def times(self, coef: Floats) -> Floats:
         """X @ coef, for a vector or a matrix."""
@@ -100,6 +101,12 @@ class Matrix:
         product[self.dense_at] = self.dense.T @ values
         product[self.sparse_at] = self.sparse.T @ values
         return product
+
+    def transposed_times_each(self, values: Floats) -> Floats:
+        """X.T @ row for each row of `values`, as rows."""
+        if self.sparse is None:
+            return _each_times(values, self.dense.T)
+        return self.transposed_times(values.T).T
 
     def transposed_times_sparse(self, other: sp.csr_array) -> Floats:
         """X.T @ other."""
@@ -139,7 +146,7 @@ class Matrix:
         pairs = width * (width + 1) // 2
         is_small = len(self) <= _KEPT_ROWS and pairs * len(self) <= _KEPT_PRODUCTS
         if self.sparse is None and is_small and count >= width / 12:
-            return (weights @ self._products.T).take(_places_of_pairs(width), axis=1)
+            return _each_times(weights, self._products).take(_places_of_pairs(width), axis=1)
         # At a cold start every row has the same weights. The ends tell cheaply if they do not.
         if (weights[:, 0] == weights[:, -1]).all() and (weights == weights[:, :1]).all():
             return np.asarray(np.multiply.outer(weights[:, 0], self.gram(np.ones(len(self)))))
@@ -199,6 +206,11 @@ class Matrix:
             return sp.csr_array(self.dense)
         joined = sp.csr_array(sp.hstack([sp.csr_array(self.dense), self.sparse]))
         return joined[:, np.argsort(np.concatenate([self.dense_at, self.sparse_at]))]
+
+
+def _each_times(vectors: Floats, rows: Floats) -> Floats:
+    """vectors @ rows.T. For a few vectors, BLAS would spend longer copying than multiplying."""
+    return (rows @ vectors[..., None])[..., 0] if len(vectors) <= _FEW_VECTORS else vectors @ rows.T
 
 
 @lru_cache(maxsize=8)

@@ -14,6 +14,7 @@ from logitree.data.stacked import refuse_stacked
 from logitree.data.table import Table
 from logitree.errors import DataError, SpecError, listing, suggestion
 from logitree.formula.terms import Formula, parse_formula
+from logitree.records import amended
 from logitree.spec.labels import plain, spell
 from logitree.spec.models import MODELS
 from logitree.spec.replicates import Replicates
@@ -49,12 +50,12 @@ def read_spec(
     refuse_stacked(table, "Fit each copy, and combine the fits with lt.pool.", spec.columns)
     if isinstance(formula, Formula):
         text = formula.written_out
-        return replace(spec, formula=text, explicit_formula=text, parsed=formula)
+        return amended(spec, formula=text, explicit_formula=text, parsed=formula)
     taken = spec.columns
     others = tuple([name for name in table.names if name not in taken])
     parsed = parse_formula(formula, others, keep_order=spec.keeps_order)
     explicit = parsed.written_out if "." in formula else formula
-    return replace(spec, formula=formula, explicit_formula=explicit, parsed=parsed)
+    return amended(spec, formula=formula, explicit_formula=explicit, parsed=parsed)
 
 
 def _read_option(model: str, name: str, value: Any, table: Table) -> Any:

@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 
 from logitree.arrays import Bools, Floats
-from logitree.data.columns import Column, read_column
+from logitree.data.columns import Column, read_array, read_column
 from logitree.errors import DataError, FormulaError, suggestion
 from logitree.frames import UNORDERED, as_pandas
+from logitree.records import amended
 from logitree.spec.labels import plain
 
 _R_CONSTANTS = {
@@ -44,6 +45,28 @@ class ReadColumns(Mapping[str, "pd.Series[Any]"]):
 
     def __len__(self) -> int:
         return len(self.read)
+
+
+class _KeptColumns(Mapping[str, "pd.Series[Any]"]):
+    """Some columns of a table that nobody else holds. Each is fetched when it is asked for."""
+
+    def __init__(self, table: Table, names: Iterable[str]) -> None:
+        self.table = table
+        self.names = dict.fromkeys(names)
+
+    def __getitem__(self, name: str) -> pd.Series[Any]:
+        if name not in self.names:
+            raise KeyError(name)
+        return self.table.series(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 @dataclass(frozen=True)
@@ -103,7 +126,8 @@ class Table:
 
     def __init__(self, data: Any, argument: str = "data") -> None:
         self.argument = argument
-        self._keys: dict[str, list[Any]] = {}
+        # By name, the places of the columns in the source.
+        self._places: dict[str, list[int]] = {}
         self._series: dict[str, pd.Series[Any]] = {}
         self._columns: dict[str, Column] = {}
         self._read: ReadColumns | None = None
@@ -119,10 +143,12 @@ class Table:
             )
         self._source = data.others if isinstance(data, Snapshot) else data
         self.index = data.index
-        for key in [] if self._source is None else self._source.columns.tolist():
-            self._keys.setdefault(str(key), []).append(key)
+        self._keys = [] if self._source is None else self._source.columns.tolist()
+        for place, key in enumerate(self._keys):
+            self._places.setdefault(str(key), []).append(place)
         if isinstance(data, Snapshot):
-            self._keys |= {name: [name] for name in data.columns}
+            # These are not read from the source.
+            self._places |= {name: [-1] for name in data.columns}
             if isinstance(data.columns, ReadColumns):
                 self._read = data.columns
                 self._columns |= data.columns.read
@@ -133,33 +159,33 @@ class Table:
         return len(self.index)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._keys or name in self._series
+        return name in self._places or name in self._series
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(self._keys)
+        return tuple(self._places)
 
     @property
     def distinct_names(self) -> list[str]:
         """Those that belong to just one column."""
-        return [name for name, keys in self._keys.items() if len(keys) == 1]
+        return [name for name, places in self._places.items() if len(places) == 1]
 
     def series(self, name: str) -> pd.Series[Any]:
         if name in self._series:
             return self._series[name]
-        if name not in self._keys:
+        if name not in self._places:
             hint = _R_CONSTANTS.get(name) or suggestion(name, self.names)
             if name in self.index.names:
                 hint = "It is in the index: call reset_index() first."
             if is_attached(name):
                 hint = f"The fit's {name[1:-1]} was given as an array. Add it under that name."
             raise DataError(f"There is no column {name!r} in {self.argument}. {hint}")
-        if len(self._keys[name]) > 1:
+        if len(self._places[name]) > 1:
             raise DataError(f"Several columns are called {name!r}. Rename or drop all but one.")
         if self._read is not None and name in self._read.read:
             return self._read[name]
         assert self._source is not None
-        return self._series.setdefault(name, self._source[self._keys[name][0]])
+        return self._series.setdefault(name, self._source[self._keys[self._places[name][0]]])
 
     def has_no_order(self, name: str) -> bool:
         """Whether a column's categories are in an order that a library gave them."""
@@ -186,8 +212,18 @@ class Table:
 
     def column(self, name: str) -> Column:
         if name not in self._columns:
-            self._columns[name] = read_column(self.series(name), name)
+            column = read_array(self._stored(name), name)
+            self._columns[name] = column or read_column(self.series(name), name)
         return self._columns[name]
+
+    def _stored(self, name: str) -> Any:
+        """The array that pandas holds, if it can be had without the cost of making a Series.
+
+        That takes a private method. Should pandas drop it, `series` serves every column.
+        """
+        places = self._places.get(name, ())
+        fetch = getattr(self._source, "_get_column_array", None)
+        return fetch(places[0]) if fetch and len(places) == 1 and name not in self._series else None
 
     def categories(self, name: str) -> Column:
         """A column as categories. Integers stay integers, even past the precision of a double."""
@@ -247,12 +283,16 @@ class Table:
     def snapshot(self, names: Iterable[str]) -> Snapshot:
         if self._read is not None and not self._series and self._source is None:
             return Snapshot(ReadColumns({n: self.column(n) for n in names}, self.index), self.index)
+        others = None if self._source is None else self._source.copy(deep=False)
+        if pd.__version__.startswith("2."):
+            return Snapshot({name: self.series(name).copy() for name in names}, self.index, others)
         # From pandas 3 on, copy-on-write protects a column without copying it.
-        deep = pd.__version__.startswith("2.")
-        columns = {name: self.series(name).copy() if deep else self.series(name) for name in names}
-        return Snapshot(
-            columns, self.index, None if self._source is None else self._source.copy(deep=False)
-        )
+        kept = amended(self, _source=others, _series=dict(self._series), _columns={})
+        columns = _KeptColumns(kept, names)
+        for name in columns.names:
+            if len(self._places.get(name, ())) != 1:
+                self.series(name)  # It is refused now, if it is missing or repeated.
+        return Snapshot(columns, self.index, others)
 
 
 def _by_position(given: Any, argument: str) -> Any:

@@ -71,9 +71,9 @@ class _BatchPoint(Point):
     @property
     def gradient(self) -> Floats:  # type: ignore[override]
         score, weights = self.score_and_weights
-        return self.z.transposed_times(
-            (score if self.lag is None else score + weights * self.lag).T
-        ).T
+        return self.z.transposed_times_each(
+            score if self.lag is None else score + weights * self.lag
+        )
 
     def information(self) -> Floats:
         problem = self.problem
@@ -183,7 +183,10 @@ def _step_until_settled(setup: Setup, likelihood: BatchLikelihood) -> BatchEstim
                 found.factor[at] *= np.sqrt(dispersions)[:, None, None]
             if family.variance_name == "mu(1-mu)":
                 found.sound[at] = np.abs(point.eta[settled]).max(axis=1) < GUARDED_ETA
-        is_running &= ~step.settled & np.isfinite(point.deviance) & (uphill <= MOST_UPHILL_STEPS)
+            is_running[settled] = False
+        is_running &= np.isfinite(point.deviance)
+        if count >= MOST_UPHILL_STEPS:
+            is_running &= uphill <= MOST_UPHILL_STEPS
         running = is_running.nonzero()[0]
         if not len(running):
             break

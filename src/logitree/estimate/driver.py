@@ -32,6 +32,7 @@ from logitree.model.posterior import Posterior
 from logitree.model.priors import CoefPrior
 from logitree.parallel import Progress, process_map, single_threaded_blas, thread_map
 from logitree.r.bridge.versions import python_versions, r_versions
+from logitree.records import amended
 from logitree.spec.spec import Spec
 
 # Rows times columns from which a second thread, or a second R, repays its start.
@@ -49,7 +50,7 @@ def fit_model(
     `silence_data` leaves only the priors, which the rows still scale.
     """
     with single_threaded_blas:
-        posterior = replace(posterior_of(spec, table, like), silenced=silence_data)
+        posterior = amended(posterior_of(spec, table, like), silenced=silence_data)
         spec = posterior.spec
         structure = posterior.structure
         beliefs = posterior.beliefs
@@ -69,11 +70,10 @@ def fit_model(
                 structure, warm, joint=bool(replace(posterior, beliefs=None).joined_by)
             )
             account = replace(account, beliefs=belief_accounts(beliefs, params, without or None))
+        rule = structure.rule.with_dispersion(estimates[0].dispersion)
         model = FittedModel(
             spec=spec,
-            structure=replace(
-                structure, rule=structure.rule.with_dispersion(estimates[0].dispersion)
-            ),
+            structure=structure if rule is structure.rule else replace(structure, rule=rule),
             params=params,
             uncertainty=uncertainty,
             account=account,
@@ -153,7 +153,7 @@ def _account(
     design = rows.design
     pooling = posterior.pooling
     stages = tuple(
-        replace(
+        amended(
             estimate.account,
             counts=rows.counts(plan.stage),
             loglik=loglik + rows.loglik_constant(plan.stage),

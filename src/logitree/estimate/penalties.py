@@ -11,7 +11,7 @@ from scipy import sparse as sp
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.estimate.objective import Likelihood, Penalty, Point
-from logitree.linear import times, transposed_times
+from logitree.linear import times
 from logitree.model.beliefs import Statements
 from logitree.model.priors import CoefPrior, revision_weights
 
@@ -23,7 +23,7 @@ _DIFFERENCE = 1e-5
 STIFFNESS = 1e5
 
 
-def _rows_of(matrix: Floats, rows: Bools) -> Floats | sp.csr_array:
+def _rows_of(matrix: Floats, rows: Bools | slice) -> Floats | sp.csr_array:
     if matrix.ndim > 2:
         return matrix[:, rows]
     chosen = matrix[rows]
@@ -62,21 +62,20 @@ class _Student(Penalty):
     def __init__(self, prior: CoefPrior, target: Floats) -> None:
         self.prior = prior
         self.proper = np.isfinite(prior.scale if prior.scale.ndim == 1 else prior.scale[0])
-        self.mean = prior.mean[..., self.proper]
-        self.variance = prior.scale[..., self.proper] ** 2
-        self.floor, self.share = revision_weights(
-            prior.scale[..., self.proper], prior.df[..., self.proper]
+        # A slice copies nothing.
+        self.kept = (
+            slice(None) if np.count_nonzero(self.proper) == self.proper.size else self.proper
         )
-        self.target: Any = _rows_of(target, self.proper)
+        self.mean = prior.mean[..., self.kept]
+        scale = prior.scale[..., self.kept]
+        self.variance = scale**2
+        self.floor, self.share = revision_weights(scale, prior.df[..., self.kept])
+        self.target: Any = _rows_of(target, self.kept)
 
     def _gaps(self, coef: Floats) -> Floats:
-        if self.target.ndim > 2:
-            return np.asarray(times(self.target, coef) - self.mean)
         return np.asarray((self.target @ coef).T - self.mean)
 
     def _precision(self, each: Floats) -> Floats:
-        if each.ndim > 1:
-            return np.asarray((self.target.mT * each[:, None]) @ self.target)
         if isinstance(self.target, np.ndarray):
             return np.asarray((self.target.T * each) @ self.target)
         return _sparse_precision(self.target, each)
@@ -93,7 +92,7 @@ class StudentByEM(_Student):
         self, prior: CoefPrior, target: Floats, watched: Floats, first_scale: Floats | None = None
     ) -> None:
         super().__init__(prior, target)
-        self.watched: Any = _rows_of(watched, self.proper)
+        self.watched: Any = _rows_of(watched, self.kept)
         if first_scale is not None:
             self.variance = first_scale[..., self.proper] ** 2
         self._stated = prior, target, watched
@@ -142,7 +141,10 @@ class StudentByEM(_Student):
         return float((self._gaps(coef) ** 2 / self.variance).sum())
 
     def expand(self, coef: Floats) -> tuple[Floats, Floats]:
-        pull = transposed_times(self.target, -(self._gaps(coef) / self.variance))
+        if isinstance(self.target, np.ndarray):
+            weighted = (self.target / self.variance[..., None]).mT
+            return times(weighted, self.mean - times(self.target, coef)), weighted @ self.target
+        pull = self.target.T @ -(self._gaps(coef) / self.variance)
         return pull, self._precision(1 / self.variance)
 
     def update(self, coef: Floats, factor: Floats) -> None:

@@ -17,6 +17,7 @@ from logitree.estimate.objective import Likelihood
 from logitree.estimate.setup import Setup
 from logitree.estimate.stage_likelihood import StageLikelihood
 from logitree.linear import inverse_factor, times, transposed_times
+from logitree.model.priors import revision_weights
 from logitree.model.problem import Problem
 
 ONLY_ROUGH = ", and their intervals are only a rough guide"
@@ -74,11 +75,12 @@ def prior_is_faint(setup: Setup, coef: Floats, factor: Floats) -> Any:
     targets = np.concatenate([coef[..., None], factor], axis=-1)
     targets[..., 0, :] += transposed_times(targets[..., 1:, :], setup.prior_origin[..., 1:])
     moves = targets[..., 1:]
-    most_precision = (1 + 1 / prior.df) / prior.scale**2
-    is_faint = (np.vecdot(moves, moves) * most_precision).max(axis=-1) <= _FAINT_SHARE
+    least_variance, share = revision_weights(prior.scale, prior.df)
+    is_faint = (np.vecdot(moves, moves) / least_variance).max(axis=-1) <= _FAINT_SHARE
     if not np.count_nonzero(is_faint):
         return is_faint
-    pull = (targets[..., 0] - prior.mean) * most_precision
+    gaps = targets[..., 0] - prior.mean
+    pull = gaps / (least_variance + share * gaps * gaps)
     step = times(factor, transposed_times(moves, pull))
     return is_faint & (np.abs(setup.problem.x.times_each(step)).max(axis=-1) < _FAINT_MOVE)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from logitree.estimate.identification import examine
 from logitree.model.account import StageAccount
 from logitree.model.priors import CoefPrior
 from logitree.model.problem import Problem
+from logitree.records import amended
 
 # arm loses about this factor of its precision, and soon fails, on a column so far out.
 _FAR_FROM_ZERO = 1e5
@@ -49,7 +50,7 @@ class Setup:
         """From the columns' moments, which for a batch have its leading axis."""
         at_means = bool(problem.scaled) and problem.intercept
         scale = problem.prior.scale / problem.prior_divisors(moments.spread)
-        prior = replace(problem.prior, scale=scale, at_means=at_means)
+        prior = amended(problem.prior, scale=scale, at_means=at_means)
         size = np.where(moments.constant, 1 / np.sqrt(moments.total), moments.sds)
         movable = (centred.centres != 0) & at_means & (not problem.flat)
         far = movable & (np.abs(moments.means) > _FAR_FROM_ZERO * size)
@@ -82,7 +83,7 @@ class Setup:
             "stated_prior": problem.prior,
             "scaled": problem.scaled,
             "notes": self.notes,
-            "centres": self.centres if self.centres.any() else None,
+            "centres": self.centres if np.count_nonzero(self.centres) else None,
             "pseudo": problem.pseudo,
         }
         fields = known | outcome

@@ -138,9 +138,11 @@ def plain_step(
         return plain_step(likelihood, penalties, coef, point.exact, cold=cold)
     _revise(penalties, moved[0], factor, dispersion)
     after = likelihood.update(point, moved[1], factor)
-    settled = _close(after.deviance, point.deviance) & _close(likelihood.dispersion, dispersion)
+    settled: Any = _close(after.deviance, point.deviance)
+    if cold or likelihood.dispersion is not dispersion:
+        settled &= _close(likelihood.dispersion, dispersion) & (not cold)
     reached = Solution(moved[0], factor, after, step)
-    return Step(reached, settled & (not cold), after.deviance > 1.01 * point.deviance)
+    return Step(reached, settled, after.deviance > 1.01 * point.deviance)
 
 
 def _by_plain_steps(

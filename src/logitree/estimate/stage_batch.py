@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,7 @@ from logitree.estimate.setup import Setup
 from logitree.model.posterior import Posterior
 from logitree.model.problem import BatchProblem
 from logitree.model.stage_rows import StagePlan
+from logitree.records import amended
 
 # Past this many rows times (columns squared + 100), the rows that a stage lacks cost more than a
 # batch saves. A reduction has more stages to share the cost.
@@ -112,6 +112,7 @@ def _fit(posterior: Posterior, plans: list[StagePlan], engine: str) -> dict[str,
         are_plain &= _are_not_separated(setup, coef, factor)
         are_skewed = skewed_members(setup, eta, factor)
     logliks = problem.family.bernoulli_loglik(problem.y, eta, problem.weights).tolist()
+    are_centred = np.asarray(setup.centres.any(axis=1))
     estimates = {}
     for member, plan in enumerate(plans):
         name = plan.stage.name
@@ -122,8 +123,8 @@ def _fit(posterior: Posterior, plans: list[StagePlan], engine: str) -> dict[str,
                 method=METHODS[engine],
                 loglik=logliks[member],
                 remarks=(skew_remark(plan.where),) if are_skewed[member] else (),
-                prior=replace(setup.prior, scale=setup.prior.scale[member]),
-                centres=setup.centres[member] if setup.centres[member].any() else None,
+                prior=amended(setup.prior, scale=setup.prior.scale[member]),
+                centres=setup.centres[member] if are_centred[member] else None,
             )
             estimates[name] = Estimate(params=coef[member], factor=factor[member], account=account)
         elif are_sound[member]:
@@ -151,27 +152,31 @@ def measure(problem: BatchProblem) -> tuple[Setup, Floats, Bools]:
     means = grams[:, 0] / total
     squares = grams.diagonal(axis1=1, axis2=2) / total
     variances = squares - means**2
-    ranges = ranges_of(x)
+    has_third = _show_three_values(x, repeats)
+    ranges = np.full(x.width, np.nan)
+    ranges[0] = 0.0
+    if len(few := 1 + np.flatnonzero(~has_third[:, 1:].any(axis=0))):
+        ranges[few] = ranges_of(x.columns(few))
     # A dummy often has one value in all the rows that reach a late stage.
     guessed = np.where(variances > 1e-12 * squares, ranges, 0.0)
     moments = Moments.of(total, means + centres, variances, guessed)
     setup = Setup.measured(problem, moments, Basis(z, grams[0], centres))
     are_plain = largest_inflation(grams) < WHITEN_ABOVE
-    are_plain &= ((squares > _LEAST_SQUARE) & _keep_their_values(x, repeats, ranges)).all(axis=1)
+    # A column of three values or more may be down to two in a member's rows.
+    are_plain &= ((squares > _LEAST_SQUARE) & (has_third | (ranges >= 0))).all(axis=1)
     if problem.prior.centres is None:
         are_plain &= ~setup.centres.any(axis=1)
     return setup, grams, are_plain
 
 
-def _keep_their_values(x: Matrix, repeats: Floats, ranges: Floats) -> Bools:
-    """Members by columns: False where one of three values or more may be down to two."""
-    members, rows = repeats.nonzero()
-    counts = np.bincount(members)[:, None]
-    picked = (counts.cumsum(axis=0) - counts + counts * _GLANCE).astype(np.intp)
-    glance = x.dense.T.take(rows[picked], axis=1)
+def _show_three_values(x: Matrix, repeats: Floats) -> Bools:
+    """Members by columns: whether a glance at the member's rows finds three values or more."""
+    places = (repeats.ravel() > 0).nonzero()[0]
+    bounds = places.searchsorted(np.arange(0, repeats.size + 1, len(x)))[:, None]
+    picked = (bounds[:-1] + (bounds[1:] - bounds[:-1]) * _GLANCE).astype(np.intp)
+    glance = x.dense.T.take(places[picked] % len(x), axis=1)
     glance.sort()
-    has_third = ((glance > glance[..., :1]) & (glance < glance[..., -1:])).any(axis=2)
-    return np.asarray(has_third.T | (ranges >= 0))
+    return np.asarray(((glance > glance[..., :1]) & (glance < glance[..., -1:])).any(axis=2).T)
 
 
 def _are_not_separated(setup: Setup, coef: Floats, factor: Floats) -> Bools | bool:

@@ -70,6 +70,10 @@ class Formula:
     # Every column on the right side, even one that is named only to be left out.
     mentioned: tuple[str, ...] = ()
 
+    def __hash__(self) -> int:
+        """Of a few fields: hashing every term would cost much of what a cache saves."""
+        return hash((self.response_code, self.mentioned, len(self.terms)))
+
     @classmethod
     @lru_cache(maxsize=32)
     def additive(cls, response: str, names: tuple[str, ...]) -> Formula:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, cast
 
@@ -20,7 +21,15 @@ OPPOSITE_SIGNS = "A term of one cutpoint is for the earlier categories, and a sl
 
 def coefficient_index(model: FittedModel) -> pd.Index[Any]:
     part = model.spec.kind.part
-    labels = model.structure.labels
+    index: Any = _index_of(model.structure.labels, part).copy()
+    if part == "category":
+        index = index.set_levels(list(model.rule.categories[1:]), level=0, verify_integrity=False)
+    return cast("pd.Index[Any]", index)
+
+
+@lru_cache(maxsize=8)
+def _index_of(labels: tuple[tuple[str, str], ...], part: str | None) -> pd.Index[Any]:
+    """pandas takes a tenth of a small fit's time to make one."""
     terms = [term for _, term in labels]
     if part is None:
         return pd.Index(terms, name="term")
@@ -30,9 +39,8 @@ def coefficient_index(model: FittedModel) -> pd.Index[Any]:
     part_code = {name: code for code, name in enumerate(parts)}
     term_code = {name: code for code, name in enumerate(term_names)}
     codes = [[part_code[name] for name, _ in labels], [term_code[term] for term in terms]]
-    shown = list(model.rule.categories[1:]) if part == "category" else parts
     return pd.MultiIndex(
-        cast("Any", [pd.Index(shown), pd.Index(term_names)]),
+        cast("Any", [pd.Index(parts), pd.Index(term_names)]),
         cast("list[Sequence[int]]", [np.array(each) for each in codes]),
         names=[part, "term"],
         verify_integrity=False,

@@ -217,10 +217,10 @@ class Spec:
 
 
 def call_text(function: str, formula: str, arguments: Mapping[str, Any]) -> str:
-    def written(value: Any) -> Any:
+    def written(value: Any) -> str:
         if isinstance(value, list):
-            return list(map(written, value))
-        return value.to_list() if isinstance(value, Tree) else value
+            return f"[{', '.join(map(written, value))}]"
+        return value.text if isinstance(value, Tree) else repr(value)
 
-    shown = (f", {name}={written(v)!r}" for name, v in arguments.items() if v is not None)
+    shown = (f", {name}={written(v)}" for name, v in arguments.items() if v is not None)
     return f"lt.{function}({formula!r}, data{''.join(shown)})"

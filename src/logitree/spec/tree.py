@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from logitree.errors import LimitError, SpecError, listing, suggestion
@@ -95,19 +96,24 @@ class Tree:
             )
         return cls(tuple(stages))
 
+    @staticmethod
+    def chain(labels: Sequence[Label]) -> Tree:
+        """Each of these categories against all those that follow it."""
+        return _chain(tuple(map(spell, labels)), *labels)
+
     @classmethod
     def by_frequency(cls, labels: Sequence[Label], totals: Any) -> Tree:
         """A chain from the commonest category to the rarest; ties go by label."""
         # Rounding keeps a tie a tie, in whatever order the weights were added up.
         shares = dict(zip(labels, (totals / totals.sum()).round(12).tolist(), strict=True))
-        return cls.parse(sorted(labels, key=lambda label: (-shares[label], spell(label))), labels)
+        return cls.chain(sorted(labels, key=lambda label: (-shares[label], spell(label))))
 
     @property
     def categories(self) -> tuple[Label, ...]:
         """The leaves from left to right."""
         return self.stages[0].categories
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(stage.name for stage in self.stages)
 
@@ -121,6 +127,11 @@ class Tree:
         """The tree as a user would write it."""
         item = self._item(self.categories)
         return item if isinstance(item, list) else [item]
+
+    @cached_property
+    def text(self) -> str:
+        """`to_list`, as Python."""
+        return repr(self.to_list())
 
     def _item(self, branch: tuple[Label, ...]) -> Any:
         stage = self.stage_of(branch)
@@ -147,7 +158,13 @@ class Tree:
         return [given.get(name, default) for name in self.names]
 
     def __repr__(self) -> str:
-        return f"Tree({self.to_list()!r})"
+        return f"Tree({self.text})"
+
+
+@lru_cache(maxsize=32, typed=True)
+def _chain(spelt: tuple[str, ...], *labels: Label) -> Tree:
+    """Equal labels, such as 1 and True, can differ in type or in how they are `spelt`."""
+    return Tree.parse(labels, labels)
 
 
 def default_name(branches: tuple[tuple[Label, ...], ...]) -> str:

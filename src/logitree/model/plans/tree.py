@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from logitree.model.stage_rows import CategoryRows, StagePlan
 from logitree.model.stages.base import CategoryStage
 from logitree.model.stages.binary import BinaryStage
 from logitree.model.stages.cumulative import CumulativeStage
+from logitree.records import amended
 from logitree.spec.arguments import DEFAULT_LINK
 from logitree.spec.labels import Label
 from logitree.spec.link import BINARY_LINKS, ORDERED_LINKS, read_probability_link
@@ -61,7 +63,8 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
     has_more = can_skip or spec.nominal is not None
     design = prepared({}, replace(spec, contrasts=None)) if has_more else prepared(texts)
     tree = _choose_tree(spec.tree, response, response.totals(response.choices(design.rows)))
-    stages = stages_of(tree, spec.link, response.labels)
+    read_stages = _stages_of_named_link if isinstance(spec.link, str) else stages_of
+    stages = read_stages(tree, spec.link, response.labels)
     rule = _rule(spec, stages, response)
     slopes: dict[str, str | None] = {}
     rights = tree.by_stage("stage_formulas", texts, "~ .")
@@ -90,10 +93,11 @@ def plan(spec: Spec, table: Table, like: Encoding | None) -> Posterior:
     priors = tree.by_stage("prior", spec.prior, DEFAULT_PRIOR)
     _require_priors_used(priors, stages, sides, design.encoding)
     plans = _stage_plans(stages, sides, priors, slopes, design.encoding)
-    plans = [as_nominal(each, spec, design.encoding) for each in plans]
-    rule = replace(rule, stages=tuple(each.stage for each in plans))
+    if spec.nominal is not None:
+        plans = [as_nominal(each, spec, design.encoding) for each in plans]
+        rule = replace(rule, stages=tuple(each.stage for each in plans))
     posterior = category_posterior(
-        replace(spec, tree=tree), table, response, design, rule, plans, stage_formulas=texts
+        amended(spec, tree=tree), table, response, design, rule, plans, stage_formulas=texts
     )
     if (scales := read_pooling(spec.pooling)) is None:
         return posterior
@@ -137,7 +141,7 @@ def _choose_tree(tree: Any, response: CategoryResponse, totals: Floats) -> Tree:
             totals, labels, "Give a tree without it, or call .cat.remove_unused_categories()."
         )
         if tree is None and response.ordered:
-            return Tree.parse(labels, labels)
+            return Tree.chain(labels)
         return Tree.by_frequency(labels, totals)
     checked = Tree.parse(tree, labels)
     seen = (label for label, total in zip(labels, totals, strict=True) if total)
@@ -160,6 +164,9 @@ def stages_of(tree: Tree, links: Any, labels: tuple[Label, ...]) -> tuple[Catego
         stage_type = CumulativeStage if node.ordered else BinaryStage
         stages.append(stage_type(name=node.name, branches=branches, link=link))
     return tuple(stages)
+
+
+_stages_of_named_link = lru_cache(maxsize=32)(stages_of)
 
 
 def _stage_plans(
