@@ -1,9 +1,11 @@
 """The routes that fits with many categories take, against plain arithmetic."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import logitree as lt
 from logitree import parallel
@@ -126,3 +128,17 @@ def test_the_progress_bar_says_when_numpy_would_be_sooner(levels, engine, monkey
     lt.nested("y ~ site", data, engine=engine)
     hinted = any("engine='numpy' gives the same numbers sooner" in str(label) for label in labels)
     assert hinted == (levels == 60 and engine == "auto")
+
+
+@pytest.mark.parametrize("spread", [0.3, 4])
+def test_pairs_at_nodes_are_coupled_as_each_would_be_alone(spread):
+    rng = np.random.default_rng(0)
+    matrix = np.array([first - second for first, second in combinations(np.eye(12), 2)])
+    code = coupling.Code(matrix)
+    noise = matrix @ rng.normal(size=(12, 700)) + 0.3 * rng.normal(size=(66, 700))
+    stated = expit(matrix @ rng.normal(size=(12, 1)) + spread * noise)
+    # The first category is not on offer.
+    weights = rng.uniform(0.2, 3, 66) * np.where(matrix[:, 0], 1e-10, 1)
+    found = coupling.scores_at_nodes(code, stated, weights)
+    alone = coupling.Coupling(code, stated, np.tile(weights[:, None], 700)).scores
+    np.testing.assert_allclose(softmax(found[1:], 0), softmax(alone[1:], 0), atol=1e-5)

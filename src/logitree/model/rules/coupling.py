@@ -7,11 +7,13 @@ minimises the weighted cross-entropy between those and the ratios that it implie
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
+from scipy import special
 
 from logitree.arrays import Floats
 from logitree.parallel import check_cancelled
@@ -23,8 +25,10 @@ _MOST_STEPS = 300
 _MOST_HALVINGS = 6
 _TOLERANCE = 1e-11
 # Averages over nodes are far rougher than this.
-_NODE_TOLERANCE = 1e-6
-_MOST_CHORD_STEPS = 12
+_NODE_TOLERANCE = 1e-5
+_MOST_CHORD_STEPS = 20
+# The nodes that step together have arrays that fit in the cache.
+_NODE_VALUES = 40_000
 # The rows that are coupled together have arrays of about this many values.
 _BLOCK_VALUES = 1_000_000
 
@@ -176,26 +180,56 @@ class Coupling:
         return np.linalg.solve(point.hessian(), (first - second) * point.p[..., None]).T
 
 
+class _NodeSteps:
+    """Steps for one row of pairs, at nodes that are near enough to share the `centre`'s Hessian."""
+
+    def __init__(self, code: Code, centre: Floats, weights: Floats) -> None:
+        self.matrix = code.matrix
+        self.pulls = code.matrix.T * weights
+        self.holds = np.abs(self.pulls)
+        shares = special.expit(code.matrix @ centre)
+        bends = self.pulls * (shares * (1 - shares)).T
+        hessian = bends @ code.matrix
+        self.diagonal = hessian.diagonal()[:, None]
+        # Only differences of scores matter, so their weighted mean is held still.
+        self.inverse = np.linalg.inv(hessian + self.diagonal * self.diagonal.T / hessian.trace())
+        # For log-odds that agree with one another, this start is already exact.
+        self.from_log_odds = self.inverse @ bends
+
+    def settle(self, stated: Floats) -> Floats:
+        """Categories by nodes, with NaN for any node that does not settle."""
+        scores = self.from_log_odds @ np.log(stated / (1 - stated))
+        targets = self.pulls @ stated
+        active = np.arange(stated.shape[1])
+        for _ in range(_MOST_CHORD_STEPS):
+            shares = np.exp(self.matrix @ -scores[:, active])
+            shares += 1
+            np.reciprocal(shares, out=shares)
+            descent = targets[:, active] - self.pulls @ shares
+            shares -= shares * shares
+            # Rescaling the Hessian to each node's own diagonal halves the number of steps.
+            stretch = np.sqrt(self.diagonal / (self.holds @ shares))
+            steps = stretch * (self.inverse @ (stretch * descent))
+            scores[:, active] += steps
+            if not len(active := active[~(np.abs(steps).max(axis=0) < _NODE_TOLERANCE)]):
+                break
+        scores[:, active] = np.nan
+        return np.asarray(scores)
+
+
 def scores_at_nodes(code: Code, stated: Floats, weights: Floats) -> Floats:
     """Categories by nodes, for one row of pairs whose `stated` probabilities are stages by nodes.
 
-    The nodes are alike, so they share one Hessian. Any that this does not settle get their own.
+    Any node that a shared Hessian does not settle gets its own.
     """
-    matrix = code.matrix
-    centre = Coupling(code, stated.mean(axis=1, keepdims=True), weights[:, None])
-    point = _Point(code, centre.scores.T, centre._counts(slice(None)))
-    pulls = np.linalg.solve(point.hessian()[0], matrix.T * weights)
-    targets = pulls @ stated
-    scores = centre.scores + targets - targets.mean(axis=1, keepdims=True)
-    active = np.arange(stated.shape[1])
-    for _ in range(_MOST_CHORD_STEPS):
-        with np.errstate(over="ignore"):
-            implied = np.exp(-matrix @ scores[:, active])
-        implied += 1
-        steps = targets[:, active] - pulls @ np.reciprocal(implied, out=implied)
-        scores[:, active] += steps
-        if not len(active := active[~(np.abs(steps).max(axis=0) < _NODE_TOLERANCE)]):
-            return np.asarray(scores)
-    each = np.broadcast_to(weights[:, None], (len(weights), len(active)))
-    scores[:, active] = Coupling(code, stated[:, active], each).scores
-    return np.asarray(scores)
+    centre = Coupling(code, stated.mean(axis=1, keepdims=True), weights[:, None]).scores
+    scores = np.full((len(centre), stated.shape[1]), np.nan)
+    size = max(_NODE_VALUES // len(stated), 16)
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        steps = _NodeSteps(code, centre, weights)
+        for start in range(0, stated.shape[1], size):
+            scores[:, start : start + size] = steps.settle(stated[:, start : start + size])
+    if len(left := np.flatnonzero(np.isnan(scores[0]))):
+        each = np.broadcast_to(weights[:, None], (len(weights), len(left)))
+        scores[:, left] = Coupling(code, stated[:, left], each).scores
+    return scores
