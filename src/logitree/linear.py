@@ -93,9 +93,12 @@ def upper_root(rows: Floats) -> Floats:
     return np.asarray(np.linalg.qr(rows, "r"))
 
 
-def pivoted_root(gram: Any) -> Floats:
-    """A square F with F @ F.T = gram, which may be singular."""
-    upper, pivots, rank, _ = lapack.dpstrf(gram)
+def pivoted_root(gram: Any, tolerance: float = -1.0) -> Floats:
+    """A square F with F @ F.T = gram, which may be singular.
+
+    With a `tolerance`, its columns are zero from when no more than that is left on the diagonal.
+    """
+    upper, pivots, rank, _ = lapack.dpstrf(gram, tol=tolerance)
     root = np.zeros(gram.shape)
     root[pivots - 1, :rank] = np.triu(upper[:rank]).T
     return root

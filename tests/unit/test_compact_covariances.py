@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import logitree as lt
 from logitree.estimate import combine, joint, pooled_stages
 from logitree.estimate.groups import crossed
-from logitree.inference import predict
+from logitree.inference import predict, spread
 from logitree.inference.compact import CompactMatrix
 from tests.unit.test_many_categories import table
 
@@ -126,6 +127,41 @@ def test_factors_by_category_are_the_one_dense_factor(
 
     assert len(dense.uncertainty.factors) <= 2 < len(apart.uncertainty.factors)
     assert_same(apart, dense, data.head(5), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "fitting", [partial(lt.ensemble, seed=0), partial(lt.pairwise, engine="numpy")]
+)
+def test_a_shortened_covariance_keeps_each_models_own_and_three_digits_of_any_error(
+    fitting, monkeypatch
+):
+    data = table(10, rows=1500).assign(far=lambda d: 1e5 + d.x1)
+    whole = fitting("y ~ x0 + far", data)
+    monkeypatch.setattr(combine, "_MOST_EXACT_VALUES", 0)
+
+    short = fitting("y ~ x0 + far", data)
+
+    factors = short.uncertainty.factors
+    assert max(factor.matrix.shape[1] for factor in factors) < 20
+    errors = whole.se.to_numpy()
+    gaps = (short.vcov - whole.vcov).to_numpy() / np.outer(errors, errors)
+    np.testing.assert_allclose(
+        gaps * np.kron(np.eye(len(gaps) // 3), np.ones((3, 3))), 0, atol=1e-9
+    )
+    for ask in (lambda fit: fit.predict_interval(data.head(50)), lambda fit: fit.average(data)):
+        np.testing.assert_allclose(ask(short).std_error, ask(whole).std_error, rtol=2e-3)
+
+
+def test_sums_in_single_precision_keep_six_digits(monkeypatch):
+    data = table(10).assign(far=lambda d: 1e5 + d.x1)
+    monkeypatch.setattr(combine, "_MOST_EXACT_VALUES", 0)
+    fit = lt.ensemble("y ~ x0 + far", data, seed=0)
+    near, distant = data.head(50), data.head(2).assign(x0=1e40)
+    double = [fit.predict_interval(rows) for rows in (near, distant)]
+    monkeypatch.setattr(spread, "_SINGLE_FROM", 0)
+    assert not fit.predict_interval(near).equals(double[0])
+    pd.testing.assert_frame_equal(fit.predict_interval(near), double[0], rtol=1e-6, atol=0)
+    pd.testing.assert_frame_equal(fit.predict_interval(distant), double[1], check_exact=True)
 
 
 def test_a_compact_factor_of_crossed_groups_is_the_dense_one(monkeypatch, tmp_path):

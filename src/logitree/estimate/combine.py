@@ -28,6 +28,10 @@ _STACKING_PRIOR = 2.0
 _LEAST_PRODUCT = 1e-8
 # With fewer coefficients than this, one dense factor is the quicker to use.
 _BY_CATEGORY_FROM = 500
+# A covariance factor of more values than this is shortened: the models are taken to be independent
+# in the directions that hold this share of each category's variance.
+_MOST_EXACT_VALUES = 1_000_000
+_FAINT_SHARE = 1e-3
 
 
 def combine(
@@ -106,11 +110,13 @@ class _Members:
         # Only the models that hold a row's category have a score in it.
         holders = [np.flatnonzero(self.rule.code[:, category]).tolist() for category in categories]
         places = [np.concatenate([self.factors[i].params for i in live]) for live in holders]
-        scores = map(self._category_scores, categories, holders)
         values = sum(len(at) * min(len(at), rows) for at, rows in zip(places, counts, strict=True))
-        if size < _BY_CATEGORY_FROM or size**2 < 2 * values:
-            return [self._one_factor(places, scores)]
-        return self._by_category(holders, places, scores)
+        is_large = min(values, size**2) > _MOST_EXACT_VALUES
+        if is_large or (size >= _BY_CATEGORY_FROM and size**2 >= 2 * values):
+            factors = self._by_category(categories, holders, places, shorten=is_large)
+            if not is_large or size**2 >= 2 * sum(factor.matrix.size for factor in factors):
+                return factors
+        return [self._one_factor(places, map(self._category_scores, categories, holders))]
 
     def _category_scores(self, category: int, live: list[int]) -> Iterator[Floats]:
         """For each block of a category's rows, those by the `live` models' whitened scores."""
@@ -128,12 +134,6 @@ class _Members:
         """Columns by models."""
         return np.column_stack([self.params[factor.params] for factor in self.factors])
 
-    def _rescalings(self, products: Floats) -> Floats:
-        """For each model, from scores with these cross-`products` to moves of its coefficients."""
-        values, vectors = np.linalg.eigh(products)
-        whitening = (vectors / np.sqrt(values)[:, None]) @ vectors.mT
-        return np.asarray(np.stack([factor.matrix for factor in self.factors]) @ whitening)
-
     def _one_factor(
         self, places: list[Ints], scores: Iterable[Iterator[Floats]]
     ) -> CovarianceFactor:
@@ -145,29 +145,42 @@ class _Members:
         within = np.stack([products[np.ix_(f.params, f.params)] for f in self.factors])
         # The transpose is in LAPACK's order, so this large matrix is factored where it lies.
         joint = linalg.cholesky(products.T, overwrite_a=True, check_finite=False).T
-        for factor, rescaling in zip(self.factors, self._rescalings(within), strict=True):
-            joint[factor.params] = rescaling @ joint[factor.params]
+        for factor, whitening in zip(self.factors, _whitening(within), strict=True):
+            joint[factor.params] = factor.matrix @ whitening @ joint[factor.params]
         return CovarianceFactor(np.arange(size), joint)
 
     def _by_category(
-        self, holders: list[list[int]], places: list[Ints], scores: Iterable[Iterator[Floats]]
+        self, categories: Ints, holders: list[list[int]], places: list[Ints], *, shorten: bool
     ) -> list[CovarianceFactor]:
-        """The same covariance, as a factor for each category and a faint one for each model."""
+        """The same covariance, as a factor for each category and a faint one for each model.
+
+        To `shorten` the categories' factors, their faintest directions go to the models' own.
+        """
         width = len(self.factors[0].params)
-        roots = [
-            _root(blocks).reshape(len(live), width, -1)
-            for live, blocks in zip(holders, scores, strict=True)
-        ]
-        products = np.tile(_LEAST_PRODUCT * np.eye(width), (len(self.factors), 1, 1))
-        for live, root in zip(holders, roots, strict=True):
-            products[live] += root @ root.mT
-        rescalings = self._rescalings(products)
+        faint = np.tile(_LEAST_PRODUCT * np.eye(width), (len(self.factors), 1, 1))
+        products = faint.copy()
+        for category, live in zip(categories, holders, strict=True):
+            for block in self._category_scores(category, live):
+                by_model = block.T.reshape(len(live), width, -1)
+                products[live] += by_model @ by_model.mT
+        whitening = _whitening(products)
+        own = np.stack([factor.matrix for factor in self.factors])
+        left_over = whitening @ faint @ whitening
         factors = []
-        for live, params, root in zip(holders, places, roots, strict=True):
-            root[...] = rescalings[live] @ root
-            factors.append(CovarianceFactor(params, root.reshape(len(params), -1)))
-        faint = zip(self.factors, _LEAST_PRODUCT**0.5 * rescalings, strict=True)
-        return factors + [CovarianceFactor(factor.params, matrix) for factor, matrix in faint]
+        for category, live, params in zip(categories, holders, places, strict=True):
+            root = _root(self._category_scores(category, live)).reshape(len(live), width, -1)
+            root = whitening[live] @ root
+            if shorten:
+                left_over[live] += root @ root.mT
+                root = _principal_part(root)
+                left_over[live] -= root @ root.mT
+            factors.append(CovarianceFactor(params, (own[live] @ root).reshape(len(params), -1)))
+        values, vectors = np.linalg.eigh(left_over)
+        remainders = own @ (vectors * np.sqrt(np.maximum(values, 0))[:, None])
+        return factors + [
+            CovarianceFactor(factor.params, matrix)
+            for factor, matrix in zip(self.factors, remainders, strict=True)
+        ]
 
     def stacked_weights(self) -> tuple[float, ...]:
         """Those that best predict each observation from fits without it, a Newton step away."""
@@ -194,6 +207,29 @@ class _Members:
             logs = self.rule.log_probabilities(eta, Context(rows.available))
             total += float(self.data.choices.weights[block] @ self._chosen(logs, block))
         return total
+
+
+def _whitening(products: Floats) -> Floats:
+    """For each model, what makes scores with these cross-`products` standard."""
+    values, vectors = np.linalg.eigh(products)
+    return np.asarray((vectors / np.sqrt(values)[:, None]) @ vectors.mT)
+
+
+def _principal_part(root: Floats) -> Floats:
+    """A factor, models by coefficients by normals, without its faintest directions.
+
+    A row's scores in all the models are smooth functions of the same few predictors, so a few
+    directions hold nearly all their variance, however many the models and the rows.
+    """
+    flat = root.reshape(-1, root.shape[2])
+    gram = flat.T @ flat
+    total = np.trace(gram)
+    # A partial factor quickly passes over the many directions that are far too faint to keep.
+    rough = pivoted_root(gram, 0.1 * _FAINT_SHARE * total / len(gram))
+    rough = rough[:, : max(int(rough.any(axis=0).sum()), 1)]
+    directions, spreads, _ = np.linalg.svd(rough, full_matrices=False)
+    count = 1 + int((np.cumsum(spreads**2) < (1 - _FAINT_SHARE) * total).sum())
+    return np.asarray(root @ directions[:, :count])
 
 
 def _root(blocks: Iterator[Floats]) -> Floats:

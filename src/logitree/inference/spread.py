@@ -21,6 +21,10 @@ from logitree.parallel import check_cancelled
 
 # A dense factor is worked through this many of its columns at a time.
 _TILE_WIDTH = 256
+# Only a reduction has so many predictors. Sums over them are in single precision, which is twice
+# as fast and leaves an error six digits; unless a row is so far out that they might overflow.
+_SINGLE_FROM = 400
+_MOST_SINGLE_VARIANCE = 1e12
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,17 +167,10 @@ class Spread:
 
     def variance(self, rows: Rows, slopes: list[Floats]) -> Floats:
         """The delta method, for quantities with these derivatives by each linear predictor."""
-        total = np.zeros_like(slopes[0])
-        if self._is_tiled and len(slopes) >= max(len(total) - 1, 2):
+        if self._is_tiled and len(slopes) >= max(len(slopes[0]) - 1, 2):
             # With as many predictors as quantities, their covariances would be the longer way.
-            stacked = np.stack(slopes)
-            if self._lone:
-                total += np.einsum("pkn,pkn,pn->kn", stacked, stacked, self.lone_variances(rows))
-            rates = stacked.transpose(2, 0, 1).copy()
-            for predictors, tile in self._tiled_moves(rows):
-                moves = rates[:, predictors].mT @ tile
-                total += np.vecdot(moves, moves).T
-            return total
+            return self._by_tiles(rows, slopes)
+        total = np.zeros_like(slopes[0])
         for members, covariance in zip(self.sets, self.covariances(rows), strict=True):
             for i, j in combinations_with_replacement(range(len(members)), 2):
                 total += (
@@ -182,6 +179,24 @@ class Spread:
         if len(slopes) > len(self.model.structure.predictors):
             total += self._through_roots(rows, slopes)
         return np.maximum(total, 0)
+
+    def _by_tiles(self, rows: Rows, slopes: list[Floats]) -> Floats:
+        total = np.zeros_like(slopes[0])
+        stacked = np.asarray(slopes)
+        kind: type[np.floating[Any]] = np.float64
+        if self._lone:
+            lone = self.lone_variances(rows)
+            total += np.einsum("pkn,pkn,pn->kn", stacked, stacked, lone)
+            if len(slopes) >= _SINGLE_FROM and lone.max() < _MOST_SINGLE_VARIANCE:
+                kind = np.float32
+        rates = stacked.transpose(2, 0, 1).astype(kind, order="C")
+        for predictors, tile in self._tiled_moves(rows):
+            chosen = (
+                rates[:, predictors] if isinstance(predictors, slice) else rates.take(predictors, 1)
+            )
+            moves = tile.astype(kind, copy=False).mT @ chosen
+            total += np.einsum("nrk,nrk->kn", moves, moves)
+        return total
 
     def _through_roots(self, rows: Rows, slopes: list[Floats]) -> Floats:
         """What the doubt about how groups vary adds, where unknown ones are averaged over."""
@@ -242,12 +257,18 @@ def _loadings(structure: Structure, factors: Factors) -> Iterator[list[Loading]]
         with_groups = {
             p for t in structure.groups if (place[t.effects] >= 0).any() for p in t.predictors
         }
+        matrix = factor.matrix
         loadings = []
         for position in sorted({*predictor_of[factor.params].tolist(), *with_groups} - {-1}):
-            at = place[predictors[position].params]
-            moved = at >= 0
-            rows = factor.matrix[as_slice(at[moved])]
-            columns = predictors[position].columns[moved]
+            columns = predictors[position].columns
+            at = place[predictors[position].params].tolist()
+            # With thousands of predictors and factors, NumPy's own overhead would be the cost.
+            if at and at[0] >= 0 and at == list(range(at[0], at[-1] + 1)):
+                rows = matrix[at[0] : at[-1] + 1]
+            else:
+                moved = np.array(at, dtype=np.intp)
+                rows = matrix[as_slice(moved[moved >= 0])]
+                columns = columns[moved >= 0]
             loadings.append(Loading(position, columns, rows, position in with_groups))
         place[factor.params] = -1
         yield loadings
