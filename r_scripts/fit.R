@@ -60,8 +60,11 @@ fit_bayesglm <- function(x, y, weights, offset, start_means, family, intercept, 
 fit_bayesglm_stages <- function(x, y, offset, start_means, family, prior, scales, scaled, divisors,
                                 max_steps) {
   family <- do.call(make_family, family)
-  # Nothing uses it, and it takes a tenth of the time.
+  # These would take a sixth of the time. Nothing uses the AIC, every y is 0 or 1 and has its
+  # starting mean, and the link keeps the means between the two.
   family$aic <- function(...) NA_real_
+  family$initialize <- expression()
+  family$validmu <- NULL
   failed <- rep(NA_real_, ncol(x) * (1 + ncol(x)))
   fit_stage <- function(stage) {
     rows <- which(!is.na(y[, stage]))
