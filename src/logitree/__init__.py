@@ -6,46 +6,49 @@ Importing logitree starts and downloads nothing; R is installed on first use.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from logitree.api import (
-    bayesglm,
-    bayespolr,
-    ensemble,
-    multinom,
-    nested,
-    one_vs_rest,
-    output_codes,
-    pairwise,
-    polr,
-)
-from logitree.datasets import r_dataset
-from logitree.errors import (
-    BeliefWarning,
-    CollinearityError,
-    ConvergenceError,
-    DataError,
-    DesignWarning,
-    FileError,
-    FitError,
-    FormulaError,
-    IdentificationWarning,
-    LimitError,
-    LogitreeError,
-    LogitreeWarning,
-    RError,
-    RuntimeSetupError,
-    RWarning,
-    SamplingWarning,
-    SeparationError,
-    SpecError,
-    WorkerError,
-)
-from logitree.results.fit import Fit, load, pool
-from logitree.spec.belief import Belief
-from logitree.spec.link import Robit, Robust
-from logitree.spec.prior import Prior
-from logitree.spec.replicates import Replicates
-from logitree.spec.tree import Ordered, Split, Tree
-from logitree.version import __version__
+from logitree.startup import collector_paused
+
+with collector_paused():
+    from logitree.api import (
+        bayesglm,
+        bayespolr,
+        ensemble,
+        multinom,
+        nested,
+        one_vs_rest,
+        output_codes,
+        pairwise,
+        polr,
+    )
+    from logitree.datasets import r_dataset
+    from logitree.errors import (
+        BeliefWarning,
+        CollinearityError,
+        ConvergenceError,
+        DataError,
+        DesignWarning,
+        FileError,
+        FitError,
+        FormulaError,
+        IdentificationWarning,
+        LimitError,
+        LogitreeError,
+        LogitreeWarning,
+        RError,
+        RuntimeSetupError,
+        RWarning,
+        SamplingWarning,
+        SeparationError,
+        SpecError,
+        WorkerError,
+    )
+    from logitree.results.fit import Fit, load, pool
+    from logitree.spec.belief import Belief
+    from logitree.spec.link import Robit, Robust
+    from logitree.spec.prior import Prior
+    from logitree.spec.replicates import Replicates
+    from logitree.spec.tree import Ordered, Split, Tree
+    from logitree.version import __version__
 
 # A plain fit needs none of these, so each is imported when it is first used.
 if TYPE_CHECKING:

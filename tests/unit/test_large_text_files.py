@@ -12,7 +12,21 @@ from logitree.io.readers.request import Request
 
 ODD_CELLS = [
     *("", "NA", "nan", "NaN", ".", "inf", "-Inf", "1e400", "1e3", "+5", "-0", "007", "5.", ".5"),
-    *("0x1A", "1_000", "1d3", " 5", "5 ", '"5"', '""', '"1,5"', '"1,234"', "5%", "five", "é"),
+    *(
+        "0x1A",
+        "1_000",
+        "1d3",
+        " 5",
+        "5 ",
+        "5\t",
+        '"5"',
+        '""',
+        '"1,5"',
+        '"1,234"',
+        "5%",
+        "five",
+        "é",
+    ),
     *("TRUE", "2024-01-31", "9007199254740993", "123456789012345678901234", '"a\nb"', 'a"b'),
     *('"open', "1,2", "x"),
 ]
@@ -32,6 +46,7 @@ def read(path, **options):
 def assert_read_alike(path, monkeypatch, **options):
     small, said = read(path, **options)
     monkeypatch.setattr(delimited, "_LARGE_FROM_BYTES", 1)
+    monkeypatch.setattr(plain_text, "_FIRST_BYTES", 100)
     monkeypatch.setattr(cells, "_LONG_FROM_ROWS", 1)
     large, said_of_large = read(path, **options)
     assert said_of_large == said

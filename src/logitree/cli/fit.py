@@ -133,16 +133,22 @@ def fit_command(
     if out is not None:
         with_reading(fit, reading).save(out, data=keep_data)
     table = fit.tidy()
-    document = {
+    # Its provenance hashes all the rows, which only JSON needs.
+    document = _as_document(fit, table) if output_format == "json" else None
+    show(table, output_format, text=fit.summary(), document=document)
+
+
+def _as_document(fit: Fit, table: pd.DataFrame) -> dict[str, Any]:
+    document: dict[str, Any] = {
         "coefficients": table,
         "scales": fit.scales,
         **fit.glance().iloc[0],
         "notes": fit.notes,
         **fit.provenance,
     }
-    if sample:
+    if fit.sampled:
         document["diagnostics"] = fit.diagnostics.reset_index()
-    show(table, output_format, text=fit.summary(), document=document)
+    return document
 
 
 def _fit_rows(model: str, formula: str, rows: pd.DataFrame, arguments: dict[str, Any]) -> Fit:

@@ -25,6 +25,8 @@ from logitree.spec.labels import spell
 
 _LONG_FROM_ROWS = 2_000
 _FAR_BELOW_THOUSANDS = 100
+# Joining columns into one block copies them, but pandas warns of a frame with over 100 blocks.
+_MOST_UNJOINED = 50
 _DECORATED = re.compile(
     r"[-+(]?\s*([$€£¥]|[A-Z]{3}\b)?\s*-?[\d.,\s]*\d[\d.,]*\s*([%$€£¥)-]|\b[A-Z]{3})?"
 )
@@ -307,6 +309,6 @@ def read_cells(
         if request.copying:
             written[name] = cells.spread(meanings.spellings)
     return (
-        pd.DataFrame(values, frame.index, frame.columns),
+        pd.DataFrame(values, frame.index, frame.columns, copy=len(values) > _MOST_UNJOINED),
         pd.DataFrame(written, frame.index, frame.columns if request.copying else []),
     )

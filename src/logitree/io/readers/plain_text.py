@@ -18,6 +18,7 @@ from logitree.parallel import thread_map
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.float64(): pd.Float64Dtype()}
 # A cast that fails has first read every cell, so a few are tried before all.
 _FIRST_CELLS = 50
+_FIRST_BYTES = 20_000
 _GAPS = ["NaN", *MISSING_WORDS, *map(str.upper, MISSING_WORDS)]
 
 
@@ -38,27 +39,43 @@ def read_regular_rows(
     if has_quotes and data.count(b'"', start) % 2:
         return None
     names = list(map(str, range(width)))
-    try:
-        table = csv.read_csv(
-            pa.py_buffer(data).slice(start),
-            csv.ReadOptions(column_names=names),
-            csv.ParseOptions(
-                delimiter=separator, ignore_empty_lines=False, newlines_in_values=has_quotes
-            ),
-            csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
-    except pa.ArrowInvalid:
+
+    def read(stop: int, decimals: Collection[str] = ()) -> Any:
+        """None if the rows are irregular, or there is doubt about a cell of the `decimals`."""
+        types = {name: pa.float64() if name in decimals else pa.string() for name in names}
+        try:
+            table = csv.read_csv(
+                pa.py_buffer(data)[start:stop],
+                csv.ReadOptions(column_names=names),
+                csv.ParseOptions(
+                    delimiter=separator, ignore_empty_lines=False, newlines_in_values=has_quotes
+                ),
+                csv.ConvertOptions(
+                    column_types=types, null_values=[""], strings_can_be_null=True, check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return table if all(_are_exact(table[name]) for name in decimals) else None
+
+    # Columns that start with decimals are read as such, which spares holding all their text.
+    top = read(data.find(b"\n", start + _FIRST_BYTES) + 1 or len(data))
+    decimals = {
+        name
+        for name in (() if top is None else names)
+        if name not in as_text and _typed(top[name]).type == pa.float64()
+    }
+    table = read(len(data), decimals)
+    if table is None and decimals:
+        decimals = set()
+        table = read(len(data))
+    if table is None:
         return None
     if has_quotes and len(table) != data.count(b"\n", start, -1) + 1:
         return None
 
     def column(name: str) -> pd.Series[Any]:
-        return _series(table[name] if name in as_text else _typed(table[name]))
+        return _series(table[name] if name in as_text or name in decimals else _typed(table[name]))
 
     columns = thread_map(column, names, threaded=True)
     return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
@@ -78,6 +95,11 @@ def _series(cells: Any) -> pd.Series[Any]:
     return series
 
 
+def _are_exact(numbers: Any) -> bool:
+    """False for words such as "nan", and for identifiers that doubles would merge."""
+    return bool((np.abs(numbers.drop_null().to_numpy()) < EXACT).all())
+
+
 def _typed(cells: Any) -> Any:
     """Integers or doubles, if there is no doubt about any cell; otherwise the text."""
     try:
@@ -85,8 +107,7 @@ def _typed(cells: Any) -> Any:
         numbers = cells.cast(pa.float64())
     except pa.ArrowInvalid:
         return cells
-    # That leaves words such as "nan", and identifiers that doubles would merge.
-    if not (np.abs(numbers.drop_null().to_numpy()) < EXACT).all():
+    if not _are_exact(numbers):
         return cells
     with suppress(pa.ArrowInvalid):
         cells[:_FIRST_CELLS].cast(pa.int64())
