@@ -138,7 +138,7 @@ class _InclusiveTerms(RowTerms):
     def __init__(self, values: InclusiveValues, y: Floats) -> None:
         self._values = values
         self._y = y
-        taken = values.tree.takes[..., y.astype(np.intp)]
+        taken = values.tree.takes.take(y.astype(np.intp), axis=-1)
         self.log_likelihood = (taken * values.logs).sum(axis=(0, 1))
         self._scores, self._by_value, self._by_product = values.derivatives(taken)
         self.score = self._scores[: values.tree.moved]
@@ -156,22 +156,31 @@ class _InclusiveTerms(RowTerms):
         slopes: dict[int, Floats] = {}
         for place in reversed(range(tree.moved)):
             count = sum(map(len, tree.splits[place])) - 1
-            sides = np.zeros((2, count + 1, *shape))
-            sides[0, 0] = 1
+            first, second = shares = values.shares[place]
+            # The derivatives of the split's log-odds, which are its branches' difference.
+            gap = np.empty((count + 1, *shape))
+            slopes[place] = slope = np.empty_like(gap)
+            gap[0] = 1
+            slope[0] = first
+            gap[-1] = slope[-1] = 0
             for side, child in enumerate(tree.children[place]):
                 if child is not None:
                     below = slopes.pop(child)
-                    start = child - place
-                    sides[side, start : start + len(below) - 1] = values.weight * below[:-1]
-                    sides[side, -1] = values.weight * below[-1] + values.values[child]
-            first, second = values.shares[place]
-            slopes[place] = first * sides[0] + second * sides[1]
-            gap = sides[0] - sides[1]
+                    below *= values.weight
+                    below[-1] += values.values[child]
+                    span = slice(child - place, child - place + len(below) - 1)
+                    sign = 1.0 - 2 * side
+                    np.multiply(below[:-1], sign, out=gap[span])
+                    np.multiply(below[:-1], shares[side], out=slope[span])
+                    gap[-1] += sign * below[-1]
+                    slope[-1] += shares[side] * below[-1]
             weighted = gap * (self._by_value[place] * first * second)
             run = slice(place, place + count)
-            total[run, run] -= mean(weighted[:-1, None] * gap[:-1])
+            # Only the upper triangle is read.
+            for line in range(count):
+                total[place + line, place + line : run.stop] -= mean(weighted[line] * gap[line:-1])
             if tree.value is None:
-                product = self._by_product[place] * slopes[place]
+                product = self._by_product[place] * slope
                 total[run, -1] -= mean(weighted[:-1] * gap[-1] + product[:-1])
                 total[-1, -1] -= mean(weighted[-1] * gap[-1] + 2 * product[-1])
         return {pair: total[pair] for pair in combinations_with_replacement(range(size), 2)}
