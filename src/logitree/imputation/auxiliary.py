@@ -53,7 +53,7 @@ class Adjustment:
 
     def category_shifts(self, log_weights: Floats, states: Ints, memory: Memory) -> Equation:
         """A draw of what to add to the `log_weights` of each state but the first."""
-        known = np.maximum(log_weights[:, self.seen], _NEVER)
+        known = np.maximum(log_weights.take(self.seen, axis=1), _NEVER)
         return self._draw(ShiftedCategories(known, states[self.seen]), memory).equation
 
     def chances(self, log_weights: Floats, states: Ints, memory: Memory) -> Floats:
@@ -108,20 +108,25 @@ def normal_log_likelihood(
     # The Bayesian bootstrap draws the regression's parameters.
     weights = rng.dirichlet(np.ones(x.shape[1]))
     ridge = np.eye(len(x)) * (_RIDGE + 0.1 / x.shape[1])
-    coef = np.linalg.solve((x * weights) @ x.T + ridge, (x * weights) @ others.T)
+    weighted = x * weights
+    coef = np.linalg.solve(weighted @ x.T + ridge, weighted @ others.T)
     residuals = others - coef.T @ x
     covariance = (residuals * weights) @ residuals.T * x.shape[1] / max(x.shape[1] - len(x), 1)
     slopes = coef[: len(moving)]
     pulls = np.linalg.solve(covariance + _RIDGE * np.eye(len(others)), slopes.T).T
-    towards = (pulls @ residuals[:, rows])[:, None]
-    away = np.tensordot(pulls @ slopes.T, shifts, axes=1) / 2
-    return np.asarray((shifts * (towards - away)).sum(axis=0))
+    rates = np.tensordot(pulls @ slopes.T / -2, shifts, axes=1)
+    rates += (pulls @ residuals.take(rows, axis=1))[:, None]
+    return np.asarray(np.einsum("mcn,mcn->cn", shifts, rates))
 
 
 def standardised(values: Floats, like: Floats) -> Floats:
     """Quantities, on the scale that gives those `like` them, by rows, a design's. NaN is zero."""
-    known = like[:, np.isfinite(like).all(axis=0)]
+    is_known = np.isfinite(like).all(axis=0)
+    # Indexing by the mask would transpose the memory, and make the sums ten times slower.
+    known = np.ascontiguousarray(like if is_known.all() else like.compress(is_known, axis=1))
     # A constant, such as a cutpoint, must stay zero whatever its rounding.
     units = np.where(np.ptp(known, axis=1) > 0, 2 * known.std(axis=1), np.inf)
-    centred: Floats = (values.T - known.mean(axis=1)) / units
-    return np.nan_to_num(centred.T, posinf=0, neginf=0)
+    centred: Floats = values - known.mean(axis=1, keepdims=True)
+    centred /= units[:, None]
+    centred[~np.isfinite(centred)] = 0
+    return centred

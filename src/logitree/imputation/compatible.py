@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logitree.arrays import Floats, Ints
+from logitree.data.matrix import as_slice
 from logitree.data.table import Table
 from logitree.errors import LogitreeError, LogitreeWarning
 from logitree.imputation.analysis import Analysis
@@ -128,7 +129,7 @@ class Compatible:
         usable = np.flatnonzero(response.frequencies > 0)
         found = response.outcomes(usable)
         outcomes = np.full((len(found), self.plan.rows), np.nan)
-        outcomes[:, rows[usable]] = found
+        outcomes[:, as_slice(rows[usable])] = found
         trials = np.ones(self.plan.rows)
         # A frequency says how much a row counts. Only trials and precisions say more about it.
         if not are_frequencies(model, found):
@@ -151,13 +152,14 @@ class Compatible:
             new = NewRows.read(model.structure, table, refuse_new_levels=False)
         for block in new.blocks():
             rows = new.encode(block)
-            eta[:, block] = found = model.linear_predictors(rows)
+            at = as_slice(block)
+            eta[:, at] = found = model.linear_predictors(rows)
             context = model.structure.context(rows, model.params)
             if outcomes is None:
-                predictions[:, block] = model.rule.predict(found, context)
+                predictions[:, at] = model.rule.predict(found, context)
                 continue
-            known = np.nan_to_num(outcomes[:, block], nan=1.0)
-            log_likelihood[block] = model.rule.log_likelihood(found, context, known)
+            known = np.nan_to_num(outcomes[:, at], nan=1.0)
+            log_likelihood[at] = model.rule.log_likelihood(found, context, known)
         return Reading(eta, predictions, log_likelihood)
 
 

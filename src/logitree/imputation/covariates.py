@@ -104,7 +104,7 @@ class CovariateTarget(CompatibleTarget):
         repeated = np.tile(rows, len(candidates))
         outcomes, trials = chain.outcomes(chain.everyone)
         table = chain.table(repeated, {feature.name: candidates.ravel()})
-        varied = chain.read(table, outcomes[:, repeated])
+        varied = chain.read(table, outcomes.take(repeated, axis=1))
         by_outcome = varied.log_likelihood.reshape(candidates.shape) * trials[rows]
         # A row that the analysis leaves out says nothing about the candidates.
         is_used = np.isfinite(by_outcome).any(axis=0) & ~np.isnan(outcomes[0, rows])
@@ -118,7 +118,8 @@ class CovariateTarget(CompatibleTarget):
         moving = np.vstack([design[feature.span], standardised(now.eta, now.eta)])
         encoded = feature.encode(feature.values[candidates]).swapaxes(0, 1)
         eta = standardised(varied.eta, now.eta).reshape(-1, *candidates.shape)
-        shifts = np.concatenate([encoded, eta]) - moving[:, None, rows]
+        shifts = np.concatenate([encoded, eta])
+        shifts -= moving.take(rows, axis=1)[:, None]
         by_others = normal_log_likelihood(design[self.others], fixed, moving, shifts, rows, rng)
         return _Evidence(by_outcome, by_others, outcomes, varied, now)
 

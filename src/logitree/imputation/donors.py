@@ -55,11 +55,20 @@ def choose(weights: Floats, allowed: Bools | None, rng: np.random.Generator) -> 
     return np.asarray((totals[..., :-1, :] <= rng.random(top.shape) * top).sum(axis=-2))
 
 
+def _places(ranked: Floats, wanted: Floats) -> Ints:
+    """`searchsorted`, which is so much quicker on values in order that sorting them pays."""
+    flat = wanted.ravel()
+    order = flat.argsort()
+    places = np.empty_like(order)
+    places[order] = np.searchsorted(ranked, flat[order])
+    return places.reshape(wanted.shape)
+
+
 def neighbours(ranked: Floats, wanted: Floats, count: int, rng: np.random.Generator) -> Ints:
     """For each wanted value, the position of one of the `count` nearest among sorted values."""
     count = min(count, len(ranked))
     # The nearest are a window of the sorted values, which moves on at the midpoint of its ends.
-    start = np.searchsorted((ranked[:-count] + ranked[count:]) / 2, wanted)
+    start = _places((ranked[:-count] + ranked[count:]) / 2, wanted)
     chosen = start + rng.integers(count, size=wanted.shape)
     # Equal values are equally near, so all must be equally likely.
     is_new = np.diff(ranked) > _TIE * max(-ranked[0], ranked[-1])

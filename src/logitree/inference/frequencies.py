@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from logitree.arrays import Floats
 from logitree.data.table import fingerprint
 from logitree.errors import DataError
@@ -13,7 +15,7 @@ from logitree.inference.observed import Observed
 
 def are_categories(model: FittedModel, outcomes: Floats) -> bool:
     """Whether each row of some outcomes is of one category, and is no share and no number."""
-    return model.rule.gives_probabilities and not (outcomes % 1 > 0).any()
+    return model.rule.gives_probabilities and not (outcomes > np.floor(outcomes)).any()
 
 
 def are_frequencies(model: FittedModel, outcomes: Floats) -> bool:
