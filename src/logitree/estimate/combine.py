@@ -110,11 +110,15 @@ class _Members:
         # Only the models that hold a row's category have a score in it.
         holders = [np.flatnonzero(self.rule.code[:, category]).tolist() for category in categories]
         places = [np.concatenate([self.factors[i].params for i in live]) for live in holders]
-        values = sum(len(at) * min(len(at), rows) for at, rows in zip(places, counts, strict=True))
-        is_large = min(values, size**2) > _MOST_EXACT_VALUES
-        if is_large or (size >= _BY_CATEGORY_FROM and size**2 >= 2 * values):
-            factors = self._by_category(categories, holders, places, shorten=is_large)
-            if not is_large or size**2 >= 2 * sum(factor.matrix.size for factor in factors):
+        heights = np.array(list(map(len, places)))
+        values = heights @ np.minimum(heights, counts)
+        shorten = min(values, size**2) > _MOST_EXACT_VALUES
+        if shorten:
+            # At best, that leaves about two directions for each column.
+            values = heights @ np.minimum(2 * len(self.factors[0].params), counts)
+        if size**2 >= 2 * values and (shorten or size >= _BY_CATEGORY_FROM):
+            factors = self._by_category(categories, holders, places, shorten=shorten)
+            if not shorten or size**2 >= 2 * sum(factor.matrix.size for factor in factors):
                 return factors
         return [self._one_factor(places, map(self._category_scores, categories, holders))]
 
