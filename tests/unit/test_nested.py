@@ -181,3 +181,19 @@ class TestAvailability:
         exclusive = self.rows.assign(b=self.rows.y != "c", offered=self.rows.y == "c")
         with pytest.raises(lt.DataError, match="stage 'b vs c': too few"):
             self.fit(exclusive, available={"b": "b", "c": "offered"})
+
+
+@pytest.mark.parametrize("most_weight", [1, 3])
+def test_wide_stages_that_share_cross_products_are_each_their_own_regression(most_weight):
+    rng = np.random.default_rng(most_weight)
+    rows = pd.DataFrame(rng.normal(size=(3000, 60)) * rng.uniform(0.1, 9, 60)).add_prefix("x")
+    rows = rows.assign(x0=rows.x0 + 500, y=rng.choice(list("abcd"), 3000))
+    weights = rng.integers(1, most_weight + 1, 3000)
+    fit = lt.nested("y ~ .", rows, tree=[["a", "c"], ["d", "b"]], weights=weights, engine="numpy")
+    repeated = rows.loc[rows.index.repeat(weights)]
+    for stage in fit.tree.stages:
+        reached = repeated[repeated.y.isin(stage.categories)]
+        reached = reached.assign(y=reached.y.isin(stage.branches[0]))
+        alone = lt.bayesglm("y ~ .", reached, family="binomial", engine="numpy")
+        np.testing.assert_allclose(fit.coef[stage.name], alone.coef, rtol=0, atol=1e-8)
+        np.testing.assert_allclose(fit.se[stage.name], alone.se, rtol=0, atol=1e-8)

@@ -112,11 +112,16 @@ class Basis:
         return np.flatnonzero(involved)
 
 
-def condition(x: Matrix, repeats: Floats | None, intercept: bool) -> tuple[Moments, Basis]:
-    """Measure the columns and, given an intercept, centre those that lie far from zero."""
+def condition(
+    x: Matrix, repeats: Floats | None, intercept: bool, gram: Floats | None = None
+) -> tuple[Moments, Basis]:
+    """Measure the columns and, given an intercept, centre those that lie far from zero.
+
+    `gram` is their cross-product, if that is known already.
+    """
     weights = np.ones(len(x)) if repeats is None else repeats
     total = float(weights.sum())
-    gram = x.gram(repeats)
+    gram = x.gram(repeats) if gram is None else gram
     means = (gram[0] if intercept else x.transposed_times(weights)) / total
     squares = gram.diagonal() / total
     variances = squares - means**2

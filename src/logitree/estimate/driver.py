@@ -111,6 +111,7 @@ def estimate_stages(
     threaded = any(plan.side.varying for plan in in_r) or size >= (
         _SECOND_R_FROM_VALUES if in_r or posterior.spec.kind.is_reduction else _THREADED_FROM_VALUES
     )
+    posterior = amended(posterior, rows=posterior.rows.shared_by(posterior.plans))
     task = partial(fit_stage, posterior)
     if posterior.pilots:
         around = common_scale(posterior)

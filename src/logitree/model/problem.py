@@ -13,6 +13,7 @@ from logitree.data.conditioning import Basis, Moments, condition
 from logitree.data.matrix import Matrix
 from logitree.model.priors import CoefPrior, scale_divisors
 from logitree.model.stages.base import Stage
+from logitree.records import amended
 from logitree.spec.family import Family
 from logitree.spec.prior import Scaling
 
@@ -115,8 +116,15 @@ class Problem:
     @cached_property
     def measured(self) -> tuple[Moments, Basis]:
         """The columns' statistics, and a basis for them that is safe to compute in."""
+        return self._measure(None)
+
+    def _measure(self, gram: Floats | None) -> tuple[Moments, Basis]:
         with np.errstate(over="ignore", invalid="ignore"):
-            return condition(self.x, self.repeats, self.intercept)
+            return condition(self.x, self.repeats, self.intercept, gram)
+
+    def with_gram(self, gram: Floats) -> Problem:
+        """The same, measured from the known cross-product of its columns."""
+        return amended(self, measured=self._measure(gram))
 
     def with_prior(self, prior: CoefPrior) -> Problem:
         """The same rows, which need not be measured again."""

@@ -21,8 +21,14 @@ from logitree.errors import DataError
 from logitree.model.priors import CoefPrior
 from logitree.model.problem import BatchProblem, Coupling, Problem, Varying
 from logitree.model.stages.base import Stage
+from logitree.parallel import thread_map
 from logitree.spec.family import Family, log_binomial_coefficients
 from logitree.spec.prior import Scaling
+
+# Rows times columns squared, from which it pays for stages to share their cross-products.
+_SHARED_FROM_WORK = 10_000_000
+# But no more values than this are held for them.
+_MOST_SHARED = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,10 @@ class StageRows(ABC):
     @abstractmethod
     def problem(self, plan: StagePlan, **options: Any) -> Problem:
         """`options` are further fields of the problem."""
+
+    def shared_by(self, plans: Sequence[StagePlan]) -> StageRows:
+        """The same rows, with whatever work these stages would each repeat done once."""
+        return self
 
     def counts(self, stage: Any) -> tuple[float, ...]:
         """The observations down each branch."""
@@ -95,13 +105,14 @@ class StageRows(ABC):
 class CategoryRows(StageRows):
     """Choices in the order of the tree's leaves, so that a stage's rows are one slice of `x`.
 
-    `bounds` give the span of each category's rows.
+    `bounds` give the span of each category's rows, and any `grams` their cross-products.
     """
 
     x: Matrix
     choices: Choices
     available: Bools | None
     bounds: dict[int, tuple[int, int]]
+    grams: dict[int, Floats] | None = None
 
     @classmethod
     def of(
@@ -131,6 +142,25 @@ class CategoryRows(StageRows):
     @property
     def weights(self) -> Floats:
         return self.choices.weights
+
+    def shared_by(self, plans: Sequence[StagePlan]) -> CategoryRows:
+        """A stage's cross-product is the sum of its categories'."""
+        size = self.x.width**2
+        users = sum(map(self._has_all_columns, plans))
+        gains = users > 1 and len(self.x) * size >= _SHARED_FROM_WORK and self.x.sparse is None
+        if not gains or self.available is not None or len(self.bounds) * size > _MOST_SHARED:
+            return self
+
+        def gram(bounds: tuple[int, int]) -> Floats:
+            rows = slice(*bounds)
+            with np.errstate(over="ignore", invalid="ignore"):
+                return self.x.rows(rows).gram(_as_repeats(self.weights[rows]))
+
+        grams = thread_map(gram, list(self.bounds.values()), threaded=True)
+        return replace(self, grams=dict(zip(self.bounds, grams, strict=True)))
+
+    def _has_all_columns(self, plan: StagePlan) -> bool:
+        return np.array_equal(plan.side.columns, self.x.dense_at)
 
     @cached_property
     def _totals(self) -> list[float]:
@@ -168,14 +198,19 @@ class CategoryRows(StageRows):
         if self.available is not None and stage.takes_partial_offers:
             offered = offered_branches(stage.branches, self.available[:, rows])
         weights = self.choices.weights[rows]
-        return Problem(
+        problem = Problem(
             **self._fields(plan, self.x.rows(rows), self.choices.rows[rows]),
             **options,
             y=stage.outcome(taken),
             weights=weights,
-            repeats=None if (weights == 1).all() else weights,
+            repeats=_as_repeats(weights),
             offered=offered,
         )
+        if self.grams is None or not self._has_all_columns(plan):
+            return problem
+        with np.errstate(over="ignore", invalid="ignore"):
+            first, *others = (self.grams[k] for branch in stage.branches for k in branch)
+            return problem.with_gram(sum(others, first))
 
     def batch(self, plans: Sequence[StagePlan], **options: Any) -> BatchProblem:
         """All the choices, with no weight in each yes/no stage on those that it does not decide."""
@@ -199,7 +234,7 @@ class CategoryRows(StageRows):
             **self._fields(whole, self.x, self.choices.rows),
             y=self.choices.category.astype(np.float64),
             weights=weights,
-            repeats=None if (weights == 1).all() else weights,
+            repeats=_as_repeats(weights),
             offered=self.available,
         )
         problem = replace(problem, varying=self._varying(sides, self.x, self.choices.rows))
@@ -251,6 +286,10 @@ class NumericRows(StageRows):
             row_weights=weights[rows],
             repeats=repeats,
         )
+
+
+def _as_repeats(weights: Floats) -> Floats | None:
+    return None if (weights == 1).all() else weights
 
 
 def _offset(x: Matrix, side: RightSide) -> Floats:
