@@ -51,7 +51,7 @@ def test_every_saved_fit_predicts_gives_effects_and_reports(tmp_path):
         matplotlib.figure.Figure.savefig = lambda *_, **__: None
         for path in {paths!r}:
             fit = lt.load(path)
-            assert np.isfinite(fit.predict(fits.rows())).all(axis=None), path
+            assert np.isfinite(fit.predict(fits.rows().assign(buyer=0, seller=0))).all(axis=None), path
             if fit.has_rows or fit.uncertainty.imputations == 1:
                 fit = fit if fit.has_rows else fit.with_data(fits.saved_rows())
                 assert np.isfinite(fit.effects().std_error).all(), path

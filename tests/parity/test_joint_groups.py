@@ -1,21 +1,14 @@
-"""Effects that span stages or categories, and quadrature: against lme4 and plain integration."""
-
-from functools import cache
-from itertools import product
+"""Effects that span stages or categories: against lme4 and plain integration."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize
-from scipy.special import expit, logsumexp, softmax
 
 import logitree as lt
-from benchmarks.calibration.outcomes import Chain
 from tests.support.compare import assert_close, assert_same_fit
+from tests.support.groups import chain, covariance_of, grid, multinomial, sample, two_stages
 
 FLAT = lt.Prior.flat()
-# In standard errors, for several effects. It takes a point off a 95% interval's coverage.
-DEFAULT_ERROR = 0.3
 STACKED = """
 s <- rbind(transform(d, stage = "1", stops = y == "a"), transform(d[d$y != "a", ], stage = "2", stops = y == "b"))
 control <- lme4::glmerControl('bobyqa', tolPwrss = 1e-12, optCtrl = list(rhoend = 1e-8))
@@ -24,48 +17,6 @@ order <- c(1, 3, 2, 4)
 list(coef = unname(lme4::fixef(fit))[order], se = unname(sqrt(diag(as.matrix(vcov(fit)))))[order],
      scales = I(as.data.frame(lme4::VarCorr(fit))$sdcor), loglik = c(logLik(fit)))
 """
-
-
-def chain(eta):
-    return Chain().mean(expit(eta), {})
-
-
-def multinomial(eta):
-    return softmax(np.column_stack([np.zeros(len(eta)), eta]), axis=1)
-
-
-@cache
-def sample(groups=80, size=6, stages=2, correlation=0.5, sd=1.3, seed=0):
-    rng = np.random.default_rng(seed)
-    g = np.repeat(np.arange(groups), size)
-    x, z = rng.normal(size=(2, len(g)))
-    covariance = sd**2 * np.where(np.eye(stages), 1, correlation)
-    effects = rng.multivariate_normal(np.zeros(stages), covariance, groups)
-    eta = (
-        effects[g] + np.outer(x, np.linspace(0.8, -0.4, stages)) - np.log(np.arange(stages, 0, -1))
-    )
-    item = np.arange(len(g)) % 7
-    eta += rng.normal(0, 0.7, (groups, stages))[g // 4] + (item[:, None] - 3) / 6
-    codes = (chain(eta).cumsum(axis=1)[:, :-1] < rng.random((len(g), 1))).sum(axis=1)
-    labels = list("abc") if stages == 2 else [f"c{k:02}" for k in range(stages + 1)]
-    y = pd.Categorical.from_codes(codes, labels)
-    return pd.DataFrame({"y": y, "x": x, "z": z, "g": g, "school": g // 4, "item": item})
-
-
-def grid(axes, count):
-    """Plain Gauss-Hermite nodes and weights, with none of the adaptation that is under test."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
-    places = np.array(list(product(range(count), repeat=axes)))
-    return nodes[places], (weights / weights.sum())[places].prod(axis=1)
-
-
-def covariance_of(scales):
-    *sds, correlation = scales
-    return np.outer(sds, sds) * np.where(np.eye(2), 1, correlation)
-
-
-def two_stages(rows, **options):
-    return lt.nested("y ~ x + (1 | g)", rows, tree=list("abc"), **options)
 
 
 @pytest.mark.parametrize(
@@ -92,99 +43,6 @@ def test_tied_stages_are_glmer_on_the_stacked_rows(r, across, ours, theirs, node
     assert_close(fit.se.to_numpy(), expected["se"], 2e-4)
     assert_close(fit.scales.estimate.to_numpy(), expected["scales"], 1e-3)
     assert_close(fit.loglik, expected["loglik"], 1e-4)
-
-
-@pytest.mark.parametrize("probabilities", [chain, multinomial])
-def test_quadrature_maximises_the_exact_likelihood(probabilities):
-    rows = sample()
-    points, weights = grid(2, 28)
-    design = np.column_stack([np.ones(len(rows)), rows.x])
-
-    def loglik(values):
-        """By the coefficients, the two standard deviations and their correlation."""
-        effects = points @ np.linalg.cholesky(covariance_of(values[4:])).T
-        eta = design @ values[:4].reshape(2, 2).T + effects[:, None]
-        p = probabilities(eta.reshape(-1, 2)).reshape(len(points), len(rows), 3)
-        logs = np.log(p[:, np.arange(len(rows)), rows.y.cat.codes]).reshape(len(points), -1, 6)
-        return logsumexp(logs.sum(axis=2), axis=0, b=weights[:, None]).sum()
-
-    def fitted(**options):
-        if probabilities is multinomial:
-            return lt.multinom("y ~ x + (1 | g)", rows, prior=FLAT, **options)
-        return two_stages(rows, prior=FLAT, across_stages="correlated", **options)
-
-    fit = fitted(quadrature=15)
-    found = np.append(fit.coef, fit.scales.estimate)
-    errors = np.append(fit.se, fit.scales.std_error)
-    steps = np.diag(errors / 100)
-
-    def slopes(values):
-        return np.array([loglik(values + step) - loglik(values - step) for step in steps]) * 50
-
-    assert_close(fit.loglik, loglik(found), 2e-3)
-    assert_close(at_estimate := slopes(found), 0, 5e-3)
-    information = np.array([at_estimate - slopes(found + step / 10) for step in steps]) * 1000
-    assert_close(np.linalg.inv(information).diagonal(), 1, 1e-2)
-    default = fitted()
-    assert_close(
-        (np.append(default.coef, default.scales.estimate) - found) / errors, 0, DEFAULT_ERROR
-    )
-    assert_close(default.loglik, fit.loglik, 0.02)
-
-
-def test_nested_groups_are_integrated_level_by_level():
-    rows = sample(160, 3, stages=1, sd=2.0).assign(y=lambda d: d.y == "c00")
-    inner, weights = grid(1, 40)
-
-    def loss(values):
-        eta = (
-            values[0]
-            + values[1] * rows.x.to_numpy()
-            + (values[2] * inner + values[3] * inner.T)[..., None]
-        )
-        logs = (
-            np.log(expit(eta * (2 * rows.y.to_numpy() - 1))).reshape(40, 40, 40, 4, 3).sum(axis=4)
-        )
-        by_school = logsumexp(logs, axis=0, b=weights[:, None, None, None]).sum(axis=2)
-        return -logsumexp(by_school, axis=0, b=weights[:, None]).sum()
-
-    def fitted(**options):
-        fit = lt.bayesglm(
-            "y ~ x + (1 | g) + (1 | school)",
-            rows,
-            family="binomial",
-            prior=FLAT,
-            engine="numpy",
-            **options,
-        )
-        return fit, np.append(fit.coef, fit.scales.estimate)
-
-    fit, found = fitted(quadrature=15)
-    best = optimize.minimize(loss, found, options={"gtol": 1e-3})
-    assert_close(found, best.x, 2e-3)
-    assert_close(fit.loglik, -best.fun, 2e-3)
-    laplace, rough = fitted()
-    assert rough[2] < 0.95 * found[2]
-    assert "the groups of 'g' are small for Laplace's approximation" in laplace.notes[0]
-    assert not fit.notes
-
-
-def test_many_small_groups_within_a_few_large_ones():
-    """Their joint mode lies far from the outer groups' own."""
-    rows = sample(1500, 2, stages=1, sd=2.0).assign(
-        y=lambda d: d.y == "c00", region=lambda d: d.g % 6
-    )
-    rows["y"] |= (rows.region < 2) & (rows.z > 0)
-    default, exact = (lt.nested("y ~ x + (1 | region/g)", rows, quadrature=n) for n in (None, 15))
-    assert_close((default.coef - exact.coef) / exact.se, 0, DEFAULT_ERROR)
-    assert_close(
-        (default.scales.estimate - exact.scales.estimate) / exact.scales.std_error, 0, DEFAULT_ERROR
-    )
-
-
-def test_large_groups_get_no_nodes_and_small_ones_many():
-    assert "(Laplace)" in str(two_stages(sample(10, 1500)).summary())
-    assert "adaptive quadrature" in str(two_stages(sample(400, 3, sd=2.5)).summary())
 
 
 @pytest.mark.parametrize("probabilities", [chain, multinomial])
@@ -358,15 +216,6 @@ def test_refusals(right, options, error, message):
         lt.nested(f"y ~ {right}", sample(), tree=list("abc"), **options)
 
 
-def test_pairs_with_four_effects_each_get_the_nodes_that_they_need():
-    """Errors along single axes are then small beside those of the axes together."""
-    rows = sample(1000, 2, 4, sd=2.0)
-    default, finer = (lt.nested("y ~ x + (1 | g)", rows, quadrature=n) for n in (None, 6))
-    assert_close((default.coef - finer.coef) / finer.se, 0, DEFAULT_ERROR)
-    gaps = (default.scales.estimate - finer.scales.estimate) / finer.scales.std_error
-    assert_close(gaps, 0, DEFAULT_ERROR)
-
-
 def test_two_fits_are_compared_under_one_approximation():
     rows = sample(400, 3, sd=2.5)
     larger, rough = (lt.polr("y ~ x + z + (1 | g)", rows, quadrature=n) for n in (None, 1))
@@ -375,19 +224,6 @@ def test_two_fits_are_compared_under_one_approximation():
     assert_close(larger.anova(smaller).statistic, 2 * (rough.loglik - smaller.loglik), 1e-6)
     crossed = lt.polr("y ~ x + z + (1 | g) + (1 | item)", rows)
     assert_close(crossed.anova(larger).statistic, 2 * (crossed.loglik - rough.loglik), 1e-6)
-
-
-def test_a_sample_of_many_groups_gives_the_errors_that_all_of_them_do(monkeypatch):
-    rows = sample(1500, 10, sd=0.9)
-    relabelled = rows.assign(g=rows.g * 7 % 1501)
-    sampled, other = two_stages(rows), two_stages(relabelled)
-    monkeypatch.setattr("logitree.estimate.groups.quadrature._LEAST_SHARE", 1)
-    whole = two_stages(rows)
-    assert (sampled.scales.std_error != whole.scales.std_error).all()
-    assert_close((sampled.coef - whole.coef) / whole.se, 0, 0.01)
-    assert_close(sampled.se / whole.se, 1, 0.01)
-    assert_close(sampled.scales.std_error / whole.scales.std_error, 1, 0.01)
-    assert_close(sampled.scales.std_error / other.scales.std_error, 1, 1e-4)
 
 
 def test_effects_over_many_rows_are_the_mean_differences_of_predictions():
@@ -401,15 +237,3 @@ def test_effects_over_many_rows_are_the_mean_differences_of_predictions():
     doubled = fit.effects("x", at=pd.concat([rows, rows]).drop(columns="g"))
     for other in (shuffled, doubled):
         assert_close(other[["estimate", "std_error"]], found[["estimate", "std_error"]], 1e-9)
-
-
-def test_an_ill_known_inner_scale_has_the_error_that_many_nodes_give():
-    rng = np.random.default_rng(0)
-    row = np.arange(1800)
-    score = 2 * rng.normal(size=300)[row // 6] + 0.5 * rng.normal(size=900)[row // 2]
-    y = pd.Categorical(np.digitize(score + rng.logistic(size=1800), [-1, 0.5, 2]), ordered=True)
-    rows = pd.DataFrame({"family": row // 6, "person": row // 2, "y": y})
-    default, exact = (
-        lt.bayespolr("y ~ (1 | family/person)", rows, quadrature=q) for q in (None, 11)
-    )
-    assert_close(default.scales.std_error / exact.scales.std_error, 1, 0.04)

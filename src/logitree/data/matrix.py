@@ -108,7 +108,7 @@ class Matrix:
             return _each_times(values, self.dense.T)
         return self.transposed_times(values.T).T
 
-    def transposed_times_sparse(self, other: sp.csr_array) -> Floats:
+    def transposed_times_sparse(self, other: sp.csr_array | sp.csc_array) -> Floats:
         """X.T @ other."""
         product = np.empty((self.width, other.shape[1]))
         transposed = other.T

@@ -11,7 +11,14 @@ import numpy as np
 
 from logitree.arrays import Floats, Ints
 from logitree.estimate.groups.mode import Mode
-from logitree.estimate.groups.nodes import AtNodes, Average, Patch, Patches
+from logitree.estimate.groups.nodes import (
+    AtNodes,
+    Average,
+    Patch,
+    Patches,
+    logs_at_mode,
+    node_chances,
+)
 from logitree.estimate.groups.rules import Nodes
 
 # The numbers of nodes along each axis: the inner groups' first, and then the outer groups'.
@@ -20,13 +27,14 @@ Counts: TypeAlias = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Bin:
-    """Outer groups that have the same nodes."""
+    """Outer groups that have the same nodes. A `load` above one makes its patches smaller."""
 
     source: Patches
     groups: Ints
     counts: Counts
     inner: Nodes
     outer: Nodes
+    load: int = 1
 
     @property
     def size(self) -> int:
@@ -34,7 +42,7 @@ class Bin:
 
     @cached_property
     def patches(self) -> list[Patch]:
-        return list(self.source.of(self.groups, self.size))
+        return list(self.source.of(self.groups, self.size * self.load))
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,14 @@ class Quadrature:
         if self.weight != 1:
             average.multiply_changes(self.weight)
         return average
+
+    def gain(self, mode: Mode) -> float:
+        """That of its `average`, without the derivatives."""
+        at_mode = logs_at_mode(mode)
+        return sum(
+            node_chances(at, inner, outer)[0] - float(at_mode[at.patch.outer].sum())
+            for at, inner, outer in self.at_nodes(mode)
+        )
 
     @property
     def most_nodes(self) -> int:

@@ -48,9 +48,9 @@ class NormalModel:
                         continue
                     count = design.counts[f]
                     entries = [(link.codes + e * count, each) for e, each in enumerate(by_effect)]
-                    sums = likelihood.z.transposed_times_sparse(
-                        by_row(entries, len(entries) * count)
-                    )
+                    # Each of the columns is summed much faster if the rows are listed by group.
+                    by_group = by_row(entries, len(entries) * count).tocsc()
+                    sums = likelihood.z.transposed_times_sparse(by_group)
                     totals += sums[likelihood.columns[predictor]].T.reshape(totals.shape)
         with_normals = design.to_normals(given.roots, self.across)
         self.response = curved.system.solve(with_normals)

@@ -20,10 +20,11 @@ from logitree.estimate.groups.chosen import LAPLACE, Quadrature
 from logitree.estimate.groups.crossed import CrossedSystem, Crossing
 from logitree.estimate.groups.curvature import NormalModel
 from logitree.estimate.groups.design import GroupDesign
+from logitree.estimate.groups.gauge import Gauge
 from logitree.estimate.groups.mode import Given, Mode, find_mode, right_times, sandwiched
 from logitree.estimate.groups.nested import GroupSystem, NestedSystem
 from logitree.estimate.groups.nodes import Average, Patches
-from logitree.estimate.groups.point import FAINT, MarginalPoint
+from logitree.estimate.groups.point import MarginalPoint
 from logitree.estimate.groups.quadrature import MOST_AXES, Chooser
 from logitree.estimate.groups.rows import Blocks, Cells, GroupedRows
 from logitree.estimate.groups.steps import Steps
@@ -38,12 +39,10 @@ _NEAR = 10.0
 # They are chosen again if some parameter has since moved the predictors this far.
 _REACH = 0.15
 _MOST_CHOICES = 10
-# Nodes will do if more would move no estimate by this many standard errors.
-_NEAR_ENOUGH = 0.2
 # If the last step to finer nodes moved one by more than this, another might tell.
 _GREAT_CHANGE = 1.0
 _LATEST_CHOICE = 3
-# With more coefficients than this in several predictors, their curvature is the normal model's.
+# With more coefficients than this in several predictors, their curvature takes no differences.
 _MOST_DIFFERENCES = 16
 # With more scales than this, differences are too dear for every step.
 _FEW_SCALES = 2
@@ -84,7 +83,7 @@ class MarginalLikelihood(Likelihood):
         if self.has_prior:
             self.positive = self.width + np.flatnonzero(self.design.scales)
         is_single = sum(problem.stage.moved for problem in problems) == 1
-        self.differences_all = is_single or self.width <= _MOST_DIFFERENCES or not self.has_prior
+        self.is_wide = not is_single and self.width > _MOST_DIFFERENCES and self.has_prior
         self.is_nested = len(self.design.factors) == 1 or self.rows.parents is not None
         self._factorise: Callable[[Blocks], GroupSystem]
         if self.is_nested:
@@ -258,22 +257,28 @@ class MarginalLikelihood(Likelihood):
     def _with_nodes_chosen(self, point: MarginalPoint) -> MarginalPoint:
         assert self.chooser is not None
         self._chosen_at.append(point.params)
+        self.steps.forget_nearby()
         chosen = None
         with np.errstate(all="ignore"):
-            for quadrature in self.chooser.candidates(point.mode, self.quadrature):
-                if chosen and self._sample_shows_no_need(chosen, quadrature):
+            gauge = Gauge(point)
+            for quadrature in self.chooser.candidates(point.mode, self.quadrature, gauge.doubts):
+                # A sample's noise tends to lengthen the distance, so only a short one is believed.
+                if chosen and (sample := quadrature.for_trials):
+                    one = self.with_nodes(chosen, chosen.quadrature.on(sample))
+                    other = self._with_centred(chosen, quadrature.on(sample))
+                    if one and other and gauge.agree(one, other):
+                        break
+                if (finer := self._with_centred(point, quadrature)) is None:
                     break
-                finer = self._with_nodes(point, self.chooser.centred(point.mode, quadrature))
-                if finer is None:
-                    break
-                self._last_change = self._distance(chosen, finer) if chosen else 0.0
-                if chosen and self._last_change < _NEAR_ENOUGH:
+                if chosen and gauge.agree(chosen, finer):
                     break
                 chosen = finer
+        self._last_change = gauge.last_distance
         self.quadrature = (chosen or point).quadrature
         return chosen or point
 
-    def _with_nodes(self, point: MarginalPoint, quadrature: Quadrature) -> MarginalPoint | None:
+    def with_nodes(self, point: MarginalPoint, quadrature: Quadrature) -> MarginalPoint | None:
+        """The same point under another quadrature."""
         if not (quadrature.bins or point.quadrature.bins):
             return replace(point, quadrature=quadrature)
         try:
@@ -281,26 +286,9 @@ class MarginalLikelihood(Likelihood):
         except np.linalg.LinAlgError:
             return None
 
-    def _sample_shows_no_need(self, point: MarginalPoint, finer: Quadrature) -> bool:
-        """A sample's noise tends to lengthen the distance, so only a short one is believed."""
+    def _with_centred(self, point: MarginalPoint, quadrature: Quadrature) -> MarginalPoint | None:
         assert self.chooser is not None
-        if (sample := finer.for_trials) is None:
-            return False
-        one = self._with_nodes(point, point.quadrature.on(sample))
-        other = self._with_nodes(point, self.chooser.centred(point.mode, finer.on(sample)))
-        self._last_change = self._distance(one, other) if one and other else math.inf
-        return self._last_change < _NEAR_ENOUGH
-
-    def _distance(self, one: MarginalPoint, other: MarginalPoint) -> float:
-        """How far apart two quadratures would put some estimate, in standard errors."""
-        gap = (one.gradient - other.gradient) * self.units
-        if not gap.any():
-            return 0.0
-        if (information := self.steps.latest_information) is None:
-            information = one.information()
-        precision = information * self.units * self.units[:, None] + FAINT * np.eye(len(gap))
-        covariance = np.linalg.inv(precision)
-        return float((np.abs(covariance @ gap) / np.sqrt(np.abs(covariance.diagonal()))).max())
+        return self.with_nodes(point, self.chooser.centred(point.mode, quadrature))
 
     def loglik(self, point: MarginalPoint) -> float:
         """With every constant but a binomial's coefficients."""

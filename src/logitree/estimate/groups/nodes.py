@@ -196,9 +196,7 @@ class Average:
             return self.middle
         mode = self.mode
         self.row_scores = [scores.copy() for scores in self.row_scores]
-        self._at_mode = -(self._normals[0] ** 2).sum(axis=0) / 2
-        for piece, terms in zip(mode.given.rows.pieces, mode.terms, strict=True):
-            piece.cells[0, 0].add(self._at_mode, piece.weighted(terms.log_likelihood))
+        self._at_mode = logs_at_mode(mode)
         inner, outer = (
             np.eye(len(f))[..., None] + 0 * f for f in (system.block_factors, system.outer)
         )
@@ -226,7 +224,7 @@ class Average:
         system = at.system
         middle = self._begin(system)
         total, weights = posterior_weights(at, inner, outer)
-        self.gain += total - float(self._at_mode[patch.inner].sum())
+        self.gain += total - float(self._at_mode[patch.outer].sum())
         for share, terms, mean in zip(
             patch.shares, at.terms, row_means(patch, weights), strict=True
         ):
@@ -248,7 +246,6 @@ class Average:
         )
         if not pulls[1:]:
             return
-        self.gain += float((self._normals[1][:, patch.outer] ** 2).sum()) / 2
         points = at.outer_points
         middle[0, 1][..., patch.inner] = whiten(
             np.einsum("igk,jgk->ijg", by_outer_node, points[:, patch.within])
@@ -269,12 +266,30 @@ class Average:
         middle[1, 1][..., patch.outer] = _symmetric(np.einsum("igk,jgk->ijg", pull, points))
 
 
-def posterior_weights(at: AtNodes, inner: Nodes, outer: Nodes) -> tuple[float, Floats]:
-    """The sum of the logs of a patch's integrals, and each inner group's weight at each node."""
+def node_chances(at: AtNodes, inner: Nodes, outer: Nodes) -> tuple[float, Floats, Floats]:
+    """The sum of the logs of a patch's integrals, and the posterior's weights.
+
+    Those are the inner nodes', given each outer node; and the outer nodes'.
+    """
     given_outer, shares = log_sum(at.inner_logs + inner.logs)
     totals, chances = log_sum(at.patch.by_outer(given_outer) + at.outer_logs + outer.logs)
+    return float(totals.sum()), shares, chances
+
+
+def posterior_weights(at: AtNodes, inner: Nodes, outer: Nodes) -> tuple[float, Floats]:
+    """That sum, and each inner group's weight at each node."""
+    total, shares, chances = node_chances(at, inner, outer)
     weights = shares * chances[at.patch.within, :, None]
-    return float(totals.sum()), weights.reshape(len(weights), -1)
+    return total, weights.reshape(len(weights), -1)
+
+
+def logs_at_mode(mode: Mode) -> Floats:
+    """For each outer group, the log of the density that Laplace's method starts from."""
+    rows = mode.given.rows
+    logs, *outer = (-(u**2).sum(axis=0) / 2 for u in rows.design.split(mode.u))
+    for piece, terms in zip(rows.pieces, mode.terms, strict=True):
+        piece.cells[0, 0].add(logs, piece.weighted(terms.log_likelihood))
+    return np.asarray(logs if rows.parents is None else outer[0] + np.bincount(rows.parents, logs))
 
 
 def row_means(patch: Patch, weights: Floats) -> Iterator[Mean]:

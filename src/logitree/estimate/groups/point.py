@@ -13,7 +13,9 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.estimate.groups.chosen import LAPLACE, Quadrature
 from logitree.estimate.groups.curvature import NormalModel
+from logitree.estimate.groups.missing import coefficient_information
 from logitree.estimate.groups.mode import Mode
+from logitree.estimate.groups.steps import Steps
 from logitree.estimate.objective import Point
 from logitree.linear import inverse_factor, positive_definite
 
@@ -22,6 +24,8 @@ _DIFFERENCE = 1e-5
 # Effects that move this much faster are about to change modes, so differences reach further.
 _AT_A_JUMP = 50
 _ACROSS_A_JUMP = 0.1
+# Coefficients times rows times nodes: so few that a difference for each coefficient takes no time.
+_CHEAP_DIFFERENCES = 500_000
 # The share of a scale's precision by which a cheaper curvature may be out.
 _CURVATURE_ERROR = 0.05
 # About how far one step may move a scale, in units of eta.
@@ -49,8 +53,10 @@ class MarginalPoint(Point):
 
     @cached_property
     def _origin(self) -> MarginalPoint:
-        is_same = self.quadrature.curving is self.quadrature or not self.quadrature.bins
-        return self if is_same else self._moved(0, 0.0)
+        if self.quadrature.curving is self.quadrature or not self.quadrature.bins:
+            return self
+        with np.errstate(all="ignore"):
+            return _found(self.likelihood.with_nodes(self, self.quadrature.curving))
 
     @cached_property
     def normal_model(self) -> NormalModel:
@@ -67,11 +73,14 @@ class MarginalPoint(Point):
         """Positive definite, and near enough to the truth for steps to converge quickly."""
         likelihood = self.likelihood
         width = likelihood.width
-        if not likelihood.is_rough:
-            information = self._with_scales(self._differences(range(width, len(self.params)))[0])
+        steps: Steps = likelihood.steps
+        if likelihood.is_rough:
+            information = steps.information(self.params, self._rough, self._observed)
+        elif (earlier := steps.still_good(self.params)) is not None:
+            information = earlier
         else:
-            information = likelihood.steps.information(self.params, self._rough, self._observed)
-        likelihood.steps.latest_information = information
+            information = self._with_scales(self._differences(range(width, len(self.params)))[0])
+        steps.latest_information = information
         return information
 
     def _rough(self) -> Floats:
@@ -86,7 +95,9 @@ class MarginalPoint(Point):
         return self._with_scales(np.vstack([damped / units, curvature[width:]]))
 
     def _observed(self) -> Floats:
-        return positive_definite(self.exact[0])
+        """That of this very approximation, however few its nodes, for steps that are slow."""
+        coefficients = self._by_normal_model() if self.likelihood.is_wide else None
+        return positive_definite(self._curvature(coefficients)[0])
 
     def _with_scales(self, curvature: Floats) -> Floats:
         """The information, given its columns for the scales."""
@@ -134,17 +145,51 @@ class MarginalPoint(Point):
     @cached_property
     def exact(self) -> tuple[Floats, Floats]:
         """The observed information, and the derivatives of `u` by the parameters."""
-        first = 0 if self.likelihood.differences_all else self.likelihood.width
-        curvature, response = self._differences(range(first, len(self.params)))
-        if first:
-            model = self.normal_model
-            curvature = np.hstack([np.vstack([model.information, curvature[:first].T]), curvature])
-            response = np.hstack([-model.response, response])
-        curvature = (curvature + curvature.T) / 2
-        if self._origin is self or self._holds_at_every_node(curvature):
-            return curvature, response
+        return self._curvature(self._coefficients())
+
+    def _curvature(self, coefficients: tuple[Floats, Floats] | None) -> tuple[Floats, Floats]:
+        likelihood = self.likelihood
+        if coefficients is None:
+            curvature, response = self._differences(range(len(self.params)))
+            return (curvature + curvature.T) / 2, response
+        fixed, response = coefficients
+        # With many scales, a cheaper curvature is worth trying first.
+        if likelihood.is_rough:
+            curvature, by_scales = self._with_scale_differences(fixed)
+            if self._origin is self or self._holds_at_every_node(curvature):
+                return curvature, np.hstack([-response, by_scales])
         every_node = replace(self.quadrature, is_slight=False, for_curvature=None)
-        return replace(self, quadrature=every_node).exact
+        curvature, by_scales = replace(self, quadrature=every_node)._with_scale_differences(fixed)
+        return curvature, np.hstack([-response, by_scales])
+
+    def _coefficients(self) -> tuple[Floats, Floats] | None:
+        """The coefficients' information, and how far `u` falls as they rise.
+
+        None if they must come from differences. R's are those of its own approximation, so that
+        holds for Laplace's method and for stated nodes, unless there are too many coefficients.
+        """
+        likelihood = self.likelihood
+        chooser = likelihood.chooser
+        is_wide = likelihood.is_wide
+        if not likelihood.is_smooth:
+            return self._by_normal_model() if is_wide else None
+        if self.quadrature is not LAPLACE and (is_wide or not chooser.nodes):
+            nodes = chooser.with_spread(self.quadrature)
+            if nodes and (found := coefficient_information(self.mode, nodes)):
+                return found
+        rows = sum(len(piece.problem.y) for piece in likelihood.rows.pieces)
+        cost = likelihood.width * rows * self.quadrature.most_nodes
+        return self._by_normal_model() if is_wide and cost > _CHEAP_DIFFERENCES else None
+
+    def _by_normal_model(self) -> tuple[Floats, Floats]:
+        return self.normal_model.information, self.normal_model.response
+
+    def _with_scale_differences(self, fixed: Floats) -> tuple[Floats, Floats]:
+        """The whole information, from the coefficients'; and how `u` moves with the scales."""
+        width = len(fixed)
+        columns, response = self._differences(range(width, len(self.params)))
+        curvature = np.hstack([np.vstack([fixed, columns[:width].T]), columns])
+        return (curvature + curvature.T) / 2, response
 
     def _holds_at_every_node(self, curvature: Floats) -> bool:
         """One probe of a cheaper curvature. An ill-known scale feels even a slight change."""
@@ -164,12 +209,7 @@ class MarginalPoint(Point):
     def _moved(self, position: int, distance: float) -> MarginalPoint:
         step = np.zeros(len(self.params))
         step[position] = distance * self.likelihood.units[position]
-        moved: MarginalPoint | None = self.likelihood.at(
-            self.params + step, self, self.quadrature.curving
-        )
-        if moved is None:
-            raise np.linalg.LinAlgError
-        return moved
+        return _found(self.likelihood.at(self.params + step, self, self.quadrature.curving))
 
     def _changes(self, position: int, start: float, stop: float) -> tuple[Floats, Floats]:
         """How far the gradient falls, and the effects rise, between two moves of one parameter."""
@@ -192,3 +232,9 @@ class MarginalPoint(Point):
         sizes = width * likelihood.units[positions]
         curvature, response = map(np.column_stack, zip(*changes, strict=True))
         return curvature / sizes, response / sizes
+
+
+def _found(point: MarginalPoint | None) -> MarginalPoint:
+    if point is None:
+        raise np.linalg.LinAlgError
+    return point

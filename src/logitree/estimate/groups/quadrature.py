@@ -22,6 +22,8 @@ _LADDER = (1, 3, 5, 9, 15, 25, 51, 99)
 _USUAL_TOP = _LADDER.index(25)
 # The error allowed in a group's log-likelihood, where it has one effect.
 _TOLERANCE = 2e-4
+# It shrinks with what a group says about the scale, down to this share of it.
+_LEAST_LESSON = 1e-4
 # With several effects nodes are dear, so at first more is allowed: this, over the roots of the
 # numbers of groups and of axes.
 _LOOSE_TOLERANCE = 0.04
@@ -40,12 +42,22 @@ _SLIGHT_ERROR = 2e-3
 # That error times the root of the number of groups is about a tenth of how far it moves the
 # estimates, in standard errors. Below this, no finer level is tried.
 _NO_TRIAL = 0.025
+# A scale that is known to within this share of itself needs no more nodes for its error's sake.
+_SLIGHT_DOUBT = 0.1
 # A sample has at least so many outer groups, and inner ones, and this share of them all.
 _FEWEST_OUTER = 16
 _FEWEST_INNER = 160
 _LEAST_SHARE = 0.05
 _MOST_NODES = 1_300
 MOST_AXES = 12
+
+
+def strictness_for(doubts: Floats) -> Floats:
+    """How many times closer than usual each estimate must be, for its error to be right too.
+
+    An error in the gradient grows with a scale, and so bends the likelihood along it.
+    """
+    return np.asarray(np.maximum(doubts / _SLIGHT_DOUBT, 1.0))
 
 
 class Chooser:
@@ -55,6 +67,7 @@ class Chooser:
         self.patches = patches
         self.nodes = nodes = integration.nodes
         design = patches.rows.design
+        self.as_glmer = integration.as_glmer
         self.inner_axes = design.widths[0]
         self.axes = sum(design.widths)
         self.top = _USUAL_TOP if integration.as_glmer or self.axes > 1 else len(_LADDER) - 1
@@ -69,8 +82,11 @@ class Chooser:
                 f"{nodes**self.axes:,} nodes in each row of a group. Use fewer, or leave it out."
             )
 
-    def candidates(self, mode: Mode, earlier: Quadrature) -> Iterator[Quadrature]:
-        """Ever finer ones, from the level of an `earlier` choice. They are not yet `centred`."""
+    def candidates(self, mode: Mode, earlier: Quadrature, doubts: Floats) -> Iterator[Quadrature]:
+        """Ever finer ones, from the level of an `earlier` choice. They are not yet `centred`.
+
+        `doubts` are the standard errors in the roots, as shares of their effects' scales.
+        """
         if self.nodes:
             bins = [self._bin(self.groups, (self.nodes,) * self.axes)]
             yield Quadrature(bins, self.no_offsets)
@@ -82,7 +98,7 @@ class Chooser:
             if self._size(self._floors(level)) * self.observations < _CHEAP
         ]
         first = max([earlier.level, *cheap])
-        allowed = self._allowed(mode)
+        allowed = self._allowed(mode, float(doubts.max()))
         strictness = _STRICTER ** min(first + 1, levels[-1])
         gains, errors = self._climb(mode, self._influence(mode) / allowed / strictness)
         errors *= strictness
@@ -96,7 +112,8 @@ class Chooser:
             for_trials=self._sample(gains, 0),
             for_curvature=self._sample(gains, wanted) if self.axes > 1 else None,
         )
-        for level in levels[first : first + 1 if typical * count**0.5 < _NO_TRIAL else None]:
+        needs_trial = typical * count**0.5 * strictness_for(doubts).max() >= _NO_TRIAL
+        for level in levels[first : None if needs_trial else first + 1]:
             bins, shortfall = self._as_needed(gains, errors / _STRICTER**level, self._floors(level))
             yield replace(common, bins=bins, level=level, shortfall=shortfall)
 
@@ -118,17 +135,41 @@ class Chooser:
         comparison of two fits.
         """
         most = quadrature.most_nodes
-        count = max(most, min(2 * most + 5, _LADDER[_USUAL_TOP]))
+        longest = max((max(each.counts) for each in quadrature.bins), default=2)
+        count = max(longest, min(2 * longest + 1, _LADDER[_USUAL_TOP]))
+        if self.axes == 1 and quadrature.is_slight and not self.as_glmer:
+            return gain + quadrature.shortfall
         if self.axes > 1:
             budget = min(
                 (_CHEAP if quadrature.is_slight else _ONCE) / self.observations, self.affordable
             )
-            count = min(int(budget ** (1 / self.axes)), 15)
+            count = min(int(budget ** (1 / self.axes)), count, 15)
         if not self.nodes and count > 3 and count**self.axes >= most:
             offsets = quadrature.offsets if quadrature.bins else self.no_offsets
             finer = Quadrature([self._bin(self.groups, (count,) * self.axes)], offsets)
-            return finer.average(mode).gain
+            return finer.gain(mode)
         return gain + quadrature.shortfall
+
+    def with_spread(self, quadrature: Quadrature) -> Quadrature | None:
+        """With enough nodes for a variance, three, along every axis; None if that is too many.
+
+        Outer groups are larger, and vary less, so they get more only where that is cheap.
+        """
+        without = np.ones(len(self.groups), dtype=bool)
+        for each in quadrature.bins:
+            without[each.groups] = False
+        bins = list(quadrature.bins)
+        if without.any():
+            bins.append(self._bin(self.groups[without], (1,) * self.axes))
+        for place, each in enumerate(bins):
+            counts = tuple(max(count, 3) for count in each.counts)
+            if not self._can_have(counts) or self._size(counts) * self.observations > _ONCE:
+                counts = counts[: self.inner_axes] + each.counts[self.inner_axes :]
+            if counts != each.counts:
+                if not self._can_have(counts):
+                    return None
+                bins[place] = self._bin(each.groups, counts)
+        return replace(quadrature, bins=bins)
 
     def _floors(self, level: int) -> Counts:
         """Outer groups are larger, and can do with fewer."""
@@ -218,11 +259,12 @@ class Chooser:
             0.05 + np.vstack([inner / np.bincount(parent_of), system.outer.diagonal().T ** 2])
         )
 
-    def _allowed(self, mode: Mode) -> Floats:
+    def _allowed(self, mode: Mode, doubt: float) -> Floats:
         """Axes by outer groups: the errors that are allowed, summed over any inner groups."""
         parent_of = self.patches.parent_of
-        # Under a wide spread each group says less, so that one error moves the estimates further.
-        usual = _TOLERANCE / max(float(mode.given.roots[0][0, 0]) ** 2, 1)
+        # Where each group says little about the scale, one error moves the estimates further.
+        lessons = 1 / (len(self.groups) * doubt**2), 1 / mode.given.roots[0][0, 0] ** 2
+        usual = _TOLERANCE * max(min(*lessons, 1), _LEAST_LESSON)
         allowed = np.full((self.axes, len(self.groups)), usual)
         if self.axes > 1:
             allowed[: self.inner_axes] = _LOOSE_TOLERANCE / math.sqrt(

@@ -12,6 +12,8 @@ _REMEMBERED = 10
 # In squared standard errors: in all, and for each parameter.
 _SHORT_STEP = 2.0
 _SHORT_FOR_EACH = 0.5
+# Over a step this short, the curvature all but stays the same.
+_TINY_STEP = 0.05
 # As a share of a scale, near whose zero the prior's curvature changes fast.
 _LARGE_CHANGE = 0.5
 # After so many steps, the true curvature is worth having every few.
@@ -30,6 +32,8 @@ class Steps:
         self.count = 0
         self.latest_information: Floats | None = None
         self._rough: Floats | None = None
+        # Where a tiny step has just led from the `latest_information`.
+        self._nearby: Floats | None = None
         self._latest = list[tuple[Floats, Floats]]()
         # The true curvature, where it was found, and when.
         self._observed: tuple[Floats, Floats, int] | None = None
@@ -38,6 +42,8 @@ class Steps:
         """Takes a step to `params`, and the gradient's fall. Returns its length, squared."""
         length = float(step @ fall)
         self.count += 1
+        # Only every other step, so that the priors still come to rest at the true curvature.
+        self._nearby = params if abs(length) < _TINY_STEP and self._nearby is None else None
         if (
             abs(length) > max(_SHORT_STEP, _SHORT_FOR_EACH * len(step))
             or self.count % _REMEMBERED == 0
@@ -49,6 +55,14 @@ class Steps:
         elif length > 1e-7 and self.count > 1:
             self._latest = [*self._latest[1 - _REMEMBERED :], (step, fall)]
         return abs(length)
+
+    def still_good(self, params: Floats) -> Floats | None:
+        """The `latest_information`, if it will also do at `params`."""
+        return self.latest_information if params is self._nearby else None
+
+    def forget_nearby(self) -> None:
+        """For when the likelihood itself has changed."""
+        self._nearby = None
 
     def _is_large(self, step: Floats, params: Floats) -> bool:
         return bool((np.abs(step[self.positive]) > _LARGE_CHANGE * params[self.positive]).any())

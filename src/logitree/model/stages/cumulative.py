@@ -184,8 +184,9 @@ class _CumulativeTerms(RowTerms):
         return spread
 
     def _by_cutpoint(self, values: Floats, places: Ints) -> Floats:
-        spread = np.zeros((self._count + 1, values.shape[-1]))
-        spread.ravel()[places] = values
+        rows, *nodes = values.shape[places.ndim - 1 :]
+        spread = np.zeros((self._count + 1, rows, *nodes))
+        spread.reshape(-1, *nodes)[places] = values
         return spread[:-1]
 
     def scores(self, mean: Mean = as_they_are) -> Floats:

@@ -122,13 +122,18 @@ class _LogitTerms(GlmTerms):
     """The commonest case, from one exponential."""
 
     def __init__(self, y: Floats, eta: Floats) -> None:
+        self._y = y
         self._odds = np.exp(eta)
         self._total = 1 + self._odds
         self.log_likelihood = y * eta
         self.log_likelihood -= np.log(self._total)
-        self.residual = (y - 1) * self._odds
-        self.residual += y
-        self.residual /= self._total
+
+    @cached_property
+    def residual(self) -> Floats:  # type: ignore[override]
+        residual = (self._y - 1) * self._odds
+        residual += self._y
+        residual /= self._total
+        return residual
 
     @property
     def slope(self) -> Floats:  # type: ignore[override]
