@@ -146,9 +146,10 @@ class CategoryRows(StageRows):
     def shared_by(self, plans: Sequence[StagePlan]) -> CategoryRows:
         """A stage's cross-product is the sum of its categories'."""
         size = self.x.width**2
-        users = sum(map(self._has_all_columns, plans))
-        gains = users > 1 and len(self.x) * size >= _SHARED_FROM_WORK and self.x.sparse is None
-        if not gains or self.available is not None or len(self.bounds) * size > _MOST_SHARED:
+        is_large = len(self.x) * size >= _SHARED_FROM_WORK and self.x.sparse is None
+        if not is_large or self.available is not None or len(self.bounds) * size > _MOST_SHARED:
+            return self
+        if sum(map(self._has_all_columns, plans)) < 2:
             return self
 
         def gram(bounds: tuple[int, int]) -> Floats:
