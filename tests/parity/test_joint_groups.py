@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import logitree as lt
 from tests.support.compare import assert_close, assert_same_fit
@@ -237,3 +238,16 @@ def test_effects_over_many_rows_are_the_mean_differences_of_predictions():
     doubled = fit.effects("x", at=pd.concat([rows, rows]).drop(columns="g"))
     for other in (shuffled, doubled):
         assert_close(other[["estimate", "std_error"]], found[["estimate", "std_error"]], 1e-9)
+
+
+def test_a_correlation_that_prints_as_perfect_is_noted():
+    rng = np.random.default_rng(47)
+    g = np.repeat(np.arange(400), 8)
+    x = rng.normal(size=len(g))
+    effects = np.outer(rng.normal(0, 1, 400)[g], rng.choice([0, 0.1, 1.5], 2))
+    stops = rng.random(effects.shape) < expit(np.outer(x, [0.5, -0.3]) + effects)
+    y = np.where(stops[:, 0], "a", np.where(stops[:, 1], "b", "c"))
+    rows = pd.DataFrame({"x": x, "g": g, "y": y})
+    with pytest.warns(lt.LogitreeWarning, match="correlation as perfect"):
+        fit = two_stages(rows, prior=FLAT, across_stages="correlated")
+    assert fit.scales.estimate.iloc[-1] > 0.9995

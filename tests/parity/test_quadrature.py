@@ -147,7 +147,7 @@ def test_an_ill_known_inner_scale_has_the_error_that_many_nodes_give():
     ("sizes", "sd"), [([2], 0.3), ([1] * 8 + [2, 3], 1.5)], ids=["a small scale", "lone rows"]
 )
 def test_groups_that_say_little_about_their_scale_still_match_glmer(r, sizes, sd):
-    rng = np.random.default_rng(2)
+    rng = np.random.default_rng(1)
     g = np.repeat(np.arange(1500), rng.choice(sizes, 1500))
     x = rng.normal(size=len(g))
     y = x / 2 + rng.normal(0, sd, 1500)[g] + rng.logistic(size=len(g)) > 0

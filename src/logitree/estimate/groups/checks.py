@@ -6,12 +6,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from logitree.arrays import Floats
 from logitree.errors import DataError, SpecError
 from logitree.estimate.groups.point import MarginalPoint
+from logitree.model.group_terms import Shape
 from logitree.model.problem import Problem
 
 # A standardised scale below this is a variance of zero, or a correlation of one.
 BOUNDARY = 1e-3
+# With less than this share of its scale to itself, an effect has a correlation that prints as one.
+_OWN_SHARE = 0.03
 # With less information than this in a typical group, on the logit's scale, Laplace's method
 # understates a standard deviation by about 3% or more.
 _SMALL_GROUPS = 2.5
@@ -52,14 +56,18 @@ def check_groups(problems: Sequence[Problem], where: str, *, flat: bool) -> tupl
 
 def boundary_notes(point: MarginalPoint) -> tuple[str, ...]:
     likelihood = point.likelihood
-    design = likelihood.design
-    values = point.params[likelihood.entries]
     return tuple(
         f"In {likelihood.where}, a variance by {factor.name!r} is estimated as "
         "zero, or a correlation as perfect. The default prior keeps them off that boundary."
-        for factor, span in zip(design.factors, design.spans, strict=True)
-        if not likelihood.has_prior and np.abs(values[span][factor.shape.scales]).min() < BOUNDARY
+        for factor, root in zip(likelihood.design.factors, point.mode.given.roots, strict=True)
+        if not likelihood.has_prior and _is_on_boundary(factor.shape, root)
     )
+
+
+def _is_on_boundary(shape: Shape, root: Floats) -> bool:
+    down, along = (places[: shape.size][shape.scales] for places in shape.entries)
+    whole = np.linalg.norm(root, axis=1)[down]
+    return bool((np.abs(root[down, along]) < np.maximum(BOUNDARY, _OWN_SHARE * whole)).any())
 
 
 def integration_remarks(point: MarginalPoint) -> Iterator[str]:
