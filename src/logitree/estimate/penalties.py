@@ -73,6 +73,8 @@ class _Student(Penalty):
         self.target: Any = _rows_of(target, self.kept)
 
     def _gaps(self, coef: Floats) -> Floats:
+        if self.target.ndim > 2:
+            return np.asarray(times(self.target, coef) - self.mean)
         return np.asarray((self.target @ coef).T - self.mean)
 
     def _precision(self, each: Floats) -> Floats:

@@ -25,7 +25,7 @@ from logitree.inference.pooled_covariance import (
     PooledPrecision,
     Sharing,
 )
-from logitree.linear import positive_definite, times
+from logitree.linear import positive_definite
 from logitree.model.pooling import Pooling
 from logitree.model.problem import Problem
 from logitree.parallel import thread_map
@@ -156,11 +156,8 @@ class _Priors(Penalty):
         self.scales = [*given, *self.learned.values()]
 
     def value(self, coef: Floats) -> float:
-        # The stages' own priors are a batch, whose values add up.
-        unpooled = self.unpooled
-        gaps = times(unpooled.target, self.sharing.coefficients(coef)) - unpooled.mean
         return (
-            float((gaps**2 / unpooled.variance).sum())
+            self.unpooled.value(self.sharing.coefficients(coef))
             + sum(prior.value(self.sharing.split(coef)[1]) for prior in self.stated)
             + sum(scale.value(coef) for scale in self.scales)
         )
