@@ -194,8 +194,8 @@ class Spread:
             chosen = (
                 rates[:, predictors] if isinstance(predictors, slice) else rates.take(predictors, 1)
             )
-            moves = tile.astype(kind, copy=False).mT @ chosen
-            total += np.einsum("nrk,nrk->kn", moves, moves)
+            moves = chosen.mT @ tile.astype(kind, copy=False)
+            total += np.vecdot(moves, moves).T
         return total
 
     def _through_roots(self, rows: Rows, slopes: list[Floats]) -> Floats:
