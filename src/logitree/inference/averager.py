@@ -43,6 +43,15 @@ class Averages(Linear):
 
     departures: Any
 
+    @classmethod
+    def stacked(cls, parts: Sequence[Averages]) -> Averages:
+        """The lines of each in turn."""
+        return cls(
+            np.concatenate([part.value for part in parts]),
+            sp.vstack([part.gradient for part in parts], format="csr"),
+            sp.vstack([part.departures for part in parts], format="csr"),
+        )
+
     def combined(self, weights: Any) -> Averages:
         return Averages(weights @ self.value, weights @ self.gradient, weights @ self.departures)
 
@@ -52,9 +61,6 @@ class Averages(Linear):
             self.gradient + times * other.gradient,
             self.departures + times * other.departures,
         )
-
-    def times(self, factor: float) -> Averages:
-        return Averages(factor * self.value, factor * self.gradient, factor * self.departures)
 
 
 @dataclass(frozen=True)

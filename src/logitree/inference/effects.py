@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
+from logitree.arrays import Floats
 from logitree.data.grouping import NEW_GROUP
 from logitree.data.table import Table
 from logitree.errors import LimitError, RWarning, SpecError, suggestion
@@ -23,11 +25,13 @@ from logitree.inference.observed import Observed
 from logitree.inference.population import Population
 from logitree.inference.predictors import PredictorColumn, combinations
 from logitree.inference.quantities import Quantities
+from logitree.inference.uncertainty import INTERVAL_COLUMNS
 from logitree.limits import MAX_CONTRASTED_ROWS
 from logitree.model.rows import NewRows
 from logitree.spec.labels import spell
 
 _STEP = 1e-4
+_LINES_AT_ONCE = 500
 
 
 def usual_groups(model: FittedModel, variables: Any, at: Any, by: Any) -> str:
@@ -89,23 +93,42 @@ def effects(
     for name in at or ():
         check_typed(population.new, name, (setting[name] for setting in settings), "at")
     smooth = [name for name, pair in asked.items() if pair is None and not columns[name].levels]
-    categories = quantities.labels * len(cells)
     parts = []
     for setting in settings:
-        linear = _linear_slopes(average, smooth, setting)
+        linear = _linear_slopes(average, smooth, setting, level)
+        blocks = []
         for name, pair in asked.items():
-            found = (
-                [("slope", linear[name])]
-                if name in linear
-                else _differences(average, columns[name], pair, setting)
-            )
-            for contrast, estimand in found:
-                keys = {"term": name, "contrast": contrast, "category": categories}
-                lines = cells.labelled(interval_table(model, estimand, keys, level))
-                parts.append(Cells(pd.DataFrame([setting]), cells.codes).labelled(lines))
+            if name in linear:
+                blocks.append((name, "slope", linear[name]))
+                continue
+            for contrast, estimand in _differences(average, columns[name], pair, setting):
+                blocks.append((name, contrast, _intervals(model, estimand, level)))
+        if blocks:
+            lines = _as_table(blocks, cells, quantities)
+            parts.append(Cells(pd.DataFrame([setting]), cells.codes).labelled(lines))
     if not parts:
         raise SpecError("The model has no predictors, and so no effects.")
     return pd.concat(parts, ignore_index=True)
+
+
+def _intervals(model: FittedModel, averages: Averages, level: float) -> Floats:
+    return interval_table(model, averages, {}, level)[list(INTERVAL_COLUMNS)].to_numpy()
+
+
+def _as_table(
+    blocks: list[tuple[str, str, Floats]], cells: Cells, quantities: Quantities
+) -> pd.DataFrame:
+    """From each term and contrast, with its intervals for each cell's quantities in turn."""
+    terms, contrasts, intervals = zip(*blocks, strict=True)
+    lines = len(intervals[0])
+    keys = {
+        "term": [term for term in terms for _ in range(lines)],
+        "contrast": [contrast for contrast in contrasts for _ in range(lines)],
+        "category": quantities.labels * len(cells) * len(blocks),
+    }
+    table = pd.DataFrame(keys | dict(zip(INTERVAL_COLUMNS, np.vstack(intervals).T, strict=True)))
+    in_turn = cells.keys.take(np.tile(np.arange(len(cells)), len(blocks)))
+    return Cells(in_turn.reset_index(drop=True), cells.codes).labelled(table)
 
 
 def _with_new_groups(column: PredictorColumn, new: NewRows) -> PredictorColumn:
@@ -145,11 +168,12 @@ def _as_requests(variables: Any, default: list[str]) -> dict[str, Any]:
 
 
 def _linear_slopes(
-    average: Averager, names: list[str], setting: dict[str, Any]
-) -> dict[str, Averages]:
+    average: Averager, names: list[str], setting: dict[str, Any], level: float
+) -> dict[str, Floats]:
     """The slopes of numbers that enter just once, as they are, if that saves passes over the rows.
 
     Each is its coefficients times the slopes along the linear predictors, which they all share.
+    They are given as `_intervals`.
     """
     structure = average.model.structure
     varying = {int(column) for term in structure.groups for column in term.columns}
@@ -165,18 +189,26 @@ def _linear_slopes(
         average(setting, 0.5 / _STEP, shift).plus(average(setting, 0.5 / _STEP, -shift), -1)
         for shift in _STEP * np.eye(len(structure.predictors))[moved, :, None]
     ]
-    weights = structure.weights_on_columns(average.model.params)
-    found = {}
-    for name, place in places.items():
-        total = along[0].times(0)
-        for position, slope in zip(moved, along, strict=True):
+    stacked = Averages.stacked(along)
+    lines = len(along[0].value)
+    slopes = stacked.value.reshape(len(moved), lines).T
+    weights = structure.weights_on_columns(average.model.params)[:, moved]
+    found: dict[str, Floats] = {}
+    # Several terms at a time, since a sparse operation's cost is mostly its overhead.
+    count = math.ceil(len(places) * lines / _LINES_AT_ONCE)
+    for batch in np.array_split(list(places), min(count, len(places))):
+        own = np.array([places[name] for name in batch])
+        total = stacked.combined(sp.kron(weights[own], sp.eye_array(lines), format="csr"))
+        # Terms and then predictors, by parameters: one at each coefficient.
+        coefficients = sp.lil_array((len(own) * len(moved), structure.size))
+        for turn, position in enumerate(moved):
             predictor = structure.predictors[position]
-            coefficient = np.zeros((1, structure.size))
-            coefficient[0, predictor.params[predictor.columns == place]] = 1
-            by_coefficient = sp.csr_array(slope.value[:, None]) @ sp.csr_array(coefficient)
-            total = total.plus(slope, weights[place, position])
-            total = replace(total, gradient=total.gradient + by_coefficient)
-        found[name] = total
+            terms, at = np.nonzero(own[:, None] == predictor.columns)
+            coefficients[terms * len(moved) + turn, predictor.params[at]] = 1
+        direct = sp.kron(sp.eye_array(len(own)), slopes, format="csr") @ coefficients.tocsr()
+        total = replace(total, gradient=total.gradient + direct)
+        intervals = _intervals(average.model, total, level)
+        found |= dict(zip(batch.tolist(), np.split(intervals, len(own)), strict=True))
     return found
 
 
