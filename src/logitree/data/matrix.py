@@ -112,8 +112,12 @@ class Matrix:
         """X.T @ other."""
         product = np.empty((self.width, other.shape[1]))
         transposed = other.T
-        for at, column in zip(self.dense_at, self.dense.T, strict=True):
-            product[at] = transposed @ column
+        if other.nnz > 2 * len(self):
+            # SciPy first copies the columns into rows, which pays if each is used several times.
+            product[self.dense_at] = (transposed @ self.dense).T
+        else:
+            for at, column in zip(self.dense_at, self.dense.T, strict=True):
+                product[at] = transposed @ column
         if self.sparse is not None:
             product[self.sparse_at] = (self.sparse.T @ other).toarray()
         return product
