@@ -42,6 +42,8 @@ PARALLEL = replace(CHAIN, coef=TWO_STAGES | {"x": (0.6, 0.6)})
 SOFTMAX = World(outcome=outcomes.Softmax(), coef=TWO_STAGES | {INTERCEPT: (-0.3, -0.2)})
 # With one two-valued predictor, every split of the categories is a true logit.
 SATURATED = replace(SOFTMAX, coef={INTERCEPT: (-0.3, 0.2), "z": (0, 0), "t": (0.8, -0.5)})
+EIGHT_WITHOUT_SLOPES = replace(SOFTMAX, coef=dict.fromkeys(TWO_STAGES, (0,) * 7))
+EIGHT = replace(SOFTMAX, coef=EIGHT_WITHOUT_SLOPES.coef | {"x": (-1, -0.6, -0.3, 0, 0.3, 0.6, 1)})
 ORDERED = World(
     outcome=outcomes.Cumulative((-0.6, 0.8)), coef={"x": (0.8,), "z": (0,), "t": (0.4,)}
 )
@@ -249,6 +251,10 @@ SETTINGS = (
     Setting("pairwise", SOFTMAX, fitting(lt.pairwise), REDUCTION, overlapping=True),
     Setting("output_codes", SATURATED, fitting(lt.output_codes), REDUCTION, formula="y ~ z + t",
             overlapping=True, sizes=(300,)),
+    *(Setting(f"{model.__name__}, 8 categories, {name}", world, fitting(model), ("wald",),
+              sizes=(800,), overlapping=True, bands={"wald": FEWER_ALARMS})
+      for model in (lt.ensemble, lt.one_vs_rest, lt.pairwise, lt.output_codes)
+      for name, world in (("no slopes", EIGHT_WITHOUT_SLOPES), ("some slopes", EIGHT))),
 
     # Workflows
     Setting("nested, imputed", replace(CHAIN, record=designs.imputed), fitting_each(lt.nested),

@@ -44,7 +44,10 @@ def fit_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("column", "formula"),
-    [(".imp", "y ~ ."), *((name, "y ~ x + g") for name in (".imp", "Imputation_", "_mi_m"))],
+    [
+        (".imp", "y ~ ."),
+        *((name, "y ~ x + g") for name in (".imp", "Imputation_", "_mi_m", "X_Imputation_")),
+    ],
 )
 def test_a_stacked_file_is_pooled_by_rubins_rules(long, fit_file, column, formula):
     fits = [glm("y ~ x + g", long[long[".imp"] == number]) for number in (1, 2, 3)]

@@ -198,3 +198,34 @@ def test_the_errors_are_the_same_in_small_patches(monkeypatch):
     by_differences = two_stages(rows).se
     assert (by_differences != whole.se).all()
     assert_close(by_differences / whole.se, 1, 0.002)
+
+
+@pytest.mark.parametrize("bars", ["(1 | g)", "(1 | school/g)"])
+def test_a_small_groups_error_is_its_distance_from_the_mode_by_plain_integration(bars):
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(1200), 3)
+    is_nested = "school" in bars
+    effects = rng.normal(0, 3, 1200) + is_nested * rng.normal(0, 2, 600).repeat(2)
+    rows = pd.DataFrame({"g": g, "school": g // 2, "y": effects[g] + rng.logistic(size=3600) > 0})
+    fit = lt.bayesglm(f"y ~ {bars}", rows, family="binomial")
+    found = fit.group_effects
+    found = found[found.group == ("school" if is_nested else "g")]
+    sds = fit.scales.set_index("group").estimate
+    line = np.linspace(-6, 6, 121)
+    own = line * sds[found.group.iloc[0]]
+    inner = line * sds.drop("school").item() if is_nested else np.zeros_like(line)
+    p = expit(fit.coef.item() + own[:, None] + inner)
+    yes = rows.groupby("g").y.sum().to_numpy()
+    by_count = np.array([p**k * (1 - p) ** (3 - k) @ np.exp(-(line**2) / 2) for k in range(4)])
+    weights = by_count[yes].reshape(len(found), -1, len(line)).prod(axis=1) * np.exp(-(line**2) / 2)
+    squares = (own - found.estimate.to_numpy()[:, None]) ** 2
+    expected = np.sqrt((weights * squares).sum(axis=1) / weights.sum(axis=1))
+    assert_close(found.std_error / expected, 1, 0.05)
+
+
+def test_heavy_tails_and_many_coefficients_have_no_smaller_errors_than_exact_ones(monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = sample(400, 3, sd=2.0).assign(f=rng.choice(list("ABCDEFG"), 1200))
+    default = lt.nested("y ~ x + z + f + (1 | g)", rows, link=lt.Robit(4))
+    monkeypatch.setattr("logitree.estimate.groups.marginal._MOST_DIFFERENCES", 1000)
+    assert_close(default.se / default.update().se, 1, 0.02)

@@ -20,9 +20,9 @@ def pooled_fit(fit_to: Callable[[pd.DataFrame], Fit], rows: pd.DataFrame, column
             "there. If the file holds no imputations, rename that column."
         )
     sizes = numbers.value_counts()
-    if column == "_mi_m" and sizes.nunique() > 1:
+    if column.endswith("_mi_m") and sizes.nunique() > 1:
         raise DataError(
-            "The imputations that '_mi_m' numbers hold only some of the rows. In Stata, run "
+            f"The imputations that {column!r} numbers hold only some of the rows. In Stata, run "
             "`mi convert flong`, and save the file again."
         )
     cells = rows.drop(columns=column)

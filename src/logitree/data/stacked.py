@@ -14,6 +14,11 @@ LAYOUTS = {
     "Imputation_": (),
     "_Imputation_": (),
     "_mi_m": ("_mi_id", "_mi_miss"),
+    # As R's read.csv renames those, and as they are in lower case.
+    "X_Imputation_": (),
+    "X_mi_m": ("X_mi_id", "X_mi_miss"),
+    "imputation_": (),
+    "_imputation_": (),
 }
 
 

@@ -12,6 +12,7 @@ from logitree.arrays import Floats, Ints
 from logitree.errors import SpecError, suggestion
 from logitree.inference.estimand import Linear
 from logitree.inference.fitted import FittedModel
+from logitree.inference.overlap import distinct_sums, no_surer_than_usual
 from logitree.inference.uncertainty import TEST_COLUMNS, Test
 from logitree.model.structure import Structure
 from logitree.spec.labels import spell
@@ -26,6 +27,8 @@ def wald_test(
     Restrictions that repeat others, or that the model imposes, add no degree of freedom.
     """
     whitened = _whitened(model, _restrictions(model, matrix, value))
+    if model.spec.kind.is_reduction and len(whitened.value) > 1:
+        whitened = no_surer_than_usual(model, whitened)
     if given is not None and len(given):
         held = _whitened(model, _restrictions(model, given))
         factors = model.uncertainty.all_factors
@@ -38,6 +41,9 @@ def wald_test(
 def _restrictions(model: FittedModel, matrix: Floats, value: Any = None) -> Linear:
     """Each scaled so that, were its coefficients' errors to add up, its own would be one."""
     target = matrix @ model.null_values if value is None else value
+    if model.spec.kind.is_reduction:
+        sums = distinct_sums(model, matrix)
+        matrix, target = sums @ matrix, sums @ np.broadcast_to(target, len(matrix))
     sizes = np.maximum(np.abs(matrix) @ model.standard_errors, 1e-300)
     return Linear((matrix @ model.coefficients.value - target) / sizes, matrix / sizes[:, None])
 

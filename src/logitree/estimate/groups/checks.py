@@ -77,7 +77,7 @@ def integration_remarks(point: MarginalPoint) -> Iterator[str]:
         yield (
             f"In {likelihood.where}, the data leave the groups' effects far from normal, and the "
             "nodes that can be had may leave the estimates a standard error or so from the exact "
-            "ones. Fewer effects in a group, as with across_stages='shared', are easier."
+            "ones. Fewer effects in a group are easier, and sample() needs no nodes."
         )
     if likelihood.gaussian or likelihood.chooser:
         return

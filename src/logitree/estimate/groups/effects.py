@@ -55,7 +55,7 @@ def group_estimate(point: MarginalPoint, factor: Floats) -> GroupEstimate:
         for root, count in zip(roots, design.counts, strict=True)
     ]
     conditional: list[tuple[Ints, Any]] = []
-    for part in point.mode.laplace.system.inverse_factors():
+    for part in _about_the_mode(point):
         count = design.starts.index(part.shape[0])
         conditional.append(
             (np.concatenate(places[:count]), sp.csr_array(sp.block_diag(scalings[:count])) @ part)
@@ -72,6 +72,19 @@ def group_estimate(point: MarginalPoint, factor: Floats) -> GroupEstimate:
         scales=point.params[likelihood.width :],
         shares=list(_shares(point, factor)),
     )
+
+
+def _about_the_mode(point: MarginalPoint) -> list[Any]:
+    """Factors of the normals' mean squared distance from their mode, given the parameters.
+
+    In a small group they are skewed, and reach much further than the curvature at the mode says.
+    """
+    parts = point.mode.laplace.system.inverse_factors()
+    for place, moments in enumerate(point.moments[: len(parts)]):
+        values, vectors = np.linalg.eigh(moments.T)
+        roots = vectors * np.sqrt(np.maximum(values, 0))[:, None]
+        parts[place] = parts[place] @ block_matrix(roots.transpose(1, 2, 0))
+    return parts
 
 
 def _signs(shape: Shape, values: Floats) -> Floats:

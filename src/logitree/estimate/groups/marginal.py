@@ -167,9 +167,8 @@ class MarginalLikelihood(Likelihood):
         deviance = -2 * (loglik + average.gain + prior[0])
         if not math.isfinite(deviance + gradient.sum()):
             return None
-        return MarginalPoint(
-            self, coef, mode, deviance, gradient, by_roots, loglik, average.gain, quadrature
-        )
+        by_nodes = average.gain, average.moments, quadrature
+        return MarginalPoint(self, coef, mode, deviance, gradient, by_roots, loglik, *by_nodes)
 
     def _gradient(self, mode: Mode, average: Average) -> tuple[Floats, list[Floats], float]:
         """By the coefficients and by the roots; and the rows' total leverage.
@@ -230,7 +229,7 @@ class MarginalLikelihood(Likelihood):
         length = self.steps.record(
             after.params, after.params - before.params, before.gradient - after.gradient
         )
-        if self.chooser is None or len(self._chosen_at) >= _MOST_CHOICES:
+        if self.chooser is None or self._has_run_out:
             return after
         if self._chosen_at:
             drift = after.params - self._chosen_at[-1]
@@ -245,9 +244,14 @@ class MarginalLikelihood(Likelihood):
         return self._with_nodes_chosen(after) if is_due else after
 
     @property
+    def _has_run_out(self) -> bool:
+        """With one effect a choice is cheap, and only a long way to the estimate takes many."""
+        return len(self._chosen_at) >= _MOST_CHOICES * (4 if sum(self.design.widths) == 1 else 1)
+
+    @property
     def is_in_doubt(self) -> bool:
         """Whether the limit on nodes, or on choices of them, came before they were seen to do."""
-        return self._last_change > _GREAT_CHANGE or len(self._chosen_at) >= _MOST_CHOICES
+        return self._last_change > _GREAT_CHANGE or self._has_run_out
 
     def choose_nodes_at(self, params: Floats) -> None:
         """For an estimate that was found elsewhere."""

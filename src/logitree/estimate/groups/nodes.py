@@ -47,13 +47,14 @@ class Patch:
     shares: list[_Share]
 
     @cached_property
-    def _starts(self) -> Ints:
+    def starts(self) -> Ints:
+        """Each outer group's first inner one."""
         return np.flatnonzero(np.diff(self.within, prepend=-1))
 
     def by_outer(self, values: Floats, axis: int = 0) -> Floats:
         """Sums over each outer group's inner ones."""
         is_single = len(self.inner) == len(self.outer)
-        return values if is_single else np.add.reduceat(values, self._starts, axis=axis)
+        return values if is_single else np.add.reduceat(values, self.starts, axis=axis)
 
 
 class Patches:
@@ -178,6 +179,7 @@ class Average:
         by_mode: The derivatives by the point that the nodes are centred on.
         middle: Those by their spread, as `NestedSystem.around` takes them; None with no nodes.
         outer_pull: By the outer groups' offsets.
+        moments: For each factor, the mean of t @ t.T for each group; none with no nodes.
     """
 
     def __init__(self, mode: Mode) -> None:
@@ -189,6 +191,7 @@ class Average:
         self.by_mode = mode.residual.copy()
         self.middle: Blocks | None = None
         self.outer_pull: Floats = np.empty(0)
+        self.moments = list[Floats]()
 
     def _begin(self, system: NestedSystem) -> Blocks:
         """On the first patch."""
@@ -202,6 +205,7 @@ class Average:
         )
         self.middle = {(0, 0): inner, (0, 1): np.zeros_like(system.response), (1, 1): outer}
         self.outer_pull = np.zeros(system.outer.shape[1:])
+        self.moments = [inner.copy(), outer.copy()]
         return self.middle
 
     def multiply_changes(self, weight: float) -> None:
@@ -229,6 +233,8 @@ class Average:
             patch.shares, at.terms, row_means(patch, weights), strict=True
         ):
             self.row_scores[share.piece][:, share.rows] = terms.scores(mean)
+        by_node = weights.reshape(at.inner_logs.shape)
+        self.moments[0][..., patch.inner] = _about_zero(inner.points[:, None], by_node.sum(axis=1))
         by_mode = self.mode.given.rows.design.split(self.by_mode)
         pulls = []
         for f, (scores, u) in enumerate(zip(at.scores(), at.normals, strict=True)):
@@ -250,9 +256,8 @@ class Average:
         middle[0, 1][..., patch.inner] = whiten(
             np.einsum("igk,jgk->ijg", by_outer_node, points[:, patch.within])
         )
-        chances = weights.reshape(at.inner_logs.shape).sum(axis=2)[
-            np.unique(patch.within, return_index=True)[1]
-        ]
+        chances = by_node[patch.starts].sum(axis=2)
+        self.moments[1][..., patch.outer] = _about_zero(points, chances)
         pull = (
             patch.by_outer(pulls[1].reshape(-1, *at.inner_logs.shape).sum(axis=3), axis=1)
             - at.outer_u * chances
@@ -303,3 +308,14 @@ def _symmetric(moments: Floats) -> Floats:
     size = len(moments)
     is_upper = np.tri(size, dtype=bool).T[..., None]
     return np.asarray(np.where(is_upper, moments, moments.swapaxes(0, 1)) + np.eye(size)[..., None])
+
+
+def _about_zero(points: Floats, weights: Floats) -> Floats:
+    """Axes by axes by groups: second moments, from axes by groups (or by one) by nodes.
+
+    Along an axis that has a single node, the spread is the normal's own.
+    """
+    products = points[:, None] * points
+    is_common = points.shape[1] == 1
+    moments = products[:, :, 0] @ weights.T if is_common else np.vecdot(products, weights)
+    return np.asarray(moments + np.diag(np.ptp(points[:, 0], axis=1) == 0)[..., None])

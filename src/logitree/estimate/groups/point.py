@@ -26,6 +26,8 @@ _AT_A_JUMP = 50
 _ACROSS_A_JUMP = 0.1
 # Coefficients times rows times nodes: so few that a difference for each coefficient takes no time.
 _CHEAP_DIFFERENCES = 500_000
+# Under heavy tails, the most by which the observed information is taken to be below the expected.
+_MOST_LOSS = 0.75
 # The share of a scale's precision by which a cheaper curvature may be out.
 _CURVATURE_ERROR = 0.05
 # About how far one step may move a scale, in units of eta.
@@ -39,6 +41,7 @@ class MarginalPoint(Point):
     """`deviance` and `gradient` include the prior on the covariances, and the rest do not.
 
     `laplace` is the log-likelihood by that method, and `gain` what the `quadrature` adds to it.
+    `moments` are those of its `Average`.
     """
 
     likelihood: Any
@@ -49,6 +52,7 @@ class MarginalPoint(Point):
     by_roots: list[Floats]
     laplace: float
     gain: float
+    moments: list[Floats]
     quadrature: Quadrature
 
     @cached_property
@@ -171,15 +175,29 @@ class MarginalPoint(Point):
         likelihood = self.likelihood
         chooser = likelihood.chooser
         is_wide = likelihood.is_wide
-        if not likelihood.is_smooth:
-            return self._by_normal_model() if is_wide else None
+        if not (likelihood.is_smooth or is_wide):
+            return None
         if self.quadrature is not LAPLACE and (is_wide or not chooser.nodes):
             nodes = chooser.with_spread(self.quadrature)
             if nodes and (found := coefficient_information(self.mode, nodes)):
-                return found
+                return found if likelihood.is_smooth else self._within_expected(found[0])
         rows = sum(len(piece.problem.y) for piece in likelihood.rows.pieces)
         cost = likelihood.width * rows * self.quadrature.most_nodes
-        return self._by_normal_model() if is_wide and cost > _CHEAP_DIFFERENCES else None
+        is_dear = cost > _CHEAP_DIFFERENCES or not likelihood.is_smooth
+        return self._by_normal_model() if is_wide and is_dear else None
+
+    def _within_expected(self, observed: Floats) -> tuple[Floats, Floats]:
+        """Under heavy tails, a few rows can give the observed information a spike or a hole."""
+        expected, response = self._by_normal_model()
+        if (factor := inverse_factor(expected + np.diag(self._faint[: len(expected)]))) is None:
+            return expected, response
+        losses, vectors = np.linalg.eigh(factor.T @ (expected - observed) @ factor)
+        back = np.linalg.solve(factor.T, vectors)
+        return expected - (back * losses.clip(0, _MOST_LOSS)) @ back.T, response
+
+    @property
+    def _faint(self) -> Floats:
+        return np.asarray(FAINT / self.likelihood.units**2)
 
     def _by_normal_model(self) -> tuple[Floats, Floats]:
         return self.normal_model.information, self.normal_model.response
@@ -194,7 +212,7 @@ class MarginalPoint(Point):
     def _holds_at_every_node(self, curvature: Floats) -> bool:
         """One probe of a cheaper curvature. An ill-known scale feels even a slight change."""
         likelihood = self.likelihood
-        factor = inverse_factor(curvature + np.diag(FAINT / likelihood.units**2))
+        factor = inverse_factor(curvature + np.diag(self._faint))
         if factor is None:
             return False
         scales = factor[:, likelihood.width :]

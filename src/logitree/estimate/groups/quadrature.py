@@ -24,6 +24,8 @@ _USUAL_TOP = _LADDER.index(25)
 _TOLERANCE = 2e-4
 # It shrinks with what a group says about the scale, down to this share of it.
 _LEAST_LESSON = 1e-4
+# So many such errors in all move no estimate by a hundredth of its own, however ill-known.
+_UNSEEN_ERRORS = 8
 # With several effects nodes are dear, so at first more is allowed: this, over the roots of the
 # numbers of groups and of axes.
 _LOOSE_TOLERANCE = 0.04
@@ -137,8 +139,12 @@ class Chooser:
         most = quadrature.most_nodes
         longest = max((max(each.counts) for each in quadrature.bins), default=2)
         count = max(longest, min(2 * longest + 1, _LADDER[_USUAL_TOP]))
-        if self.axes == 1 and quadrature.is_slight and not self.as_glmer:
-            return gain + quadrature.shortfall
+        is_dear = count * self.observations > _CHEAP and not self.as_glmer
+        if self.axes == 1 and quadrature.is_slight and is_dear:
+            # Where Laplace's error is slight, the next rung of the ladder is all but exact.
+            own = (self.with_spread(quadrature) or quadrature).bins
+            bins = [self._bin(each.groups, (2 * each.counts[0] - 1,)) for each in own]
+            return Quadrature(bins, self.no_offsets).gain(mode)
         if self.axes > 1:
             budget = min(
                 (_CHEAP if quadrature.is_slight else _ONCE) / self.observations, self.affordable
@@ -263,8 +269,9 @@ class Chooser:
         """Axes by outer groups: the errors that are allowed, summed over any inner groups."""
         parent_of = self.patches.parent_of
         # Where each group says little about the scale, one error moves the estimates further.
-        lessons = 1 / (len(self.groups) * doubt**2), 1 / mode.given.roots[0][0, 0] ** 2
-        usual = _TOLERANCE * max(min(*lessons, 1), _LEAST_LESSON)
+        lesson = max(1 / doubt, _UNSEEN_ERRORS) / (len(self.groups) * doubt)
+        spread = mode.given.roots[0][0, 0]
+        usual = _TOLERANCE * max(min(lesson, 1 / spread**2, 1), _LEAST_LESSON)
         allowed = np.full((self.axes, len(self.groups)), usual)
         if self.axes > 1:
             allowed[: self.inner_axes] = _LOOSE_TOLERANCE / math.sqrt(
