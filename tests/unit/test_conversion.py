@@ -176,16 +176,6 @@ def test_levels_that_look_missing_are_levels():
     assert fit("f", rows).nobs == fit("factor(f)", rows).nobs == 60
 
 
-def test_columns_are_read_alike_without_pandas_private_method():
-    rows = data.toy().assign(count=lambda rows: np.arange(len(rows)) % 7)
-    usual = lt.nested("o ~ x + count", rows, engine="numpy")
-
-    class Without(pd.DataFrame):
-        _get_column_array = None
-
-    assert_same_fit(lt.nested("o ~ x + count", Without(rows), engine="numpy"), usual)
-
-
 def test_nothing_passes_from_one_fit_to_the_next_with_the_same_formula():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"x": rng.integers(0, 3, 60), "y": rng.random(60) < 0.3})

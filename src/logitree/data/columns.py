@@ -101,24 +101,15 @@ class Column:
         return replace(column, values=codes, labels=tuple(labels))
 
 
-def read_array(array: Any, name: str) -> Column | None:
-    """NumPy's numbers, or a Categorical. It is None for what only `read_column` can read."""
-    if isinstance(array, np.ndarray) and array.dtype.kind in "fiu":
-        return Column("number", np.asarray(array, dtype=np.float64))
-    if isinstance(array, pd.Categorical):
-        labels = tuple(map(plain, array.categories.tolist()))
-        _check_labels(labels, name)
-        return Column("factor", array.codes.astype(np.intp), labels, bool(array.ordered))
-    return None
-
-
 def read_column(series: pd.Series[Any], name: str) -> Column:
     """Never copies a column of doubles, so the result must not be written to."""
     dtype = series.dtype
-    if column := read_array(
-        series.to_numpy() if isinstance(dtype, np.dtype) else series.array, name
-    ):
-        return column
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
+        return Column("number", np.asarray(series.to_numpy(), dtype=np.float64))
+    if isinstance(array := series.array, pd.Categorical):
+        labels = tuple(map(plain, array.categories.tolist()))
+        _check_labels(labels, name)
+        return Column("factor", array.codes.astype(np.intp), labels, bool(array.ordered))
     if isinstance(dtype, pd.SparseDtype):
         return read_column(pd.Series(np.asarray(series.array), index=series.index), name)
     if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):

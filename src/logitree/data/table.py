@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from logitree.arrays import Bools, Floats
-from logitree.data.columns import Column, read_array, read_column
+from logitree.data.columns import Column, read_column
 from logitree.errors import DataError, FormulaError, suggestion
 from logitree.frames import UNORDERED, as_pandas
 from logitree.records import amended
@@ -212,18 +212,8 @@ class Table:
 
     def column(self, name: str) -> Column:
         if name not in self._columns:
-            column = read_array(self._stored(name), name)
-            self._columns[name] = column or read_column(self.series(name), name)
+            self._columns[name] = read_column(self.series(name), name)
         return self._columns[name]
-
-    def _stored(self, name: str) -> Any:
-        """The array that pandas holds, if it can be had without the cost of making a Series.
-
-        That takes a private method. Should pandas drop it, `series` serves every column.
-        """
-        places = self._places.get(name, ())
-        fetch = getattr(self._source, "_get_column_array", None)
-        return fetch(places[0]) if fetch and len(places) == 1 and name not in self._series else None
 
     def categories(self, name: str) -> Column:
         """A column as categories. Integers stay integers, even past the precision of a double."""
