@@ -74,3 +74,15 @@ def test_a_sum_that_the_overlap_fixes_is_refused():
     stages = ["c00 vs c01", "c01 vs c02", "c00 vs c02"]
     with pytest.raises(lt.SpecError, match="all but fix that sum"):
         fit.wald({(stage, "x"): sign for stage, sign in zip(stages, (1, 1, -1), strict=True)})
+
+
+@every_reduction
+def test_a_value_that_is_far_from_every_slope_is_rejected(name):
+    assert REDUCTIONS[name]("y ~ x", noise(0, 3)).wald("x", 5).p_value.item() < 1e-100
+
+
+@every_reduction
+def test_a_contrast_of_two_columns_has_the_degrees_of_freedom_of_one(name):
+    fit = REDUCTIONS[name]("y ~ x + z", noise(0, 12))
+    contrasts = [{(stage, "x"): 1, (stage, "z"): -1} for stage in fit.coef.index.unique(0)]
+    assert fit.wald(contrasts).df.item() == 11

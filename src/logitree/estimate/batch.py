@@ -11,7 +11,7 @@ import numpy as np
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.data.conditioning import Basis
-from logitree.estimate.glm import GUARDED_ETA, arms_penalties, boost_for
+from logitree.estimate.glm import arms_penalties, avoids_guards, boost_for
 from logitree.estimate.glm_likelihood import (
     deviance_of,
     failures_of,
@@ -182,7 +182,7 @@ def _step_until_settled(setup: Setup, likelihood: BatchLikelihood) -> BatchEstim
                 dispersions = likelihood.pearson[settled] / (problem.counts[at] - width)
                 found.factor[at] *= np.sqrt(dispersions)[:, None, None]
             if family.variance_name == "mu(1-mu)":
-                found.sound[at] = np.abs(point.eta[settled]).max(axis=1) < GUARDED_ETA
+                found.sound[at] = avoids_guards(likelihood.problem, point.eta)[settled]
             is_running[settled] = False
         is_running &= np.isfinite(point.deviance)
         if count >= MOST_UPHILL_STEPS:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitree.arrays import Floats
+from logitree.arrays import Bools, Floats
 from logitree.data.conditioning import Basis, condition
 from logitree.data.matrix import Matrix
 from logitree.errors import ConvergenceError, RError
@@ -30,7 +30,10 @@ from logitree.model.stages.glm_terms import GuardedTerms
 # A plain fit that further steps improve by this much log-likelihood had not converged.
 _FALSE_CONVERGENCE = 1e-3
 # A linear predictor this large may have met R's guards.
-GUARDED_ETA = 30
+_GUARDED_ETA = 30
+# Those keep a probability above 2e-16, and near there it has few digits left.
+_GUARDED_CHANCE = 1e-14
+_WRITTEN_OFF = "R's steps stop short of the maximum, at a row whose outcome they rule out"
 METHODS = {"r": "arm::bayesglm", "numpy": BY_NUMPY}
 
 
@@ -69,9 +72,13 @@ def fit_glm(
                 result = search.result(solve(*search.inputs, **search.options))
         if result is None or _diverged(setup, eta := problem.eta(result.coef)):
             continue
+        if not result.controlled and _writes_off_a_row(problem, eta):
+            failure = _WRITTEN_OFF
+            continue
         loglik = problem.loglik(eta)
         if _is_maximum(setup, result, loglik):
-            return estimate_from(setup, result, engine, loglik, boost, restarted=number > 0)
+            found = estimate_from(setup, result, engine, loglik, boost, restarted=number > 0)
+            return _with_r_remark(found, problem.where) if failure == _WRITTEN_OFF else found
         failure = "it stopped short of the maximum"
     _refuse_infinite(setup)
     advice = "Try engine='numpy', which controls its steps, or" if engine == "r" else "Try"
@@ -79,6 +86,15 @@ def fit_glm(
     raise ConvergenceError(
         f"Cannot fit {problem.where}: {failure}. {advice} another link or a tighter prior."
     )
+
+
+def _with_r_remark(found: Estimate, where: str) -> Estimate:
+    remark = (
+        f"In {where}, {_WRITTEN_OFF}. These estimates are the maximum, so R's can differ. "
+        "That row suggests an outlier, or another link."
+    )
+    account = replace(found.account, remarks=(*found.account.remarks, remark))
+    return replace(found, account=account)
 
 
 def _starts(
@@ -207,10 +223,26 @@ def boost_for(plain: Floats, weighted: Floats, rows: float) -> float:
     return 2.0 ** round(math.log2(leverage * rows / len(plain))) if is_needed else 1.0
 
 
+def avoids_guards(problem: Problem, eta: Floats) -> Bools:
+    """For each member of a batch, whether R's guards on probabilities played no part in its fit."""
+    return np.asarray((np.abs(eta).max(axis=1) < _GUARDED_ETA) & ~_writes_off_a_row(problem, eta))
+
+
+def _writes_off_a_row(problem: Problem, eta: Floats) -> Any:
+    """A row past the guard on the wrong side has its whole pull only under the logit link."""
+    family = problem.family
+    if family.is_canonical or family.variance_name != "mu(1-mu)":
+        return np.False_
+    mean = family.link.mean(eta)
+    y = problem.y
+    is_ruled_out = ((y > 0) & (mean < _GUARDED_CHANCE)) | ((y < 1) & (mean > 1 - _GUARDED_CHANCE))
+    return (is_ruled_out & (problem.weights > 0)).any(axis=-1)
+
+
 def _diverged(setup: Setup, eta: Floats) -> bool:
     """Whether steps came to rest only because the probabilities hit R's guards."""
     problem = setup.problem
-    if problem.family.variance_name != "mu(1-mu)" or np.abs(eta).max() < GUARDED_ETA:
+    if problem.family.variance_name != "mu(1-mu)" or np.abs(eta).max() < _GUARDED_ETA:
         return False
     # No true mode fits the data worse than the centre of the prior does.
     centre = setup.prior.mean.copy()

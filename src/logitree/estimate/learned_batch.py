@@ -9,7 +9,7 @@ import numpy as np
 
 from logitree.arrays import Bools, Floats
 from logitree.estimate.batch import BatchLikelihood
-from logitree.estimate.glm import GUARDED_ETA
+from logitree.estimate.glm import avoids_guards
 from logitree.estimate.learned_scale import member_scale_prior, with_normal_slopes
 from logitree.estimate.penalties import StudentByEM
 from logitree.estimate.pooling import next_scale
@@ -73,7 +73,7 @@ def _estimates(
     to_original = setup.centred.as_matrix()
     coef = reached.coef @ to_original.T
     factors = to_original @ reached.factor
-    are_sound = are_settled & (np.abs(problem.eta(coef)).max(axis=1) < GUARDED_ETA)
+    are_sound = are_settled & avoids_guards(problem, problem.eta(coef))
     point: Any = reached.point
     estimates = {}
     for member in np.flatnonzero(are_sound):

@@ -20,7 +20,7 @@ from logitree.data.matrix import Matrix
 from logitree.errors import DataError, FitError
 from logitree.estimate.adequacy import skew_remark, skewed_members
 from logitree.estimate.batch import fit_batch, members_with_maximum
-from logitree.estimate.glm import GUARDED_ETA, METHODS, estimate_from
+from logitree.estimate.glm import METHODS, avoids_guards, estimate_from
 from logitree.estimate.r_glm import GlmResult, fit_stages_in_r
 from logitree.estimate.result import Estimate
 from logitree.estimate.separation import prior_is_faint
@@ -99,7 +99,7 @@ def _fit(posterior: Posterior, plans: list[StagePlan], engine: str) -> dict[str,
     if engine == "r":
         coef, factor = fit_stages_in_r(setup)
         eta = problem.eta(coef)
-        are_sound = np.abs(eta).max(axis=1) < GUARDED_ETA
+        are_sound = avoids_guards(problem, eta)
     else:
         found = fit_batch(setup, setup.centred, grams)
         coef = found.coef

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from logitree.arrays import Floats, Ints
 from logitree.errors import SpecError, suggestion
 from logitree.inference.estimand import Linear
 from logitree.inference.fitted import FittedModel
-from logitree.inference.overlap import distinct_sums, no_surer_than_usual
+from logitree.inference.overlap import overlapping_test
 from logitree.inference.uncertainty import TEST_COLUMNS, Test
 from logitree.model.structure import Structure
 from logitree.spec.labels import spell
@@ -26,9 +27,12 @@ def wald_test(
     With further restrictions `given`, it is the test for a fit in which those hold.
     Restrictions that repeat others, or that the model imposes, add no degree of freedom.
     """
+    if model.spec.kind.is_reduction:
+        assert given is None
+        return overlapping_test(
+            model, matrix, _gaps(model, matrix, value), partial(_whitened, model)
+        )
     whitened = _whitened(model, _restrictions(model, matrix, value))
-    if model.spec.kind.is_reduction and len(whitened.value) > 1:
-        whitened = no_surer_than_usual(model, whitened)
     if given is not None and len(given):
         held = _whitened(model, _restrictions(model, given))
         factors = model.uncertainty.all_factors
@@ -40,12 +44,13 @@ def wald_test(
 
 def _restrictions(model: FittedModel, matrix: Floats, value: Any = None) -> Linear:
     """Each scaled so that, were its coefficients' errors to add up, its own would be one."""
-    target = matrix @ model.null_values if value is None else value
-    if model.spec.kind.is_reduction:
-        sums = distinct_sums(model, matrix)
-        matrix, target = sums @ matrix, sums @ np.broadcast_to(target, len(matrix))
     sizes = np.maximum(np.abs(matrix) @ model.standard_errors, 1e-300)
-    return Linear((matrix @ model.coefficients.value - target) / sizes, matrix / sizes[:, None])
+    return Linear(_gaps(model, matrix, value) / sizes, matrix / sizes[:, None])
+
+
+def _gaps(model: FittedModel, matrix: Floats, value: Any) -> Floats:
+    target = matrix @ model.null_values if value is None else value
+    return np.asarray(matrix @ model.coefficients.value - target)
 
 
 def _whitened(model: FittedModel, estimand: Linear) -> Linear:

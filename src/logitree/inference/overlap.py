@@ -6,6 +6,8 @@ the other directions they vary so little that the errors of the normal approxima
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +16,35 @@ from logitree.arrays import Floats
 from logitree.errors import SpecError
 from logitree.inference.estimand import Linear, rows_for
 from logitree.inference.fitted import FittedModel
+from logitree.inference.uncertainty import Test
 
 # A sum of slopes counts if its error is this share of what it would be, were they independent.
 _LEAST_SPREAD = 0.1
 
 
-def distinct_sums(model: FittedModel, matrix: Floats) -> Floats:
-    """Weights for some sums of the restrictions `matrix`, one sum for each distinct restriction."""
-    standardised = matrix * model.standard_errors
+def overlapping_test(
+    model: FittedModel, matrix: Floats, gaps: Floats, whiten: Callable[[Linear], Linear]
+) -> Test:
+    """That `matrix` @ coefficients, which is now `gaps` from its value, has that value."""
+    sizes = np.maximum(np.linalg.norm(matrix * model.standard_errors, axis=1), 1e-300)
+    restrictions = Linear(gaps / sizes, matrix / sizes[:, None])
+    sums = _distinct_sums(model, matrix)
+    whitened = whiten(restrictions.combined(sums.T))
+    if len(whitened.value) > 1:
+        whitened = _no_surer_than_usual(model, whitened)
+    test = model.uncertainty.test(whitened)
+    # The sums miss values that the splits cannot all have, such as one slope for every category.
+    left_over = restrictions.value - sums @ (restrictions.value @ sums)
+    return replace(test, statistic=max(test.statistic, float((left_over**2).max())))
+
+
+def _distinct_sums(model: FittedModel, matrix: Floats) -> Floats:
+    """Restrictions by sums: orthonormal weights, with one sum for each distinct restriction."""
+    # One size for each split and one for each column, so that a contrast of columns keeps its rank.
+    logs = np.log(model.standard_errors).reshape(len(model.rule.stages), -1)
+    by_column = np.median(logs, axis=0)
+    errors = np.exp(by_column + np.median(logs - by_column, axis=1, keepdims=True))
+    standardised = matrix * errors.ravel()
     sizes = np.maximum(np.linalg.norm(standardised, axis=1, keepdims=True), 1e-300)
     by_split = (standardised / sizes).reshape(len(matrix), len(model.rule.stages), -1)
     by_split = by_split[..., by_split.any(axis=(0, 1))]
@@ -32,10 +55,10 @@ def distinct_sums(model: FittedModel, matrix: Floats) -> Floats:
             "These splits overlap so far that the data all but fix that sum of their "
             "coefficients, and it cannot be tested. Test a term, or one split's coefficients."
         )
-    return np.asarray((directions[:, spreads >= _LEAST_SPREAD] / sizes).T)
+    return np.asarray(directions[:, spreads >= _LEAST_SPREAD])
 
 
-def no_surer_than_usual(model: FittedModel, whitened: Linear) -> Linear:
+def _no_surer_than_usual(model: FittedModel, whitened: Linear) -> Linear:
     """Widens any direction that has less variance than the splits' overlap would usually give.
 
     The fit's own correlations come from the rows' scores, which miss a category that never

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import special
 
 from logitree.arrays import Bools, Floats, Ints
 from logitree.errors import SpecError
@@ -18,6 +19,7 @@ from logitree.model.stages.row_terms import RowTerms
 from logitree.spec.aliases import LinkLike
 from logitree.spec.family import FAMILIES, Family
 from logitree.spec.labels import Label, spell
+from logitree.spec.link import ProbabilityLink
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +111,11 @@ class GlmStage(FamilyStage, MeanStage):
         return self.family.variance.of(self.link.mean(eta[0]))
 
     def deviances(self, eta: Floats, y: Floats) -> Floats:
-        return -2 * self.expand(eta, y).log_likelihood
+        if self.family.variance_name != "mu(1-mu)" or not isinstance(self.link, ProbabilityLink):
+            return -2 * self.expand(eta, y).log_likelihood
+        # R's guards would cap the deviance of a row that is far on the wrong side.
+        perfect = special.xlogy(y, y) + special.xlogy(1 - y, 1 - y)
+        return np.asarray(2 * (perfect - self.row_terms(eta, y).log_likelihood))
 
     def describe(self, categories: Sequence[Label]) -> str:
         line = f"Family {self.family_name}, {self.link} link"
