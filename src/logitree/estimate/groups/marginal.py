@@ -241,6 +241,9 @@ class MarginalLikelihood(Likelihood):
             )
         else:
             is_due = length < _NEAR or self.steps.count >= _LATEST_CHOICE + self.chooser.axes
+            # One effect's nodes are too cheap to be worth a detour to Laplace's own estimate.
+            move = np.abs((after.params - before.params) / self.units).max()
+            is_due |= self.chooser.axes == 1 and move < _REACH
         return self._with_nodes_chosen(after) if is_due else after
 
     @property
