@@ -16,16 +16,28 @@ from logitree.io.saved.archive import FORMAT_VERSION
 from tests.support import fits
 
 SAVED = Path("tests/contract/saved")
-# The formats whose files would differ from today's in their version number alone.
-ALIKE = (3, 4)
+# The formats whose files would differ from today's only where a newer file shows how.
+ALIKE = (3, 4, 5)
 # Some to test saved rows, and those whose columns the tests' own rows lack.
-WITH_ROWS = ("nested", "imputed", "restricted", "replicates", "stratified", "compact crossed")
+WITH_ROWS = (
+    "nested",
+    "imputed",
+    "restricted",
+    "replicates",
+    "stratified",
+    "compact crossed",
+    "crossed nodes",
+)
 # Small fits, in the forms that only large ones take.
 COMPACT = {
     "compact pooled": lambda d: lt.nested("o ~ x + g", d, pooling="partial"),
     "compact crossed": lambda d: lt.bayesglm("amount ~ x + (1 | buyer) + (1 | seller)", d),
     "compact pairwise": lambda d: lt.pairwise("I(town%%9) ~ x", d, engine="numpy"),
 }
+
+
+def crossed_with_nodes(rows):
+    return lt.nested("o ~ x + (1 | buyer) + (1 | seller)", rows)
 
 
 def with_traders(rows):
@@ -58,11 +70,12 @@ if __name__ == "__main__":
     assert FORMAT_VERSION in ALIKE, "A new format needs files of its own: revise ALIKE."
     for kind, fitting in (fits.KINDS | fits.POOLS).items():
         save(kind, fitting, fits.saved_rows(), fits.rows().head(3))
+    traders = with_traders(fits.saved_rows())
+    save("crossed nodes", crossed_with_nodes, traders, traders.head(3))
     with (
         mock.patch.object(pooled_stages, "_FEWEST_COEFFICIENTS", 0),
         mock.patch.object(crossed, "_DENSE_BELOW", 0),
         mock.patch.object(combine, "_BY_CATEGORY_FROM", 0),
     ):
-        rows = with_traders(fits.saved_rows())
         for kind, fitting in COMPACT.items():
-            save(kind, fitting, rows, rows.head(3))
+            save(kind, fitting, traders, traders.head(3))

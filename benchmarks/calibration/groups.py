@@ -11,9 +11,10 @@ import logitree as lt
 from benchmarks.calibration import outcomes
 from benchmarks.calibration.designs import fitting
 from benchmarks.calibration.simulation import Setting
-from benchmarks.calibration.worlds import INTERCEPT, World
+from benchmarks.calibration.worlds import INTERCEPT, World, usual_predictors
 
 BY_GROUP = "y ~ x + z + t + (1 | g)"
+WITH_ITEMS = "y ~ x + z + t + (1 | item) + (1 | g)"
 PREDICTIONS = ("predict", "new group", "average group", "top share")
 ESTIMATES = ("tidy", *PREDICTIONS, "effects", "scales", "group_effects")
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
@@ -46,6 +47,19 @@ class JointWorld(World):
         eta = self.linear_predictors(rows) + (_NODES[places] @ self.root.T)[:, None]
         means = self.outcome.mean(self.outcome.inverse_link(eta.reshape(-1, self.stages)), {})
         return np.tensordot(weights / weights.sum(), means.reshape(len(weights), len(rows), -1), 1)
+
+
+def with_items(world, intercept, *, is_nested=False):
+    """Twenty large groups with an sd of 0.6, which cross the pairs or hold them."""
+
+    def predictors(rng, rows):
+        item = np.arange(rows) // 2 % 20 if is_nested else rng.integers(0, 20, rows)
+        return usual_predictors(rng, rows) | {"item": item, "by_item": rng.normal(0, 0.6, 20)[item]}
+
+    coef = world.coef | {INTERCEPT: (intercept,)}
+    return replace(
+        world, coef=coef, predictors=predictors, offset=lambda rows: rows[["by_item"]].to_numpy()
+    )
 
 
 def believing_of_a_group(formula, sample):
@@ -138,6 +152,26 @@ def settings(chain, ordered, softmax, binomial):
             ("tidy", "top share", "scales"),
             formula=BY_GROUP,
             sizes=(6000,),
+        ),
+        *(
+            Setting(
+                f"binomial, a rare outcome in 1,000 pairs {where} 20 items",
+                JointWorld.of(with_items(binomial, -3.0, is_nested=where == "within"), 2, 2.0),
+                fitting(lt.bayesglm, family="binomial"),
+                ("tidy", "scales", "item effects", "p_value"),
+                formula=WITH_ITEMS,
+                sizes=(2000,),
+            )
+            for where in ("crossed with", "within")
+        ),
+        Setting(
+            "binomial, a rare outcome, crossed pairs that do not vary",
+            JointWorld.of(with_items(binomial, -3.0), 2, 0.0),
+            fitting(lt.bayesglm, family="binomial"),
+            ("group term",),
+            formula=WITH_ITEMS,
+            sizes=(1000,),
+            alternative=JointWorld.of(with_items(binomial, -3.0), 2, 1.5),
         ),
         Setting(
             "nested, a belief about one group",

@@ -213,6 +213,12 @@ def group_effects(trial):
     return _covered(table, truth).mean()
 
 
+def item_effects(trial):
+    table = trial.fit.group_effects.query("group == 'item'")
+    truth = trial.sample.rows.groupby("item")["by_item"].first()
+    return _covered(table, truth[table["level"].astype(int)].to_numpy()).mean()
+
+
 def p_value(trial):
     """In the first stage, which is where a departure is."""
     return _rejects(trial.tidy["p_value"][trial.tidy["term"] == trial.tested].iloc[:1])
@@ -290,6 +296,7 @@ OUTPUTS = {
     "top share": Output("other intervals", top_share, label="top share"),
     "inclusive": Output("other intervals", inclusive_value, label="inclusive"),
     "group_effects": Output("other intervals", group_effects, label="groups"),
+    "item effects": Output("other intervals", item_effects, label="items"),
     "compare": Output("other intervals", compared_loss, label="compare"),
     "binned": Output("other intervals", residual_bands, label="binned"),
     "p_value": _test("p_value", p_value),

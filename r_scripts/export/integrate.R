@@ -115,9 +115,15 @@ log_row_sums <- function(logs) {
   top + log(rowSums(exp(logs - top)))
 }
 
+is_nested <- function(terms) {
+  groups <- do.call(cbind, lapply(terms, `[[`, "group"))
+  length(terms) == 2 && !anyDuplicated(unique(groups)[, 1])
+}
+
 # For one term, or one within another: a function that gives each outermost group's log-integral
 # by so many `nodes` for each effect, less the log-determinant. The `centre` of each outer group's
-# nodes is in standard units, and the function also returns a better one.
+# nodes is in standard units, and the function also returns a better one. Any normals in `mode` beyond
+# those of the `terms` stay where they are.
 quadrature <- function(model, terms, eta_at, mode, precision) {
   factor <- Matrix::chol(precision)
   inner <- terms[[1]]
@@ -128,7 +134,7 @@ quadrature <- function(model, terms, eta_at, mode, precision) {
   function(nodes, centre = 0) {
     rules <- lapply(axes, hermite_rule, nodes = nodes)
     by_outer_node <- vapply(seq_along(rules[[2]]$logs), function(j) {
-      outer_point <- rep_len(rules[[2]]$points[j, ], sum(!is_inner)) + centre
+      outer_point <- rep_len(if (axes[2]) rules[[2]]$points[j, ] else 0, sum(!is_inner)) + centre
       at <- function(point) {
         mode + as.vector(Matrix::solve(factor, c(rep_len(point, sum(is_inner)), outer_point)))
       }
@@ -181,18 +187,29 @@ by_quadrature <- function(integral, terms, nodes, size) {
 integrated <- function(model, terms, nodes, moved) {
   map <- do.call(cbind, lapply(terms, normals_to_predictors, width = ncol(model$eta)))
   eta_at <- function(u) model$eta + as.vector(map %*% u)
-  start <- unlist(lapply(terms, `[[`, "start"))
-  mode <- likeliest_normals(model, map, eta_at, start)
+  mode <- start <- unlist(lapply(terms, `[[`, "start"))
+  is_first <- seq_along(start) <= length(terms[[1]]$start)
+  # Quadrature over the first term moves the others' effects, which are therefore Python's.
+  is_free <- is_first | nodes %in% 1
+  mode[is_free] <- likeliest_normals(
+    model, map[, is_free, drop = FALSE], function(u) eta_at(replace(start, is_free, u)),
+    start[is_free]
+  )
   precision <- normals_precision(map, row_information(model, eta_at(mode), expected = TRUE))
+  is_crossed <- length(terms) > 1 && !is_nested(terms)
   found <- if (nodes %in% 1) {
     list(value = sum(model$loglik(eta_at(mode))) - sum(mode^2) / 2, slack = 0)
+  } else if (is_crossed && moved) {
+    list(value = NA, slack = 0, unchecked = c("log-likelihood" = "beliefs moved crossed effects"))
   } else {
-    integral <- quadrature(model, terms, eta_at, mode, precision)
-    by_quadrature(integral, terms, nodes, length(model$eta))
+    with_nodes <- if (is_crossed) terms[1] else terms
+    integral <- quadrature(model, with_nodes, eta_at, mode, precision)
+    by_quadrature(integral, with_nodes, nodes, length(model$eta))
   }
+  held <- if (is_crossed && !nodes %in% 1) sum(mode[!is_first]^2) else 0
   list(
     eta = eta_at(if (moved) start else mode), slack = found$slack, unchecked = found$unchecked,
-    loglik = found$value - c(Matrix::determinant(precision)$modulus) / 2,
+    loglik = found$value - (held + c(Matrix::determinant(precision)$modulus)) / 2,
     unknown = Reduce(`|`, lapply(terms, `[[`, "unknown"))
   )
 }

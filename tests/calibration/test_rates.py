@@ -36,6 +36,7 @@ SLICE = [
     ("nested, baseline_slope against 1", 150, 16, ("p_value", "anova", "wald")),
     ("nested, a five-point rating, 100 people, sd 2", 800, 40, None),
     ("binomial, 3,000 pairs, sd 2", 6000, 20, ("scales",)),
+    ("binomial, a rare outcome in 1,000 pairs crossed with 20 items", 2000, 12, ("tidy", "scales")),
     ("nested, inclusive, a multinomial truth", 2000, 60, None),
     ("polr, proportional odds", 150, 60, None),
     ("nested", 150, 80, None),

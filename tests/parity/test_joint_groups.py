@@ -224,7 +224,10 @@ def test_two_fits_are_compared_under_one_approximation():
     assert larger.loglik - rough.loglik > 3
     assert_close(larger.anova(smaller).statistic, 2 * (rough.loglik - smaller.loglik), 1e-6)
     crossed = lt.polr("y ~ x + z + (1 | g) + (1 | item)", rows)
-    assert_close(crossed.anova(larger).statistic, 2 * (crossed.loglik - rough.loglik), 1e-6)
+    assert_close(crossed.anova(larger).statistic, 2 * (crossed.loglik - larger.loglik), 1e-6)
+    by_item = crossed.update(". ~ . - (1 | g)")
+    rough = by_item.update(quadrature=1)
+    assert_close(crossed.anova(by_item).statistic, 2 * (crossed.loglik - rough.loglik), 1e-6)
 
 
 def test_effects_over_many_rows_are_the_mean_differences_of_predictions():

@@ -7,6 +7,9 @@ from scipy import optimize
 from scipy.special import expit, logsumexp
 
 import logitree as lt
+from benchmarks.multilevel import grouped
+from logitree.estimate.groups.gauge import Gauge
+from logitree.estimate.groups.quadrature import Chooser
 from tests.support.compare import assert_close
 from tests.support.groups import chain, covariance_of, grid, multinomial, sample, two_stages
 
@@ -183,7 +186,7 @@ def test_many_coefficients_have_the_errors_of_the_whole_curvature(monkeypatch, m
         far=rng.lognormal(0, 1.5, 480), f=rng.choice(list("ABCDEFG"), 480, p=[0.16] * 6 + [0.04])
     )
     formula = f"y ~ x + far + f + {bars}"
-    default = model(formula, rows)
+    default = model(formula, rows, quadrature=1 if nodes == 1 else None)
     monkeypatch.setattr("logitree.estimate.groups.marginal._MOST_DIFFERENCES", 1000)
     exact = model(formula, rows, quadrature=nodes)
     assert_close(default.se / exact.se, 1, 0.005)
@@ -229,3 +232,38 @@ def test_heavy_tails_and_many_coefficients_have_no_smaller_errors_than_exact_one
     default = lt.nested("y ~ x + z + f + (1 | g)", rows, link=lt.Robit(4))
     monkeypatch.setattr("logitree.estimate.groups.marginal._MOST_DIFFERENCES", 1000)
     assert_close(default.se / default.update().se, 1, 0.02)
+
+
+@pytest.mark.parametrize("bars", ["(1 | school/g)", "(1 + x | school/g)"])
+def test_adding_outer_effects_to_inner_ones_first_changes_nothing(monkeypatch, bars):
+    rows = sample(60, 12)
+    folded = lt.nested(f"y ~ x + {bars}", rows)
+    monkeypatch.setattr("logitree.estimate.groups.rows.Link.is_like", lambda *_: False)
+    apart = lt.nested(f"y ~ x + {bars}", rows)
+    assert_close(folded.coef, apart.coef, 1e-6)
+    assert_close(folded.se, apart.se, 1e-5)
+    assert_close(folded.group_effects.std_error, apart.group_effects.std_error, 1e-4)
+
+
+def test_a_trial_of_inner_and_outer_nodes_in_turn_measures_both_together(monkeypatch):
+    rows = grouped(12_000, 120, "(1 | g/person)", stages=3)
+    distances, splits = [], []
+    is_slight, halves = Gauge.is_slight, Chooser.halves
+
+    def measured(gauge, change):
+        distances.append(gauge.distance(change))
+        return is_slight(gauge, change)
+
+    def split(*arguments):
+        splits.append(halves(*arguments))
+        return splits[-1]
+
+    monkeypatch.setattr(Gauge, "is_slight", measured)
+    monkeypatch.setattr(Chooser, "halves", split)
+    in_turn = lt.nested("y ~ x0 + (1 | g/person)", rows)
+    assert splits[-1]
+    by_halves = distances[-1]
+    monkeypatch.setattr(Chooser, "halves", lambda *_: None)
+    together = lt.nested("y ~ x0 + (1 | g/person)", rows)
+    assert_close(by_halves, distances[-1], 0.02)
+    assert_close(in_turn.coef, together.coef, 1e-8)

@@ -219,9 +219,9 @@ def test_a_pooled_fit_makes_no_dense_factor_to_predict_or_to_be_saved(tmp_path):
     assert (tmp_path / "fit").stat().st_size < 8 * len(fit.coef) ** 2 / 2
 
 
-def test_a_file_in_format_3_is_saved_again_in_format_4(tmp_path):
+def test_a_file_in_format_3_is_saved_again_in_todays(tmp_path):
     old = lt.load(Path(__file__).parents[1] / "contract/saved/format-3/ensemble.fit")
     old.save(tmp_path / "fit")
     with zipfile.ZipFile(tmp_path / "fit") as archive:
-        assert json.loads(archive.read("fit.json"))["version"] == 4
+        assert json.loads(archive.read("fit.json"))["version"] == 5
     assert lt.load(tmp_path / "fit").vcov.equals(old.vcov)

@@ -40,7 +40,7 @@ def read_spec(
     accepted = MODELS[model].options
     for name in options.keys() - set(accepted):
         raise SpecError(f"lt.{model} takes no {name}=. {suggestion(name, accepted)}")
-    read = {
+    read: dict[str, Any] = {
         name: None if value is None else _read_option(model, name, value, table)
         for name, value in options.items()
     }

@@ -12,7 +12,12 @@ from scipy.linalg import block_diag
 from logitree.arrays import Floats
 from logitree.data.conditioning import Basis
 from logitree.estimate import separation
-from logitree.estimate.groups.checks import boundary_notes, check_groups, integration_remarks
+from logitree.estimate.groups.checks import (
+    boundary_notes,
+    check_groups,
+    integration_remarks,
+    laplace_notes,
+)
 from logitree.estimate.groups.effects import group_estimate
 from logitree.estimate.groups.lme4 import fit_by_lme4
 from logitree.estimate.groups.marginal import MarginalLikelihood
@@ -248,13 +253,17 @@ class Multilevel(Component):
         assert isinstance(point, MarginalPoint)
         marginal = self.marginal
         nodes = marginal.quadrature.most_nodes
+        chooser = marginal.chooser
+        without_nodes = marginal.design.factors[chooser.patches.depth :] if chooser else []
         how = f"adaptive quadrature, up to {nodes:,} nodes" if nodes > 1 else "Laplace"
         estimates = super().estimates(
             point,
             params,
             factor,
             method=f"{BY_NUMPY} ({'REML' if marginal.reml else how})",
-            nodes=marginal.chooser.nodes if marginal.chooser else 1,
+            nodes=chooser.nodes if chooser else 1,
+            without_nodes=tuple(factor.name for factor in without_nodes),
+            crossing_gain=point.crossing_gain,
         )
         if isinstance(self.plain, Coupled):
             estimates = self.plain.with_inclusive(estimates, params, factor)
@@ -263,7 +272,10 @@ class Multilevel(Component):
             first,
             account=replace(
                 first.account,
-                notes=self.notes + first.account.notes + boundary_notes(point),
+                notes=self.notes
+                + first.account.notes
+                + boundary_notes(point)
+                + laplace_notes(point),
                 remarks=(*first.account.remarks, *integration_remarks(point)),
             ),
             dispersion=marginal.residual_variance(point.params),

@@ -47,6 +47,8 @@ class StageAccount:
     not ones that arm would take. `notes` say what the data leave undetermined, and are also
     raised as warnings; `remarks` are worth reading, but are no fault. Any group effects had so
     many `nodes` each: 1 is Laplace's method, and None as many as each group needed.
+    Even then, the groupings that are `without_nodes` had one, since they cross another;
+    `crossing_gain` is what their stages' log-likelihood has from averaging their curvature.
     """
 
     name: str
@@ -65,6 +67,8 @@ class StageAccount:
     controlled: bool = False
     pseudo: PseudoRows | None = None
     nodes: int | None = 1
+    without_nodes: tuple[str, ...] = ()
+    crossing_gain: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,9 @@ class Posterior:
     def integration(self) -> Integration:
         spec = self.spec
         across = spec.across_stages or Integration.across
-        is_glm = all(plan.stage.family and plan.prior.is_flat for plan in self.plans)
+        is_glm = spec.as_glmer and all(
+            plan.stage.family and plan.prior.is_flat for plan in self.plans
+        )
         has_correlations = across == "correlated" and self.plans[0].stage.moved > 1
         return Integration(
             across,

@@ -267,14 +267,29 @@ def _integrated_alike(*models: FittedModel) -> list[FittedModel]:
     ]
     every = set().union(*used)
     if len(every) < 2 or used[0] == used[1]:
-        return list(models)
+        return _crossed_alike(*models)
     nodes = 1 if 1 in every else None
+    pairs = zip(models, used, strict=True)
+    return _crossed_alike(*(m if its <= {nodes} else _with_nodes(m, nodes) for m, its in pairs))
+
+
+def _crossed_alike(*models: FittedModel) -> list[FittedModel]:
+    """A grouping that has no nodes where it crosses another must have none in the other fit."""
+    groupings = [{each.name for each in model.structure.encoding.groupings} for model in models]
+    without = [{name for s in model.account.stages for name in s.without_nodes} for model in models]
+    differing = (without[0] ^ without[1]) & groupings[0] & groupings[1]
+    if not differing:
+        return list(models)
+    # The fit with all those groupings and no other can follow; otherwise both go without.
+    follows = [own <= other for own, other in zip(groupings, without[::-1], strict=True)]
     return [
-        model
-        if its_nodes <= {nodes}
-        else refit(model, replace(model.spec, quadrature=nodes), model.training_table())
-        for model, its_nodes in zip(models, used, strict=True)
+        _with_nodes(model, 1) if does_follow or not any(follows) else model
+        for model, does_follow in zip(models, follows, strict=True)
     ]
+
+
+def _with_nodes(model: FittedModel, nodes: int | None) -> FittedModel:
+    return refit(model, replace(model.spec, quadrature=nodes), model.training_table())
 
 
 def _by_maximum_likelihood(model: FittedModel) -> FittedModel:
@@ -286,4 +301,4 @@ def _by_maximum_likelihood(model: FittedModel) -> FittedModel:
     plain = replace(
         spec.without_priors(), pooling=spec.pooling, reml=False if spec.reml is not None else None
     )
-    return refit(model, plain, model.training_table())
+    return refit(model, replace(plain, as_glmer=False), model.training_table())

@@ -51,6 +51,8 @@ class Spec:
         explicit_formula: The same, with any dot written out.
         stated: The options that the caller set, which are those that a printed call shows.
         parsed: The formula's terms, if they have been read already.
+        as_glmer: Whether a flat prior also asks for glmer's integration. A refit inside another
+            answer may drop the prior alone.
     """
 
     model: str
@@ -58,6 +60,7 @@ class Spec:
     explicit_formula: str
     stated: tuple[str, ...] = ()
     parsed: Formula | None = field(default=None, repr=False)
+    as_glmer: bool = field(default=True, repr=False)
 
     # The predictors
     stage_formulas: Mapping[str, str] | None = None

@@ -19,6 +19,9 @@ _OWN_SHARE = 0.03
 # With less information than this in a typical group, on the logit's scale, Laplace's method
 # understates a standard deviation by about 3% or more.
 _SMALL_GROUPS = 2.5
+# With less than this, a scale above that is as likely to be an artefact of the method.
+_TINY_GROUPS = 0.6
+_GREAT_SCALE = 2.5
 
 
 def check_groups(problems: Sequence[Problem], where: str, *, flat: bool) -> tuple[str, ...]:
@@ -79,22 +82,51 @@ def integration_remarks(point: MarginalPoint) -> Iterator[str]:
             "nodes that can be had may leave the estimates a standard error or so from the exact "
             "ones. Fewer effects in a group are easier, and sample() needs no nodes."
         )
-    if likelihood.gaussian or likelihood.chooser:
-        return
-    stage = likelihood.problem.stage
-    for f, factor in enumerate(likelihood.design.factors):
-        firsts = np.unique(factor.shape.predictors, return_index=True)[1]
-        information = point.mode.laplace.information[f, f][firsts, firsts]
-        if information.mean() < _SMALL_GROUPS * stage.prior_factor**2:
-            if not likelihood.is_nested:
-                advice = "Quadrature needs one grouping factor, or one within another."
-            elif likelihood.problem.integration.nodes == 1:
-                advice = "Leave out quadrature=1 to avoid this."
-            elif sum(likelihood.design.widths) <= 4:
-                advice = "quadrature=7 avoids this."
-            else:
-                advice = "A group has too many effects for quadrature."
+    for name, is_gross, advice in _left_to_laplace(point):
+        if not is_gross:
             yield (
-                f"In {likelihood.where}, the groups of {factor.name!r} are small for Laplace's "
+                f"In {likelihood.where}, the groups of {name!r} are small for Laplace's "
                 f"approximation, which then tends to understate how much they vary. {advice}"
             )
+
+
+def laplace_notes(point: MarginalPoint) -> tuple[str, ...]:
+    """Where Laplace's likelihood may have a false maximum, at a scale that is far too large."""
+    return tuple(
+        f"In {point.likelihood.where}, the groups of {name!r} say so little that Laplace's "
+        "approximation can be far out: with a rare outcome, it overstates how much they vary, and "
+        f"the coefficients with it, many times over. {advice}"
+        for name, is_gross, advice in _left_to_laplace(point)
+        if is_gross
+    )
+
+
+def _left_to_laplace(point: MarginalPoint) -> Iterator[tuple[str, bool, str]]:
+    """The factors with small groups and no nodes; whether it may be gross; and what to do."""
+    likelihood = point.likelihood
+    unit = likelihood.problem.stage.prior_factor
+    first = likelihood.chooser.patches.depth if likelihood.chooser else 0
+    factors = [] if likelihood.gaussian else likelihood.design.factors
+    for f, factor in list(enumerate(factors))[first:]:
+        firsts = np.unique(factor.shape.predictors, return_index=True)[1]
+        information = point.mode.laplace.information[f, f][firsts, firsts].mean() / unit**2
+        scale = np.linalg.norm(point.mode.given.roots[f], axis=1).max() * unit
+        if information < _SMALL_GROUPS:
+            is_gross = information < _TINY_GROUPS and scale > _GREAT_SCALE
+            yield factor.name, bool(is_gross), _advice(point, f)
+
+
+def _advice(point: MarginalPoint, factor: int) -> str:
+    likelihood = point.likelihood
+    integration = likelihood.problem.integration
+    is_crossed = likelihood.rows.is_crossed
+    axes = likelihood.design.widths[0] if is_crossed else sum(likelihood.design.widths)
+    if is_crossed and factor:
+        return "Of crossed factors only the largest can have quadrature; sample() needs none."
+    if integration.as_glmer and is_crossed:
+        return "That is glmer's method, and the default prior has quadrature."
+    if integration.nodes == 1 and not (integration.as_glmer and axes > 1):
+        return "Leave out quadrature=1 to avoid this."
+    if axes <= 4:
+        return "quadrature=7 avoids this."
+    return "A group has too many effects for quadrature; sample() needs none."

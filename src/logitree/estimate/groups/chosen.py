@@ -11,14 +11,8 @@ import numpy as np
 
 from logitree.arrays import Floats, Ints
 from logitree.estimate.groups.mode import Mode
-from logitree.estimate.groups.nodes import (
-    AtNodes,
-    Average,
-    Patch,
-    Patches,
-    logs_at_mode,
-    node_chances,
-)
+from logitree.estimate.groups.nodes import AtNodes, Average, Patch, Patches, node_chances
+from logitree.estimate.groups.pull import Pull
 from logitree.estimate.groups.rules import Nodes
 
 # The numbers of nodes along each axis: the inner groups' first, and then the outer groups'.
@@ -58,43 +52,54 @@ class Quadrature:
     """The groups in `bins` have nodes, and any others have Laplace's method.
 
     Attributes:
-        offsets: Of the outer groups' nodes from the joint mode, in their own units.
+        tilt: That of the normals after the first factor's, if they have been centred.
         is_slight: Whether the nodes change so little that Laplace's curvature will do.
         level: How fine it is, among the choices that are tried in turn.
         shortfall: About how much log-likelihood more nodes would add.
         for_trials: If there are many groups, enough of them to show that more nodes are needless.
         for_curvature: Likewise, enough to show what the nodes add to Laplace's curvature.
-        weight: What the nodes' changes are multiplied by, if only a sample of groups has them.
+        sample: The groups that have their nodes, if only some stand for them all.
     """
 
     bins: list[Bin] = field(default_factory=list)
-    offsets: Floats = field(default_factory=lambda: np.empty(0))
+    tilt: Floats | None = None
     is_slight: bool = False
     level: int = 0
     shortfall: float = 0.0
     for_trials: Sample | None = None
     for_curvature: Sample | None = None
-    weight: float = 1.0
+    sample: Sample | None = None
 
     def at_nodes(self, mode: Mode) -> Iterator[tuple[AtNodes, Nodes, Nodes]]:
         for each in self.bins:
             for patch in each.patches:
-                at = AtNodes(mode, patch, each.inner.points, each.outer.points, self.offsets)
+                at = AtNodes(mode, patch, each.inner.points, each.outer.points)
                 yield at, each.inner, each.outer
 
     def average(self, mode: Mode) -> Average:
         average = Average(mode)
         for found in self.at_nodes(mode):
             average.add(*found)
-        if self.weight != 1:
-            average.multiply_changes(self.weight)
+        average.pass_to_crossed()
+        if self.sample and self.sample.weight != 1:
+            average.multiply_changes(self.sample.weight)
         return average
+
+    def pull(self, average: Average) -> Pull:
+        """What is left of it, on the effects that a tilt moves; none if there are no such nodes."""
+        system = average.mode.newton.system
+        if not self.bins or system.first == len(average.by_mode):
+            return Pull(np.zeros(len(average.by_mode) - system.first), system)
+        slopes = system.left_for_rest(average.by_mode)
+        if self.sample:
+            by_group = slopes.reshape(-1, average.mode.given.rows.design.counts[1])
+            slopes = (by_group * np.isin(np.arange(by_group.shape[1]), self.sample.groups)).ravel()
+        return Pull(slopes, system)
 
     def gain(self, mode: Mode) -> float:
         """That of its `average`, without the derivatives."""
-        at_mode = logs_at_mode(mode)
         return sum(
-            node_chances(at, inner, outer)[0] - float(at_mode[at.patch.outer].sum())
+            node_chances(at, inner, outer)[0] - float(mode.logs[at.patch.outer].sum())
             for at, inner, outer in self.at_nodes(mode)
         )
 
@@ -102,12 +107,27 @@ class Quadrature:
     def most_nodes(self) -> int:
         return max((each.size for each in self.bins), default=1)
 
+    @property
+    def cost(self) -> int:
+        """The nodes of all its groups."""
+        return sum(each.size * len(each.groups) for each in self.bins)
+
+    def counts(self, groups: int, axes: int) -> Ints:
+        """Outer groups by axes: their numbers of nodes."""
+        counts = np.ones((groups, axes), dtype=np.intp)
+        for each in self.bins:
+            counts[each.groups] = each.counts
+        return counts
+
+    def tilted(self, change: Floats) -> Quadrature:
+        return replace(self, tilt=change if self.tilt is None else self.tilt + change)
+
     def on(self, sample: Sample) -> Quadrature:
         """An estimate of it from a sample of the groups."""
         bins = (
             replace(each, groups=np.intersect1d(each.groups, sample.groups)) for each in self.bins
         )
-        return replace(self, bins=[each for each in bins if len(each.groups)], weight=sample.weight)
+        return replace(self, bins=[each for each in bins if len(each.groups)], sample=sample)
 
     @cached_property
     def curving(self) -> Quadrature:

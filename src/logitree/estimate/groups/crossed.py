@@ -177,10 +177,16 @@ class CrossedSystem(GroupSystem):
     def solve(self, right: Floats) -> Floats:
         first = self.first
         leading: Floats = self._by_blocks(self.block_inverses, right[:first])
-        others = self.rest_factor @ (
-            self.rest_factor.T @ (right[first:] - self.response.T @ right[:first])
-        )
+        others = self.rest_factor @ (self.rest_factor.T @ self.left_for_rest(right))
         return np.concatenate([leading - self.response @ others, others])
+
+    def left_for_rest(self, right: Floats) -> Floats:
+        return np.asarray(right[self.first :] - self.response.T @ right[: self.first])
+
+    def around(self, middle: Blocks) -> Blocks:
+        blocks = self.inverse()
+        blocks[0, 0] += self._around_first(middle) - self.block_inverses
+        return blocks
 
     def inverse(self) -> Blocks:
         root = self.rest_factor

@@ -52,6 +52,7 @@ class NormalModel:
                     by_group = by_row(entries, len(entries) * count).tocsc()
                     sums = likelihood.z.transposed_times_sparse(by_group)
                     totals += sums[likelihood.columns[predictor]].T.reshape(totals.shape)
+        rows.unfold([each.swapaxes(1, 2) for each in self.across])
         with_normals = design.to_normals(given.roots, self.across)
         self.response = curved.system.solve(with_normals)
         self.information = alone - with_normals.T @ self.response

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from logitree.arrays import Floats
 from logitree.estimate.groups.point import FAINT, MarginalPoint
 from logitree.estimate.groups.quadrature import strictness_for
 
@@ -35,9 +36,16 @@ class Gauge:
         self.doubts = np.fmin((self._errors * units)[self._entries] / np.concatenate(scales), 1)
         self.last_distance = 0.0
 
-    def agree(self, one: MarginalPoint, other: MarginalPoint) -> bool:
-        gap = (one.gradient - other.gradient) * self._units
-        distances = np.abs(self._covariance @ gap) / self._errors
+    def _distances(self, change: Floats) -> Floats:
+        return np.asarray(np.abs(self._covariance @ (change * self._units)) / self._errors)
+
+    def distance(self, change: Floats) -> float:
+        """The furthest that a `change` in the gradient moves an estimate, in errors."""
+        return float(self._distances(change).max())
+
+    def is_slight(self, change: Floats) -> bool:
+        """Whether it would leave the estimates, and their errors, as good as they were."""
+        distances = self._distances(change)
         self.last_distance = float(distances.max())
         distances[self._entries] *= strictness_for(self.doubts)
         return bool(distances.max() < _NEAR_ENOUGH)

@@ -16,17 +16,17 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.data.conditioning import Basis
 from logitree.errors import SpecError
+from logitree.estimate.groups.choice import REACH, Choice
 from logitree.estimate.groups.chosen import LAPLACE, Quadrature
 from logitree.estimate.groups.crossed import CrossedSystem, Crossing
 from logitree.estimate.groups.curvature import NormalModel
 from logitree.estimate.groups.design import GroupDesign
-from logitree.estimate.groups.gauge import Gauge
 from logitree.estimate.groups.mode import Given, Mode, find_mode, right_times, sandwiched
 from logitree.estimate.groups.nested import GroupSystem, NestedSystem
 from logitree.estimate.groups.nodes import Average, Patches
 from logitree.estimate.groups.point import MarginalPoint
 from logitree.estimate.groups.quadrature import MOST_AXES, Chooser
-from logitree.estimate.groups.rows import Blocks, Cells, GroupedRows
+from logitree.estimate.groups.rows import Blocks, GroupedRows
 from logitree.estimate.groups.steps import Steps
 from logitree.estimate.objective import Likelihood, Point
 from logitree.inference.densities import outcome_terms
@@ -36,15 +36,14 @@ from logitree.model.problem import Problem
 _HEAVY_TAILS = ("cauchit", "robit", "robust")
 # Nodes are chosen once the steps are this short, in squared standard errors.
 _NEAR = 10.0
-# They are chosen again if some parameter has since moved the predictors this far.
-_REACH = 0.15
 _MOST_CHOICES = 10
 # If the last step to finer nodes moved one by more than this, another might tell.
 _GREAT_CHANGE = 1.0
 _LATEST_CHOICE = 3
 # With more coefficients than this in several predictors, their curvature takes no differences.
 _MOST_DIFFERENCES = 16
-# With more scales than this, differences are too dear for every step.
+# With more scales than this, differences are too dear for every step. Under a prior, which keeps
+# scales off their boundary, the steps are surer without them from one fewer.
 _FEW_SCALES = 2
 
 
@@ -79,39 +78,37 @@ class MarginalLikelihood(Likelihood):
         self.entries = slice(self.width, self.width + len(self.design.scales))
         coefficients = [self.unit * size for stage in stages for size in _units(*stage)]
         self.units = np.concatenate([*coefficients, self.design.units, [1.0] * self.gaussian])
-        self.is_rough = len(self.design.scales) > _FEW_SCALES and not self.gaussian
+        self.is_rough = len(self.design.scales) + self.has_prior > _FEW_SCALES and not self.gaussian
         if self.has_prior:
             self.positive = self.width + np.flatnonzero(self.design.scales)
         is_single = sum(problem.stage.moved for problem in problems) == 1
         self.is_wide = not is_single and self.width > _MOST_DIFFERENCES and self.has_prior
-        self.is_nested = len(self.design.factors) == 1 or self.rows.parents is not None
         self._factorise: Callable[[Blocks], GroupSystem]
-        if self.is_nested:
-            parents = None if self.rows.parents is None else Cells(self.rows.parents)
-            self._factorise = partial(NestedSystem, parents=parents)
-        else:
+        if self.rows.is_crossed:
             self._factorise = partial(CrossedSystem, crossing=Crossing(self.rows, self.where))
+        else:
+            self._factorise = partial(NestedSystem, parents=self.rows.by_parent)
         self.chooser = self._chooser()
         self.quadrature = LAPLACE
         self.steps = Steps(self.positive)
-        # How far the last step to finer nodes moved the estimates, or the next would.
-        self._last_change = 0.0
-        self._chosen_at = list[Floats]()
+        self._choice: Choice | None = None
+        self._choices = 0
         self._last: MarginalPoint | None = None
 
     def _chooser(self) -> Chooser | None:
         integration = self.problem.integration
-        axes = sum(self.design.widths)
         if self.gaussian or integration.nodes == 1:
             return None
-        if integration.nodes and not self.is_nested:
+        if integration.nodes and self.rows.is_crossed:
             raise SpecError(
                 f"quadrature={integration.nodes} needs one grouping factor, or one within another, "
                 f"but those of {self.where} are crossed or more. Leave it out."
             )
-        most = 1 if integration.as_glmer else MOST_AXES
-        if integration.nodes or (self.is_nested and axes <= most):
-            return Chooser(Patches(self.rows), integration, self.where)
+        patches = Patches(self.rows)
+        axes = sum(self.design.widths[: patches.depth])
+        is_possible = sum(self.design.widths) == 1 if integration.as_glmer else axes <= MOST_AXES
+        if integration.nodes or is_possible:
+            return Chooser(patches, integration, self.where)
         return None
 
     def starting_scales(self) -> Floats:
@@ -126,13 +123,18 @@ class MarginalLikelihood(Likelihood):
         values = coef[self.entries]
         if self.has_prior and (values[self.design.scales] <= 0).any():
             return None
+        quadrature = quadrature or self.quadrature
+        tilt = np.zeros(self.design.starts[-1])
+        if quadrature.tilt is not None:
+            tilt[self.design.starts[1] :] = quadrature.tilt
         given = Given(
             self.rows,
             [piece.likelihood.predictors(coef[piece.span]) for piece in self.rows.pieces],
             self.design.roots(values),
             1 / self.residual_variance(coef),
             self._factorise,
-            is_costly=not self.is_nested,
+            is_costly=self.rows.is_crossed,
+            tilt=tilt,
         )
         last = near or self._last
         u = np.zeros(self.design.starts[-1]) if last is None else last.mode.u
@@ -140,7 +142,7 @@ class MarginalLikelihood(Likelihood):
         with np.errstate(all="ignore"):
             try:
                 mode = find_mode(given, u, last.mode.newton.system if last and is_near else None)
-                return self._point(coef, mode, quadrature or self.quadrature) if mode else None
+                return self._point(coef, mode, quadrature) if mode else None
             except np.linalg.LinAlgError:
                 return None
 
@@ -167,7 +169,7 @@ class MarginalLikelihood(Likelihood):
         deviance = -2 * (loglik + average.gain + prior[0])
         if not math.isfinite(deviance + gradient.sum()):
             return None
-        by_nodes = average.gain, average.moments, quadrature
+        by_nodes = average.gain, average.moments, quadrature.pull(average), quadrature
         return MarginalPoint(self, coef, mode, deviance, gradient, by_roots, loglik, *by_nodes)
 
     def _gradient(self, mode: Mode, average: Average) -> tuple[Floats, list[Floats], float]:
@@ -179,17 +181,16 @@ class MarginalLikelihood(Likelihood):
         rows = self.rows
         design = self.design
         system = mode.laplace.system
-        inverse = system.inverse() if average.middle is None else system.around(average.middle)  # type: ignore[attr-defined]
-        covariance = sandwiched(inverse, given.roots)
-        pairs = list(zip(rows.pieces, mode.terms, strict=True))
-        pulls = list(
-            given.weighted(-0.5 * t.steepening(p.covariance(covariance)) for p, t in pairs)
+        inverse = system.inverse() if average.middle is None else system.around(average.middle)
+        covariances = zip(
+            mode.terms, rows.covariances(sandwiched(inverse, given.roots)), strict=True
         )
+        pulls = list(given.weighted(-0.5 * t.steepening(each) for t, each in covariances))
         adjoint = mode.newton.system.solve(
             design.to_normals(given.roots, rows.totals(pulls)) + average.by_mode
         )
-        moved = design.effects(given.roots, adjoint)
-        falls = given.weighted(t.times_information(p.shift(moved)) for p, t in pairs)
+        shifts = zip(mode.terms, rows.shifts(design.effects(given.roots, adjoint)), strict=True)
+        falls = given.weighted(t.times_information(shift) for t, shift in shifts)
         indirect = [pull - fall for pull, fall in zip(pulls, falls, strict=True)]
         by_coef = np.zeros(self.width)
         for piece, direct, more in zip(
@@ -231,30 +232,26 @@ class MarginalLikelihood(Likelihood):
         )
         if self.chooser is None or self._has_run_out:
             return after
-        if self._chosen_at:
-            drift = after.params - self._chosen_at[-1]
+        if choice := self._choice:
             is_fixed = self.chooser.nodes and self.rows.parents is None
-            # Outer groups' nodes that are far from the joint mode must follow it closely.
-            reach = _REACH / (1 + 3 * np.abs(self.quadrature.offsets).max(initial=0))
-            is_due = (
-                not is_fixed and length < _NEAR / 10 and np.abs(drift / self.units).max() > reach
-            )
+            is_due = not is_fixed and length < _NEAR / 10 and choice.is_stale(after)
         else:
             is_due = length < _NEAR or self.steps.count >= _LATEST_CHOICE + self.chooser.axes
             # One effect's nodes are too cheap to be worth a detour to Laplace's own estimate.
             move = np.abs((after.params - before.params) / self.units).max()
-            is_due |= self.chooser.axes == 1 and move < _REACH
+            is_due |= self.chooser.axes == 1 and move < REACH
         return self._with_nodes_chosen(after) if is_due else after
 
     @property
     def _has_run_out(self) -> bool:
         """With one effect a choice is cheap, and only a long way to the estimate takes many."""
-        return len(self._chosen_at) >= _MOST_CHOICES * (4 if sum(self.design.widths) == 1 else 1)
+        is_cheap = self.chooser is not None and self.chooser.axes == 1
+        return self._choices >= _MOST_CHOICES * (4 if is_cheap else 1)
 
     @property
     def is_in_doubt(self) -> bool:
         """Whether the limit on nodes, or on choices of them, came before they were seen to do."""
-        return self._last_change > _GREAT_CHANGE or self._has_run_out
+        return bool(self._choice and self._choice.last_change > _GREAT_CHANGE) or self._has_run_out
 
     def choose_nodes_at(self, params: Floats) -> None:
         """For an estimate that was found elsewhere."""
@@ -263,29 +260,17 @@ class MarginalLikelihood(Likelihood):
 
     def _with_nodes_chosen(self, point: MarginalPoint) -> MarginalPoint:
         assert self.chooser is not None
-        self._chosen_at.append(point.params)
+        self._choices += 1
         self.steps.forget_nearby()
-        chosen = None
         with np.errstate(all="ignore"):
-            gauge = Gauge(point)
-            for quadrature in self.chooser.candidates(point.mode, self.quadrature, gauge.doubts):
-                # A sample's noise tends to lengthen the distance, so only a short one is believed.
-                if chosen and (sample := quadrature.for_trials):
-                    one = self.with_nodes(chosen, chosen.quadrature.on(sample))
-                    other = self._with_centred(chosen, quadrature.on(sample))
-                    if one and other and gauge.agree(one, other):
-                        break
-                if (finer := self._with_centred(point, quadrature)) is None:
-                    break
-                if chosen and gauge.agree(chosen, finer):
-                    break
-                chosen = finer
-        self._last_change = gauge.last_distance
-        self.quadrature = (chosen or point).quadrature
-        return chosen or point
+            self._choice = Choice(point, self.chooser)
+        self.quadrature = self._choice.point.quadrature
+        return self._choice.point
 
     def with_nodes(self, point: MarginalPoint, quadrature: Quadrature) -> MarginalPoint | None:
-        """The same point under another quadrature."""
+        """The same parameters under another quadrature."""
+        if quadrature.tilt is not point.quadrature.tilt:
+            return self.at(point.params, point, quadrature)
         if not (quadrature.bins or point.quadrature.bins):
             return replace(point, quadrature=quadrature)
         try:
@@ -293,17 +278,13 @@ class MarginalLikelihood(Likelihood):
         except np.linalg.LinAlgError:
             return None
 
-    def _with_centred(self, point: MarginalPoint, quadrature: Quadrature) -> MarginalPoint | None:
-        assert self.chooser is not None
-        return self.with_nodes(point, self.chooser.centred(point.mode, quadrature))
-
     def loglik(self, point: MarginalPoint) -> float:
         """With every constant but a binomial's coefficients."""
         with np.errstate(all="ignore"):
             gain = point.gain
             if self.chooser:
                 gain = self.chooser.best_gain(point.mode, point.quadrature, gain)
-        return point.laplace + gain + self._constant
+        return point.laplace + gain + point.crossing_gain + self._constant
 
     @cached_property
     def _constant(self) -> float:

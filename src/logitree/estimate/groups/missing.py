@@ -47,20 +47,27 @@ def _by_louis(mode: Mode, quadrature: Quadrature) -> tuple[Floats, Floats]:
     responses = mode.given.rows.design.split(model.response)
     information = model.information.copy()
     load = 1 + len(information) // _USUAL_WIDTH
+    crossed = _crossed_answers(mode, model.response)
     narrow = replace(quadrature, bins=[replace(each, load=load) for each in quadrature.bins])
     for at, inner, outer in (narrow if load > 1 else quadrature).at_nodes(mode):
         patch = at.patch
         _, shares, chances = node_chances(at, inner, outer)
-        scores = _net_scores(at, responses).reshape(*shares.shape, -1)
+        scores = _net_scores(at, responses, crossed).reshape(*shares.shape, -1)
         means, variance = _moments(scores, shares, chances[patch.within, :, None])
         information -= variance
-        if len(responses) > 1:
+        if len(at.normals) > 1:
             own = at.outer_u.transpose(1, 2, 0) @ responses[1][:, patch.outer].swapaxes(0, 1)
             information -= _moments(patch.by_outer(means) + own, chances, 1.0)[1]
     return information, model.response
 
 
-def _net_scores(at: AtNodes, responses: list[Floats]) -> Floats:
+def _crossed_answers(mode: Mode, response: Floats) -> list[Floats]:
+    """For each factor that stays at the mode, effects by groups by coefficients: how they fall."""
+    rows = mode.given.rows
+    return rows.design.effects(mode.given.roots, response)[1:] if rows.is_crossed else []
+
+
+def _net_scores(at: AtNodes, responses: list[Floats], crossed: list[Floats]) -> Floats:
     """Inner groups by nodes by coefficients: the scores, less what the effects' answers absorb."""
     patch = at.patch
     given = at.mode.given
@@ -72,16 +79,24 @@ def _net_scores(at: AtNodes, responses: list[Floats]) -> Floats:
         z = likelihood.z.rows(share.rows)
         places = (share.links[0].codes[:, None] * nodes + np.arange(nodes)).ravel()
         starts = nodes * np.arange(len(z) + 1)
+        row_falls = []
+        for f, answers in enumerate(crossed, 1):
+            if link := piece.links.get(f):
+                link = link.take(share.rows, link.codes[share.rows])
+                row_falls.append(link.to_predictors(answers[link.span].take(link.codes, axis=1)))
         for predictor, values in enumerate(terms.scores()):
             totals = scores[:, piece.span][:, likelihood.spans[predictor]]
-            if predictor in likelihood.lone:
-                totals += (share.membership @ values).reshape(-1, 1)
-                continue
             weighted = (values * piece.problem.weights[share.rows, None]).ravel()
             spread = sp.csr_array((weighted, places, starts), shape=(len(z), len(scores)))
-            totals += z.transposed_times_sparse(spread)[likelihood.columns[predictor]].T
+            if predictor in likelihood.lone:
+                totals += (share.membership @ values).reshape(-1, 1)
+            else:
+                totals += z.transposed_times_sparse(spread)[likelihood.columns[predictor]].T
+            for falls in row_falls:
+                if predictor < len(falls):
+                    scores -= spread.T @ falls[predictor]
     net = scores.reshape(groups, nodes, -1)
-    pulls = [left_times(root.T, each) for root, each in zip(given.roots, at.scores(), strict=True)]
+    pulls = [left_times(root.T, each) for root, each in zip(given.roots, at.scores(), strict=False)]
     pulls[0] = pulls[0] - at.normals[0]
     owners = patch.inner, patch.outer[patch.within]
     for pull, response, own in zip(pulls, responses, owners, strict=False):

@@ -13,7 +13,7 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.estimate.groups.design import left_times
 from logitree.estimate.groups.nested import GroupSystem
-from logitree.estimate.groups.rows import Blocks, GroupedRows
+from logitree.estimate.groups.rows import Blocks, GroupedRows, Piece
 from logitree.model.stages.row_terms import RowTerms
 from logitree.parallel import check_cancelled
 
@@ -33,6 +33,7 @@ class Given:
         precision: What the rows' weights are multiplied by, for a Gaussian.
         factorise: Makes the system from its blocks.
         is_costly: Whether that takes much longer than a pass over the rows.
+        tilt: A slope that is added to the normals' log density, as in `centring`.
     """
 
     rows: GroupedRows
@@ -41,6 +42,7 @@ class Given:
     precision: float
     factorise: Callable[[Blocks], GroupSystem]
     is_costly: bool
+    tilt: Floats
 
     def weighted(self, by_piece: Iterator[Floats]) -> Iterator[Floats]:
         for piece, values in zip(self.rows.pieces, by_piece, strict=True):
@@ -69,7 +71,7 @@ class Mode:
     Attributes:
         loss: The rows' deviance plus the normals' sum of squares.
         scores: For each factor, the rows' derivatives by its effects.
-        residual: What is left of the derivatives by `u`.
+        residual: What is left of the derivatives by `u`, with the tilt.
         newton: The true curvature.
     """
 
@@ -85,6 +87,30 @@ class Mode:
     def settled(self) -> Floats:
         """`u` after one more step."""
         return self.u + self.newton.system.solve(self.residual)
+
+    @cached_property
+    def logs(self) -> Floats:
+        """For each group that nodes can be given to, the log density that Laplace starts from."""
+        rows = self.given.rows
+        logs, *outer = (-(u**2).sum(axis=0) / 2 for u in rows.design.split(self.u))
+        for piece, terms in zip(rows.pieces, self.terms, strict=True):
+            if 0 in piece.links:
+                piece.cells[0, 0].add(logs, piece.weighted(terms.log_likelihood))
+        if rows.parents is None:
+            return np.asarray(logs)
+        return np.asarray(outer[0] + np.bincount(rows.parents, logs))
+
+    @cached_property
+    def held_eta(self) -> list[Floats]:
+        """Each piece's predictors, with the effects of any factors that cross the first."""
+        given = self.given
+        if not given.rows.is_crossed:
+            return given.eta
+        first, *rest = given.rows.design.effects(given.roots, self.u)
+        held = [eta.copy() for eta in given.eta]
+        for eta, shift in zip(held, given.rows.shifts([0 * first, *rest]), strict=True):
+            eta[: len(shift)] += shift
+        return held
 
     @cached_property
     def laplace(self) -> Curved:
@@ -121,24 +147,23 @@ def find_mode(given: Given, u: Floats, nearby: GroupSystem | None) -> Mode | Non
     for _ in range(_MOST_STEPS):
         check_cancelled()
         trial = u + step
-        effects = design.effects(given.roots, trial)
-        terms = [
-            piece.terms(eta, effects) for piece, eta in zip(rows.pieces, given.eta, strict=True)
-        ]
+        shifts = rows.shifts(design.effects(given.roots, trial))
+        terms = list(map(Piece.terms, rows.pieces, given.eta, shifts))
         logliks = (
             p.problem.weights @ t.log_likelihood for p, t in zip(rows.pieces, terms, strict=True)
         )
         loss = float(trial @ trial - 2 * given.precision * sum(logliks))
+        tilted = loss - 2 * float(given.tilt @ trial)
         # Near the mode, rounding hides the gain.
-        if not (math.isfinite(loss) and loss <= best + 1e-11 * (abs(best) + total)):
+        if not (math.isfinite(loss) and tilted <= best + 1e-11 * (abs(best) + total)):
             if not step.any():
                 return None
             step = step / 2
             continue
         u = trial
-        best = loss
+        best = tilted
         scores = rows.totals(list(given.weighted(each.score for each in terms)))
-        residual = design.to_normals(given.roots, scores) - u
+        residual = design.to_normals(given.roots, scores) - u + given.tilt
         if nearby is not None:
             step = nearby.solve(residual)
             size = float(np.abs(step).max())

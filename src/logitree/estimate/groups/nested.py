@@ -28,9 +28,25 @@ class GroupSystem(ABC):
         self.log_determinant = log_determinant(self.block_factors)
         self.first = blocks[0, 0][0].size
 
+    @property
+    def rest_log_determinant(self) -> float:
+        """That of what remains once the first factor is eliminated."""
+        return self.log_determinant - log_determinant(self.block_factors)
+
+    def _around_first(self, middle: Blocks) -> Floats:
+        return times(times(self.block_factors, middle[0, 0]), self.block_factors.swapaxes(0, 1))
+
     @abstractmethod
     def solve(self, right: Floats) -> Floats:
         """For a vector or a matrix."""
+
+    @abstractmethod
+    def left_for_rest(self, right: Floats) -> Floats:
+        """From derivatives by all the normals, those by the others if the first factor's answer."""
+
+    @abstractmethod
+    def around(self, middle: Blocks) -> Blocks:
+        """F @ middle @ F.T, for the factor F of the inverse by which nodes are placed."""
 
     @abstractmethod
     def inverse(self) -> Blocks:
@@ -74,19 +90,26 @@ class NestedSystem(GroupSystem):
         solved = times(self.block_inverses, inner)
         if self.parents is None:
             return _flat(solved, right)
-        left = _by_group(right[self.first :], len(self.outer)).copy()
-        self.parents.add(left, -times(self.response.swapaxes(0, 1), inner))
-        outer = times(self.outer, times(self.outer.swapaxes(0, 1), left))
+        outer = times(self.outer, times(self.outer.swapaxes(0, 1), self._left(right, inner)))
         solved -= times(self.response, self._by_inner(outer))
         return np.concatenate([_flat(solved, right), _flat(outer, right)])
+
+    def _left(self, right: Floats, inner: Floats) -> Floats:
+        assert self.parents is not None
+        left = _by_group(right[self.first :], len(self.outer)).copy()
+        self.parents.add(left, -times(self.response.swapaxes(0, 1), inner))
+        return left
+
+    def left_for_rest(self, right: Floats) -> Floats:
+        inner = _by_group(right[: self.first], len(self.block_factors))
+        return _flat(self._left(right, inner), right)
 
     def inverse(self) -> Blocks:
         return self._spread(self.block_inverses, None, times(self.outer, self.outer.swapaxes(0, 1)))
 
     def around(self, middle: Blocks) -> Blocks:
-        """F @ middle @ F.T."""
         inner = self.block_factors
-        own = times(times(inner, middle[0, 0]), inner.swapaxes(0, 1))
+        own = self._around_first(middle)
         if self.parents is None:
             return {(0, 0): own}
         outer = self.outer.swapaxes(0, 1)

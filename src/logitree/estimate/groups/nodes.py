@@ -1,7 +1,8 @@
 """Adaptive quadrature: each group's integral, at nodes that Laplace's normal is made to fit.
 
 A group's normals are u = mode + F @ t, for the nodes t of a standard normal and the factor F of
-its `NestedSystem`. Inner groups are integrated at each node of their outer group.
+its system. Inner groups are integrated at each node of their outer group. Of crossed factors only
+the first has nodes, and the others stay at the mode; its groups are then both inner and outer.
 """
 
 from __future__ import annotations
@@ -9,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import cast
 
 import numpy as np
 from scipy import sparse as sp
@@ -64,7 +64,10 @@ class Patches:
         self.rows = rows
         count = rows.design.counts[0]
         self.parent_of = np.arange(count) if rows.parents is None else rows.parents
-        self.sizes = [np.bincount(piece.links[0].codes, minlength=count) for piece in rows.pieces]
+        codes = [p.links[0].codes if 0 in p.links else np.arange(0) for p in rows.pieces]
+        self.sizes = [np.bincount(each, minlength=count) for each in codes]
+        # How many factors have nodes.
+        self.depth = 1 if rows.parents is None else 2
         stages = len({piece.span.start for piece in rows.pieces})
         moved = rows.pieces[0].problem.stage.moved
         self.costs = np.bincount(self.parent_of, np.sum(self.sizes, axis=0)) * moved / stages**0.5
@@ -91,37 +94,33 @@ class Patches:
             codes = np.repeat(np.arange(len(inner)), sizes)
             rows = np.arange(stops[-1]) + (firsts[position][inner] - stops + sizes)[codes]
             parts = piece.problem.weights[rows], np.arange(len(rows)), np.append(0, stops)
-            links = {f: link.take(rows, codes) for f, link in piece.links.items()}
+            links = {f: link.take(rows, codes) for f, link in piece.links.items() if f < self.depth}
             yield _Share(position, rows, links, sp.csr_array(parts, shape=(len(inner), len(rows))))
 
 
 class AtNodes:
-    """One patch at its nodes. `offsets` move the outer groups' nodes, in their own units.
+    """One patch at its nodes.
 
     Attributes:
         inner_logs: Inner groups by outer nodes by inner nodes: the logs of their densities.
         outer_logs: Outer groups by their nodes: the logs of their own normals' densities.
     """
 
-    def __init__(
-        self, mode: Mode, patch: Patch, inner: Floats, outer: Floats, offsets: Floats
-    ) -> None:
+    def __init__(self, mode: Mode, patch: Patch, inner: Floats, outer: Floats) -> None:
         check_cancelled()
         given = mode.given
         system = mode.laplace.system
-        assert isinstance(system, NestedSystem)
         self.mode = mode
         self.patch = patch
-        self.system = system
         first, *second = given.rows.design.split(mode.u)
         count = len(patch.inner)
-        self.outer_points = outer[:, None] + offsets[:, patch.outer, None]
         spread = system.block_factors[..., patch.inner].transpose(0, 2, 1) @ inner
         u = (first[:, patch.inner, None] + spread)[:, :, None]
         self.outer_logs = np.zeros((len(patch.outer), 1))
         self.normals = []
-        if second:
-            moves = np.einsum("ijg,jgk->igk", system.outer[..., patch.outer], self.outer_points)
+        if len(outer):
+            assert isinstance(system, NestedSystem)
+            moves = system.outer[..., patch.outer].transpose(0, 2, 1) @ outer
             answers = np.einsum(
                 "ijg,jgk->igk", system.response[..., patch.inner], moves[:, patch.within]
             )
@@ -130,7 +129,9 @@ class AtNodes:
             self.outer_logs = -(self.outer_u**2).sum(axis=0) / 2
             self.normals = [np.repeat(self.outer_u[:, patch.within], inner.shape[1], axis=2)]
         self.normals.insert(0, u.reshape(len(u), count, -1))
-        effects = [left_times(root, u) for root, u in zip(given.roots, self.normals, strict=True)]
+        effects = [left_times(root, u) for root, u in zip(given.roots, self.normals, strict=False)]
+        if given.rows.is_folded:
+            effects[0] += effects[1]
         logs = -np.einsum("igk,igk->gk", self.normals[0], self.normals[0]) / 2
         self.terms = list[RowTerms]()
         for share in patch.shares:
@@ -140,7 +141,7 @@ class AtNodes:
                 for f, link in share.links.items()
             )
             offered = None if problem.offered is None else problem.offered[:, share.rows, None]
-            eta = given.eta[share.piece].take(share.rows, axis=1)[..., None]
+            eta = mode.held_eta[share.piece].take(share.rows, axis=1)[..., None]
             terms = problem.stage.row_terms(
                 eta, problem.y[share.rows, None], offered, sum(more, shift)
             )
@@ -149,8 +150,8 @@ class AtNodes:
         self.inner_logs = logs.reshape(count, outer.shape[1], inner.shape[1])
 
     def scores(self) -> list[Floats]:
-        """For each factor, effects by inner groups by nodes."""
-        roots = self.mode.given.roots
+        """For each factor with nodes, effects by inner groups by nodes."""
+        roots = self.mode.given.roots[: len(self.normals)]
         totals: list[Floats] = [np.zeros((len(root), *self.normals[0].shape[1:])) for root in roots]
         for share, terms in zip(self.patch.shares, self.terms, strict=True):
             for f, link in share.links.items():
@@ -158,6 +159,8 @@ class AtNodes:
                     totals[f][link.span], link.to_effects(terms.score), strict=True
                 ):
                     total += share.membership @ values
+        if self.mode.given.rows.is_folded:
+            totals[1][:] = totals[0]
         return totals
 
 
@@ -177,9 +180,8 @@ class Average:
         row_scores: For each piece, the mean derivatives by its rows' predictors.
         by_roots: For each factor, the mean derivatives by its root, with u held fixed.
         by_mode: The derivatives by the point that the nodes are centred on.
-        middle: Those by their spread, as `NestedSystem.around` takes them; None with no nodes.
-        outer_pull: By the outer groups' offsets.
-        moments: For each factor, the mean of t @ t.T for each group; none with no nodes.
+        middle: Those by their spread, as `GroupSystem.around` takes them; None with no nodes.
+        moments: For each factor with nodes, the mean of t @ t.T for each group.
     """
 
     def __init__(self, mode: Mode) -> None:
@@ -188,32 +190,45 @@ class Average:
         self.row_scores = [terms.scores() for terms in mode.terms]
         self._normals = mode.given.rows.design.split(mode.u)
         self.by_roots = [score @ u.T for score, u in zip(mode.scores, self._normals, strict=True)]
-        self.by_mode = mode.residual.copy()
+        self.by_mode = mode.residual - mode.given.tilt
         self.middle: Blocks | None = None
-        self.outer_pull: Floats = np.empty(0)
         self.moments = list[Floats]()
 
-    def _begin(self, system: NestedSystem) -> Blocks:
+    def _begin(self) -> Blocks:
         """On the first patch."""
         if self.middle is not None:
             return self.middle
-        mode = self.mode
+        system = self.mode.laplace.system
         self.row_scores = [scores.copy() for scores in self.row_scores]
-        self._at_mode = logs_at_mode(mode)
-        inner, outer = (
-            np.eye(len(f))[..., None] + 0 * f for f in (system.block_factors, system.outer)
-        )
-        self.middle = {(0, 0): inner, (0, 1): np.zeros_like(system.response), (1, 1): outer}
-        self.outer_pull = np.zeros(system.outer.shape[1:])
-        self.moments = [inner.copy(), outer.copy()]
+        self.middle = {(0, 0): _identities(system.block_factors)}
+        if self.mode.given.rows.parents is not None:
+            assert isinstance(system, NestedSystem)
+            self.middle |= {
+                (0, 1): np.zeros_like(system.response),
+                (1, 1): _identities(system.outer),
+            }
+        self.moments = [block.copy() for (f, g), block in self.middle.items() if f == g]
         return self.middle
+
+    def pass_to_crossed(self) -> None:
+        """After the last patch. Factors that stay at the mode feel the nodes through the rows."""
+        mode = self.mode
+        given = mode.given
+        if self.middle is None or not given.rows.is_crossed:
+            return
+        totals = given.rows.totals(list(given.weighted(iter(self.row_scores))))
+        by_mode = given.rows.design.split(self.by_mode)
+        for f in range(1, len(totals)):
+            change = totals[f] - mode.scores[f]
+            self.by_roots[f] += change @ self._normals[f].T
+            by_mode[f] += given.roots[f].T @ change
 
     def multiply_changes(self, weight: float) -> None:
         """Let each group that has been added stand for so many."""
         if self.middle is None:
             return
         laplace = Average(self.mode)
-        middle = laplace._begin(cast(NestedSystem, self.mode.laplace.system))
+        middle = laplace._begin()
         self.gain *= weight
         for now, before in zip(
             [*self.row_scores, *self.by_roots, self.by_mode, *self.middle.values()],
@@ -225,16 +240,16 @@ class Average:
     def add(self, at: AtNodes, inner: Nodes, outer: Nodes) -> None:
         """Replace Laplace's values for one patch."""
         patch = at.patch
-        system = at.system
-        middle = self._begin(system)
+        system = self.mode.laplace.system
+        middle = self._begin()
         total, weights = posterior_weights(at, inner, outer)
-        self.gain += total - float(self._at_mode[patch.outer].sum())
+        self.gain += total - float(self.mode.logs[patch.outer].sum())
         for share, terms, mean in zip(
             patch.shares, at.terms, row_means(patch, weights), strict=True
         ):
             self.row_scores[share.piece][:, share.rows] = terms.scores(mean)
         by_node = weights.reshape(at.inner_logs.shape)
-        self.moments[0][..., patch.inner] = _about_zero(inner.points[:, None], by_node.sum(axis=1))
+        self.moments[0][..., patch.inner] = _about_zero(inner.points, by_node.sum(axis=1))
         by_mode = self.mode.given.rows.design.split(self.by_mode)
         pulls = []
         for f, (scores, u) in enumerate(zip(at.scores(), at.normals, strict=True)):
@@ -252,10 +267,8 @@ class Average:
         )
         if not pulls[1:]:
             return
-        points = at.outer_points
-        middle[0, 1][..., patch.inner] = whiten(
-            np.einsum("igk,jgk->ijg", by_outer_node, points[:, patch.within])
-        )
+        assert isinstance(system, NestedSystem)
+        points = outer.points
         chances = by_node[patch.starts].sum(axis=2)
         self.moments[1][..., patch.outer] = _about_zero(points, chances)
         pull = (
@@ -263,12 +276,14 @@ class Average:
             - at.outer_u * chances
         )
         by_mode[1][:, patch.outer] = pull.sum(axis=2)
+        if not points.any():
+            return
+        middle[0, 1][..., patch.inner] = whiten((by_outer_node @ points.T).transpose(0, 2, 1))
         pull -= patch.by_outer(
             np.einsum("ijg,igk->jgk", system.response[..., patch.inner], by_outer_node), axis=1
         )
         pull = np.einsum("ijg,igk->jgk", system.outer[..., patch.outer], pull)
-        self.outer_pull[:, patch.outer] = pull.sum(axis=2)
-        middle[1, 1][..., patch.outer] = _symmetric(np.einsum("igk,jgk->ijg", pull, points))
+        middle[1, 1][..., patch.outer] = _symmetric((pull @ points.T).transpose(0, 2, 1))
 
 
 def node_chances(at: AtNodes, inner: Nodes, outer: Nodes) -> tuple[float, Floats, Floats]:
@@ -288,15 +303,6 @@ def posterior_weights(at: AtNodes, inner: Nodes, outer: Nodes) -> tuple[float, F
     return total, weights.reshape(len(weights), -1)
 
 
-def logs_at_mode(mode: Mode) -> Floats:
-    """For each outer group, the log of the density that Laplace's method starts from."""
-    rows = mode.given.rows
-    logs, *outer = (-(u**2).sum(axis=0) / 2 for u in rows.design.split(mode.u))
-    for piece, terms in zip(rows.pieces, mode.terms, strict=True):
-        piece.cells[0, 0].add(logs, piece.weighted(terms.log_likelihood))
-    return np.asarray(logs if rows.parents is None else outer[0] + np.bincount(rows.parents, logs))
-
-
 def row_means(patch: Patch, weights: Floats) -> Iterator[Mean]:
     """For each share of a patch, how to average its rows over the nodes."""
     for share in patch.shares:
@@ -311,11 +317,13 @@ def _symmetric(moments: Floats) -> Floats:
 
 
 def _about_zero(points: Floats, weights: Floats) -> Floats:
-    """Axes by axes by groups: second moments, from axes by groups (or by one) by nodes.
+    """Axes by axes by groups: second moments, from the groups' `weights` at some nodes.
 
     Along an axis that has a single node, the spread is the normal's own.
     """
-    products = points[:, None] * points
-    is_common = points.shape[1] == 1
-    moments = products[:, :, 0] @ weights.T if is_common else np.vecdot(products, weights)
-    return np.asarray(moments + np.diag(np.ptp(points[:, 0], axis=1) == 0)[..., None])
+    moments = (points[:, None] * points) @ weights.T
+    return np.asarray(moments + np.diag(~points.any(axis=1))[..., None])
+
+
+def _identities(like: Floats) -> Floats:
+    return np.asarray(np.eye(len(like))[..., None] + np.zeros_like(like))

@@ -15,6 +15,7 @@ from logitree.estimate.groups.chosen import LAPLACE, Quadrature
 from logitree.estimate.groups.curvature import NormalModel
 from logitree.estimate.groups.missing import coefficient_information
 from logitree.estimate.groups.mode import Mode
+from logitree.estimate.groups.pull import Pull
 from logitree.estimate.groups.steps import Steps
 from logitree.estimate.objective import Point
 from logitree.linear import inverse_factor, positive_definite
@@ -30,6 +31,8 @@ _CHEAP_DIFFERENCES = 500_000
 _MOST_LOSS = 0.75
 # The share of a scale's precision by which a cheaper curvature may be out.
 _CURVATURE_ERROR = 0.05
+# The same for one parameter by itself, which on a ridge is far more precise than it is jointly.
+_SLIGHT_PULL = 0.003
 # About how far one step may move a scale, in units of eta.
 _LONGEST_STEP = 0.5
 # About the precision of a weak prior, for a unit of eta. A rough information says nothing below it.
@@ -53,6 +56,7 @@ class MarginalPoint(Point):
     laplace: float
     gain: float
     moments: list[Floats]
+    pull: Pull
     quadrature: Quadrature
 
     @cached_property
@@ -73,12 +77,24 @@ class MarginalPoint(Point):
                         return model
             return NormalModel.of(self.mode, LAPLACE)
 
+    @property
+    def crossing_gain(self) -> float:
+        """What the log-likelihood gains if crossed factors' curvature is averaged over the nodes.
+
+        The estimates hardly feel that, but a test of whether the small groups vary does.
+        """
+        if not (self.likelihood.rows.is_crossed and self.quadrature.bins):
+            return 0.0
+        averaged = self.normal_model.curved.system.rest_log_determinant
+        return (self.mode.laplace.system.rest_log_determinant - averaged) / 2
+
     def information(self) -> Floats:
         """Positive definite, and near enough to the truth for steps to converge quickly."""
         likelihood = self.likelihood
         width = likelihood.width
         steps: Steps = likelihood.steps
-        if likelihood.is_rough:
+        # Along a ridge, even a slight error in the coefficients' part makes the steps crawl.
+        if likelihood.is_rough or (steps.are_many and not likelihood.gaussian):
             information = steps.information(self.params, self._rough, self._observed)
         elif (earlier := steps.still_good(self.params)) is not None:
             information = earlier
@@ -101,7 +117,7 @@ class MarginalPoint(Point):
     def _observed(self) -> Floats:
         """That of this very approximation, however few its nodes, for steps that are slow."""
         coefficients = self._by_normal_model() if self.likelihood.is_wide else None
-        return positive_definite(self._curvature(coefficients)[0])
+        return positive_definite(self._at_every_node()._curvature(coefficients)[0])
 
     def _with_scales(self, curvature: Floats) -> Floats:
         """The information, given its columns for the scales."""
@@ -162,9 +178,15 @@ class MarginalPoint(Point):
             curvature, by_scales = self._with_scale_differences(fixed)
             if self._origin is self or self._holds_at_every_node(curvature):
                 return curvature, np.hstack([-response, by_scales])
-        every_node = replace(self.quadrature, is_slight=False, for_curvature=None)
-        curvature, by_scales = replace(self, quadrature=every_node)._with_scale_differences(fixed)
+        curvature, by_scales = self._at_every_node()._with_scale_differences(fixed)
         return curvature, np.hstack([-response, by_scales])
+
+    def _at_every_node(self) -> MarginalPoint:
+        """The same point, whose curvature takes no shortcut."""
+        if not self.quadrature.bins:
+            return self
+        every_node = replace(self.quadrature, is_slight=False, for_curvature=None)
+        return replace(self, quadrature=every_node)
 
     def _coefficients(self) -> tuple[Floats, Floats] | None:
         """The coefficients' information, and how far `u` falls as they rise.
@@ -221,19 +243,36 @@ class MarginalPoint(Point):
         moved = likelihood.at(self.params + size * step, self, self.quadrature)
         if moved is None:
             return False
-        error = (self.gradient - moved.gradient) / size - curvature @ step
+        error = self._changes_to(moved, _CURVATURE_ERROR / 4)[0] / size - curvature @ step
         return bool(np.abs(error @ scales).max() < _CURVATURE_ERROR)
 
     def _moved(self, position: int, distance: float) -> MarginalPoint:
         step = np.zeros(len(self.params))
         step[position] = distance * self.likelihood.units[position]
-        return _found(self.likelihood.at(self.params + step, self, self.quadrature.curving))
+        return _found(self.likelihood.at(self.params + step, self._origin, self.quadrature.curving))
 
     def _changes(self, position: int, start: float, stop: float) -> tuple[Floats, Floats]:
         """How far the gradient falls, and the effects rise, between two moves of one parameter."""
         low = self._moved(position, start) if start else self._origin
-        high = self._moved(position, stop)
-        return low.gradient - high.gradient, high.mode.settled - low.mode.settled
+        return low._changes_to(self._moved(position, stop), _SLIGHT_PULL)
+
+    def _changes_to(self, other: MarginalPoint, slight: float) -> tuple[Floats, Floats]:
+        """The same, as far as a nearby point, once the tilt has followed the parameters there.
+
+        A tilt that stays put adds to the curvature. Up to a `slight` share of it, that is left.
+        """
+        fall = self.gradient - other.gradient
+        rise = other.mode.settled - self.mode.settled
+        pull = other.pull - self.pull
+        bend = abs(float(fall @ (other.params - self.params)))
+        if other.quadrature.sample or pull.size <= slight * bend:
+            return fall, rise
+        tilted = _found(self.likelihood.with_nodes(other, other.quadrature.tilted(pull.slopes)))
+        times = pull.times_needed(other.pull - tilted.pull)
+        return (
+            fall + times * (other.gradient - tilted.gradient),
+            rise + times * (tilted.mode.settled - other.mode.settled),
+        )
 
     def _differences(self, positions: range) -> tuple[Floats, Floats]:
         """Minus the gradient's derivatives by some parameters, and the effects'."""

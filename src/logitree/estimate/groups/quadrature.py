@@ -44,6 +44,8 @@ _SLIGHT_ERROR = 2e-3
 # That error times the root of the number of groups is about a tenth of how far it moves the
 # estimates, in standard errors. Below this, no finer level is tried.
 _NO_TRIAL = 0.025
+# Above this, the first level would fail its trial.
+_NO_FIRST_LEVEL = 0.075
 # A scale that is known to within this share of itself needs no more nodes for its error's sake.
 _SLIGHT_DOUBT = 0.1
 # A sample has at least so many outer groups, and inner ones, and this share of them all.
@@ -71,10 +73,10 @@ class Chooser:
         design = patches.rows.design
         self.as_glmer = integration.as_glmer
         self.inner_axes = design.widths[0]
-        self.axes = sum(design.widths)
+        self.axes = sum(design.widths[: patches.depth])
+        self.outer_axes = self.axes - self.inner_axes
         self.top = _USUAL_TOP if integration.as_glmer or self.axes > 1 else len(_LADDER) - 1
-        self.groups = np.arange(design.counts[-1])
-        self.no_offsets = np.zeros((self.axes - self.inner_axes, len(self.groups)))
+        self.groups = np.arange(design.counts[patches.depth - 1])
         self.observations = sum(float(piece.problem.weights.sum()) for piece in patches.rows.pieces)
         # A group's rows at all its nodes must fit in memory at once.
         self.affordable = min(MAX_GROUP_NODES, MAX_NODE_VALUES / patches.costs.max())
@@ -85,13 +87,13 @@ class Chooser:
             )
 
     def candidates(self, mode: Mode, earlier: Quadrature, doubts: Floats) -> Iterator[Quadrature]:
-        """Ever finer ones, from the level of an `earlier` choice. They are not yet `centred`.
+        """Ever finer ones, from the level of an `earlier` choice. They are not yet centred.
 
         `doubts` are the standard errors in the roots, as shares of their effects' scales.
         """
         if self.nodes:
             bins = [self._bin(self.groups, (self.nodes,) * self.axes)]
-            yield Quadrature(bins, self.no_offsets)
+            yield Quadrature(bins)
             return
         levels = [level for level in range(len(_FLOORS)) if self._is_possible(level)]
         cheap = [
@@ -109,12 +111,17 @@ class Chooser:
         # A sample's error in the curvature falls as the root of its size.
         wanted = _FEWEST_INNER * (typical / _SLIGHT_ERROR / 2) ** 2
         common = Quadrature(
-            offsets=self.no_offsets,
             is_slight=typical < _SLIGHT_ERROR,
             for_trials=self._sample(gains, 0),
             for_curvature=self._sample(gains, wanted) if self.axes > 1 else None,
         )
-        needs_trial = typical * count**0.5 * strictness_for(doubts).max() >= _NO_TRIAL
+        laplace_error = typical * count**0.5 * strictness_for(doubts).max()
+        needs_trial = laplace_error >= _NO_TRIAL
+        if laplace_error >= _NO_FIRST_LEVEL:
+            first = max(first, min(1, levels[-1]))
+        # Nodes for a stray group or two are not worth a crossed system's tilt.
+        if self.patches.rows.is_crossed and self.axes > 1 and not (first or needs_trial):
+            return
         for level in levels[first : None if needs_trial else first + 1]:
             bins, shortfall = self._as_needed(gains, errors / _STRICTER**level, self._floors(level))
             yield replace(common, bins=bins, level=level, shortfall=shortfall)
@@ -124,7 +131,8 @@ class Chooser:
         sizes = np.bincount(self.patches.parent_of)
         inner = max(wanted, _FEWEST_INNER) / sizes.sum()
         stride = int(1 / max(inner, _FEWEST_OUTER / len(sizes), _LEAST_SHARE))
-        if stride < 2:
+        # Crossed groups are not independent, so some cannot stand for the rest.
+        if stride < 2 or self.patches.rows.is_crossed:
             return None
         # Even steps through the groups' errors give a fair sample, whatever their labels.
         groups = np.argsort(gains[-1].sum(axis=0))[stride // 2 :: stride]
@@ -144,16 +152,14 @@ class Chooser:
             # Where Laplace's error is slight, the next rung of the ladder is all but exact.
             own = (self.with_spread(quadrature) or quadrature).bins
             bins = [self._bin(each.groups, (2 * each.counts[0] - 1,)) for each in own]
-            return Quadrature(bins, self.no_offsets).gain(mode)
+            return Quadrature(bins).gain(mode)
         if self.axes > 1:
             budget = min(
                 (_CHEAP if quadrature.is_slight else _ONCE) / self.observations, self.affordable
             )
             count = min(int(budget ** (1 / self.axes)), count, 15)
         if not self.nodes and count > 3 and count**self.axes >= most:
-            offsets = quadrature.offsets if quadrature.bins else self.no_offsets
-            finer = Quadrature([self._bin(self.groups, (count,) * self.axes)], offsets)
-            return finer.gain(mode)
+            return Quadrature([self._bin(self.groups, (count,) * self.axes)]).gain(mode)
         return gain + quadrature.shortfall
 
     def with_spread(self, quadrature: Quadrature) -> Quadrature | None:
@@ -180,8 +186,8 @@ class Chooser:
     def _floors(self, level: int) -> Counts:
         """Outer groups are larger, and can do with fewer."""
         inner = (_FLOORS[level],) * self.inner_axes
-        counts = inner + (_FLOORS[max(level - 1, 0)],) * len(self.no_offsets)
-        return counts if self._can_have(counts) else inner + (1,) * len(self.no_offsets)
+        counts = inner + (_FLOORS[max(level - 1, 0)],) * self.outer_axes
+        return counts if self._can_have(counts) else inner + (1,) * self.outer_axes
 
     def _is_possible(self, level: int) -> bool:
         return not level or (self.axes > 1 and self._can_have(self._floors(level)))
@@ -200,22 +206,37 @@ class Chooser:
             counts[self.inner_axes :]
         )
 
-    def centred(self, mode: Mode, quadrature: Quadrature) -> Quadrature:
-        """With many inner groups, the joint mode can lie well away from the outer group's own."""
-        if not (quadrature.bins and len(self.no_offsets)):
+    def with_one_outer_node(self, quadrature: Quadrature) -> Quadrature:
+        if all(len(each.outer.logs) == 1 for each in quadrature.bins):
             return quadrature
-        centre = gauss_hermite((1,) * len(self.no_offsets))
-        bins = [
-            each if len(each.outer.logs) == 1 else replace(each, outer=centre)
-            for each in quadrature.bins
+        centre = gauss_hermite((1,) * self.outer_axes)
+        return replace(quadrature, bins=[replace(each, outer=centre) for each in quadrature.bins])
+
+    def halves(self, coarse: Quadrature, finer: Quadrature) -> list[Quadrature] | None:
+        """Two whose changes from `coarse` add up to about that of `finer`, if they are far cheaper.
+
+        Inner and outer nodes multiply, so one has more of the former, and one of the latter.
+        """
+        if not self.outer_axes:
+            return None
+        low, high = (each.counts(len(self.groups), self.axes) for each in (coarse, finer))
+        is_inner = np.arange(self.axes) < self.inner_axes
+        halves = [
+            replace(coarse, bins=self._bins_of(np.where(is_refined, high, low)))
+            for is_refined in (is_inner, ~is_inner)
         ]
-        rough = Quadrature(bins, self.no_offsets)
-        for _ in range(3):
-            pull = rough.average(mode).outer_pull
-            rough = replace(rough, offsets=rough.offsets + pull.clip(-10, 10))
-            if np.abs(pull).max() < 0.3:
-                break
-        return replace(quadrature, offsets=rough.offsets)
+        # Outer nodes need inner ones, to feel how the inner groups change with them.
+        can_split = (low[high.max(axis=1) > 1][:, is_inner] > 1).all()
+        return halves if can_split and 2 * sum(half.cost for half in halves) < finer.cost else None
+
+    def _bins_of(self, counts: Ints) -> list[Bin]:
+        """From groups by axes."""
+        distinct, places = np.unique(counts, axis=0, return_inverse=True)
+        return [
+            self._bin(np.flatnonzero(places.ravel() == place), tuple(each.tolist()))
+            for place, each in enumerate(distinct)
+            if each.max() > 1
+        ]
 
     def _as_needed(self, gains: Floats, errors: Floats, floors: Counts) -> tuple[list[Bin], float]:
         """The bins, and their shortfall. Groups whose worst axes need alike go together."""
@@ -258,12 +279,13 @@ class Chooser:
     def _influence(self, mode: Mode) -> Floats:
         """Axes by outer groups. An error moves the estimates as far as an effect is left open."""
         system = mode.laplace.system
-        assert isinstance(system, NestedSystem)
         parent_of = self.patches.parent_of
         inner = [np.bincount(parent_of, own**2) for own in system.block_factors.diagonal().T]
-        return np.asarray(
-            0.05 + np.vstack([inner / np.bincount(parent_of), system.outer.diagonal().T ** 2])
-        )
+        left_open: list[Floats] = [inner / np.bincount(parent_of)]
+        if self.outer_axes:
+            assert isinstance(system, NestedSystem)
+            left_open.append(system.outer.diagonal().T ** 2)
+        return np.asarray(0.05 + np.vstack(left_open))
 
     def _allowed(self, mode: Mode, doubt: float) -> Floats:
         """Axes by outer groups: the errors that are allowed, summed over any inner groups."""
@@ -308,7 +330,7 @@ class Chooser:
         every = np.concatenate([[0.0], *(rule.points[0].round(12) for rule in rules)])
         line, places = np.unique(every, return_inverse=True)
         centre, *by_rule = np.split(places, np.cumsum([1, *ladder[:-1]]))
-        sizes = self.inner_axes, self.axes - self.inner_axes
+        sizes = self.inner_axes, self.outer_axes
         inner, outer = (np.kron(np.eye(size), line) for size in sizes)
         no_inner, no_outer = (np.zeros((size, 1)) for size in sizes)
 
@@ -320,11 +342,14 @@ class Chooser:
 
         parts = []
         for patch in self.patches.of(groups, inner.shape[1]):
-            at = AtNodes(mode, patch, inner, no_outer, self.no_offsets)
+            at = AtNodes(mode, patch, inner, no_outer)
             found = patch.by_outer(gains(at.inner_logs), axis=2)
             if len(outer):
-                at = AtNodes(mode, patch, no_inner, outer, self.no_offsets)
+                at = AtNodes(mode, patch, no_inner, outer)
                 logs = patch.by_outer(at.inner_logs[..., 0]) + at.outer_logs
+                # These nodes lack the inner groups' pull, for which the tilt stands.
+                tilt = mode.given.rows.design.split(mode.given.tilt)[1][:, patch.outer]
+                logs += np.einsum("ig,igk->gk", tilt, at.outer_u)
                 found = np.hstack([found, gains(logs)])
             parts.append(found)
         return np.concatenate(parts, axis=2)

@@ -83,6 +83,14 @@ class Link:
         each = values if self.moved == 1 else values[self.predictors]
         return np.asarray(each * self.z.reshape(*self.z.shape, *[1] * (values.ndim - 2)))
 
+    def is_like(self, other: Link) -> bool:
+        """Whether their effects multiply the same values in the same predictors."""
+        if self.span != other.span or not np.array_equal(self.predictors, other.predictors):
+            return False
+        if self.z is None or other.z is None:
+            return self.z is other.z
+        return np.array_equal(self.z, other.z)
+
     def take(self, rows: Ints, codes: Ints) -> Link:
         z = None if self.z is None else self.z[:, rows]
         return Link(self.span, self.predictors, z, codes, self.moved)
@@ -112,9 +120,9 @@ class Piece:
         )
         return sum(others, first)
 
-    def terms(self, eta: Floats, effects: Sequence[Floats]) -> RowTerms:
+    def terms(self, eta: Floats, shift: Floats) -> RowTerms:
         problem = self.problem
-        return problem.stage.row_terms(eta, problem.y, problem.offered, self.shift(effects))
+        return problem.stage.row_terms(eta, problem.y, problem.offered, shift)
 
     @cached_property
     def _products(self) -> dict[tuple[int, int], Floats | None]:
@@ -152,7 +160,15 @@ class Piece:
 
 
 class GroupedRows:
-    """All the stages' `pieces`. `pairs` holds the two groups of each cell, by pair of factors."""
+    """All the stages' `pieces`.
+
+    Attributes:
+        pairs: The two groups of each cell, by pair of factors.
+        parents: If the first of two factors is nested in the second, each of its groups' own.
+        is_crossed: Whether there are several factors, and not two such.
+        is_folded: Whether two such have the same terms. The rows then meet only the inner groups,
+            to whose effects the outer ones are added.
+    """
 
     def __init__(
         self, design: GroupDesign, stages: Sequence[tuple[Problem, Matrix]], unit: float
@@ -179,6 +195,16 @@ class GroupedRows:
                 stops = list(accumulate(map(len, keys)))
                 for (own, _), part in zip(both, np.split(places, stops[:-1]), strict=True):
                     own[f, g] = part
+        self.parents: Ints | None = None
+        if len(design.factors) == 2 and all(len(links) == 2 for links in linked):
+            inner, outer = self.pairs[0, 1]
+            self.parents = outer if np.array_equal(inner, np.arange(design.counts[0])) else None
+        self.is_crossed = len(design.factors) > 1 and self.parents is None
+        self.by_parent = None if self.parents is None else Cells(self.parents)
+        self.is_folded = self.parents is not None and all(s[0].is_like(s[1]) for s in linked)
+        if self.is_folded:
+            linked = [{0: links[0]} for links in linked]
+            codes = [{(0, 0): own[0, 0]} for own in codes]
         self.pieces = list[Piece]()
         self.width = 0
         for (problem, z), links, own in zip(stages, linked, codes, strict=True):
@@ -197,14 +223,27 @@ class GroupedRows:
             self.width += likelihood.size
         self._sizes = [len(shape.columns) for shape in design.shapes]
 
-    @cached_property
-    def parents(self) -> Ints | None:
-        """If the first of two factors is nested in the second, each of its groups' own."""
-        if len(self.design.factors) != 2 or (0, 1) not in self.pairs:
-            return None
-        inner, outer = self.pairs[0, 1]
-        is_nested = np.array_equal(inner, np.arange(self.design.counts[0]))
-        return outer if is_nested and all(len(p.links) == 2 for p in self.pieces) else None
+    def shifts(self, effects: Sequence[Floats]) -> Iterator[Floats]:
+        """For each piece, moved predictors by rows."""
+        if self.is_folded:
+            effects = [effects[0] + self._by_inner(effects[1])]
+        return (piece.shift(effects) for piece in self.pieces)
+
+    def covariances(self, blocks: Blocks) -> Iterator[Floats]:
+        """For each piece, those of its rows' shifts, given that of the effects."""
+        if self.is_folded:
+            across = blocks[0, 1] + blocks[0, 1].swapaxes(0, 1)
+            blocks = {(0, 0): blocks[0, 0] + across + self._by_inner(blocks[1, 1])}
+        return (piece.covariance(blocks) for piece in self.pieces)
+
+    def _by_inner(self, by_outer: Floats) -> Floats:
+        return by_outer.take(self.pairs[0, 1][1], axis=-1)
+
+    def unfold(self, totals: Sequence[Floats]) -> None:
+        """Complete each factor's sums over the pieces. They have the groups along a last axis."""
+        if self.is_folded:
+            assert self.by_parent is not None
+            self.by_parent.add(totals[1], totals[0])
 
     def totals(self, by_piece: Sequence[Floats]) -> list[Floats]:
         """For each factor, effects by groups: sums of derivatives by the rows' moved predictors."""
@@ -214,6 +253,7 @@ class GroupedRows:
         for piece, values in zip(self.pieces, by_piece, strict=True):
             for f, link in piece.links.items():
                 piece.cells[f, f].add(totals[f][link.span], link.to_effects(values[: link.moved]))
+        self.unfold(totals)
         return totals
 
     def information(self, curvatures: Iterator[Floats]) -> Blocks:
@@ -226,6 +266,9 @@ class GroupedRows:
             for (f, g), cells in piece.cells.items():
                 own = blocks[f, g][piece.links[f].span, piece.links[g].span]
                 cells.add(own, piece.between_effects(curvature, (f, g)))
+        if self.is_folded:
+            blocks[0, 1] = blocks[0, 0]
+            self.unfold([blocks[0, 0], blocks[1, 1]])
         return blocks
 
 

@@ -56,6 +56,10 @@ class Steps:
             self._latest = [*self._latest[1 - _REMEMBERED :], (step, fall)]
         return abs(length)
 
+    @property
+    def are_many(self) -> bool:
+        return self.count >= _MANY_STEPS
+
     def still_good(self, params: Floats) -> Floats | None:
         """The `latest_information`, if it will also do at `params`."""
         return self.latest_information if params is self._nearby else None
@@ -70,7 +74,7 @@ class Steps:
     def information(
         self, params: Floats, rough: Callable[[], Floats], observed: Callable[[], Floats]
     ) -> Floats:
-        if self.count >= _MANY_STEPS:
+        if self.are_many:
             if self._is_outdated(params):
                 self._observed = observed(), params, self.count
             assert self._observed is not None

@@ -18,12 +18,11 @@ from logitree.data.table import Table
 from logitree.errors import FileError
 from logitree.inference.fitted import FittedModel
 from logitree.io.atomic import replacing
-from logitree.io.saved import format1, format2, schema
+from logitree.io.saved import format1, format2, format4, schema
 from logitree.io.saved.values import decode, encode
 
 FORMAT = "logitree fit"
-# Format 4 only adds to format 3, which therefore needs no conversion.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _DOCUMENT = "fit.json"
 
 
@@ -99,4 +98,5 @@ def _read_content(archive: zipfile.ZipFile, path: object) -> Any:
             raise ValueError(f"array {number} does not match its checksum")
         arrays.append(np.lib.format.read_array(io.BytesIO(entry), allow_pickle=False))
     content = format1.migrate(document, arrays) if version == 1 else decode(document, arrays)
-    return format2.migrate(content) if version <= 2 else content
+    content = format2.migrate(content) if version <= 2 else content
+    return format4.migrate(content) if version <= 4 else content

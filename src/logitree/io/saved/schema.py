@@ -168,7 +168,7 @@ _DRAWS = _object(Draws, "chains divergences", draws="values", others=_LIST, impu
 _PRIOR = _object(CoefPrior, "mean scale df at_means bin_counts centres")
 _STAGE_ACCOUNT = _object(
     StageAccount,
-    "name engine method scaled centres restarted weight_boost nodes",
+    "name engine method scaled centres restarted weight_boost nodes crossing_gain",
     log_likelihood="loglik",
     controlled_steps="controlled",
     counts=_LIST,
@@ -176,6 +176,7 @@ _STAGE_ACCOUNT = _object(
     stated_prior=_PRIOR,
     notes=_LIST,
     remarks=_LIST,
+    without_nodes=_LIST,
     belief_rows=("pseudo", _object(PseudoRows, "x y weights offset")),
 )
 _ACCOUNT = _object(

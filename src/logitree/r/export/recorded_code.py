@@ -60,9 +60,12 @@ def _evaluation(code: StageCode) -> list[str]:
     if exported.rule.couples_stages:
         lines.append(r.assign("inclusive", "inclusive_values", _inclusive_arguments(code)))
         arguments.append("inclusive = inclusive")
+    lines.append(r.assign("found", "at_recorded", arguments))
+    if gain := exported.account.stages[block.stages[0]].crossing_gain:
+        lines.append(r.comment("From Python: crossed terms' curvature, averaged over the nodes."))
+        lines.append(f"found[[1]]$loglik <- found[[1]]$loglik + {r.literal(gain)}")
     return [
         *lines,
-        r.assign("found", "at_recorded", arguments),
         *(f"results{p + 1} <- found[[{place}]]" for place, p in enumerate(block.stages, 1)),
     ]
 
