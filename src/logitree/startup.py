@@ -15,5 +15,9 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        # This marks them as old, so that the next search skips them. A host's frozen ones stay so.
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
