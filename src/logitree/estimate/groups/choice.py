@@ -48,6 +48,8 @@ class Choice:
             # A sample's noise tends to lengthen the distance, so only a short one is believed.
             if chosen and self._agrees_on_sample(chosen, quadrature):
                 break
+            if chosen and self._agrees_within(chosen, quadrature):
+                break
             if (finer := self._centred(chosen or start, quadrature)) is None:
                 break
             if chosen and gauge.is_slight(finer.gradient - chosen.gradient):
@@ -80,6 +82,14 @@ class Choice:
         )
         changes = [trial.gradient - base.gradient for trial in trials if trial]
         return all(trials) and self._gauge.is_slight(sample.weight * np.sum(changes, axis=0))
+
+    def _agrees_within(self, chosen: MarginalPoint, finer: Quadrature) -> bool:
+        """If more inner nodes leave room for fewer outer ones, whether they would be of no use."""
+        if finer.most_outer_nodes >= chosen.quadrature.most_outer_nodes:
+            return False
+        alike = map(self._chooser.with_one_outer_node, (chosen.quadrature, finer))
+        one, other = (self._centred(chosen, each) for each in alike)
+        return bool(one and other and self._gauge.is_slight(other.gradient - one.gradient))
 
     def _centred(self, near: MarginalPoint, quadrature: Quadrature) -> MarginalPoint | None:
         """The same point under `quadrature`, tilted until no pull is left."""

@@ -108,6 +108,10 @@ class Quadrature:
         return max((each.size for each in self.bins), default=1)
 
     @property
+    def most_outer_nodes(self) -> int:
+        return max((len(each.outer.logs) for each in self.bins), default=1)
+
+    @property
     def cost(self) -> int:
         """The nodes of all its groups."""
         return sum(each.size * len(each.groups) for each in self.bins)

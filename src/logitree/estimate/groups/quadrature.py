@@ -207,7 +207,7 @@ class Chooser:
         )
 
     def with_one_outer_node(self, quadrature: Quadrature) -> Quadrature:
-        if all(len(each.outer.logs) == 1 for each in quadrature.bins):
+        if quadrature.most_outer_nodes == 1:
             return quadrature
         centre = gauss_hermite((1,) * self.outer_axes)
         return replace(quadrature, bins=[replace(each, outer=centre) for each in quadrature.bins])
