@@ -31,6 +31,7 @@ _LEAST_NOISE = 1e-10
 # Few enough values for the cache.
 _BLOCK_VALUES = 400_000
 _BLOCK_ROWS = 8_000
+_BLOCK_PAIRS = 64_000
 # A first fit to many rows starts from one to about this many.
 _SAMPLE_ROWS = 4_000
 
@@ -170,7 +171,9 @@ class _Fit:
         """The likelihood's score and information in every row."""
         chains, _, length = self.x.shape
         equation = self.equation(grouping)
-        at_once = max(_BLOCK_ROWS // chains, 1_000)
+        # Arrays that hold every pair of predictors must also stay in the cache.
+        most = min(_BLOCK_ROWS, _BLOCK_PAIRS // len(self.likelihood.pairs[0]))
+        at_once = max(most // chains, 1_000)
         blocks = (slice(start, start + at_once) for start in range(0, length, at_once))
         parts = [self.likelihood.expand(equation.at(self.x, self.groups, b), b) for b in blocks]
         score, weights = (np.concatenate(each, axis=2) for each in zip(*parts, strict=True))

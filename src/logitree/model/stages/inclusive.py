@@ -91,7 +91,7 @@ class InclusiveValues:
         self.weight: Any = eta[-1] if tree.value is None else tree.value
         self.log_odds = np.empty_like(eta[: tree.moved])
         self.values = np.empty_like(self.log_odds)
-        self.logs = np.empty((tree.moved, 2, *eta.shape[1:]))
+        self.logs = np.empty((tree.moved, 2, *eta.shape[1:]), eta.dtype)
         self.shares = np.empty_like(self.logs)
         for place in reversed(range(tree.moved)):
             first, second = (self.weight * self.value_of(child) for child in tree.children[place])
