@@ -73,6 +73,10 @@ def method(model, **options):
     return probabilities
 
 
+def by_aic(formula, train):
+    return min((model(formula, train) for model in (lt.nested, lt.polr)), key=lambda fit: fit.aic)
+
+
 def excess_losses(truth, rng):
     """Over the true model's, for five categories and 2,000 training rows."""
     x = rng.normal(size=(22_000, 5))
@@ -123,7 +127,7 @@ def run(wanted):
         "independent, Laplace": method(lt.nested, **before),
         "clmm's model": method(lt.polr, quadrature=1),
         "default, pooled slopes": method(lt.nested, pooling="partial"),
-        "independent, pooled slopes": method(lt.nested, pooling="partial", **before),
+        "default or polr, by AIC": method(by_aic),
     }
     if chosen := {name: sets[name] for name in sets if wanted(f"groups, {name}")}:
         compare(f"Held-out log loss: mean of {REPLICATES} splits", chosen, methods, REPLICATES)

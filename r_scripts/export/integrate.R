@@ -115,11 +115,6 @@ log_row_sums <- function(logs) {
   top + log(rowSums(exp(logs - top)))
 }
 
-is_nested <- function(terms) {
-  groups <- do.call(cbind, lapply(terms, `[[`, "group"))
-  length(terms) == 2 && !anyDuplicated(unique(groups)[, 1])
-}
-
 # For one term, or one within another: a function that gives each outermost group's log-integral
 # by so many `nodes` for each effect, less the log-determinant. The `centre` of each outer group's
 # nodes is in standard units, and the function also returns a better one. Any normals in `mode` beyond
@@ -129,14 +124,16 @@ quadrature <- function(model, terms, eta_at, mode, precision) {
   inner <- terms[[1]]
   is_inner <- seq_along(mode) <= length(inner$start)
   axes <- c(ncol(inner$root), if (length(terms) > 1) ncol(terms[[2]]$root) else 0)
+  is_outer <- !is_inner & seq_along(mode) <= sum(lengths(lapply(terms, `[[`, "start")))
   parent <- terms[[length(terms)]]$group[!duplicated(inner$group)]
   half_squares <- function(u, axes) if (axes) colSums(matrix(u, axes)^2) / 2 else 0
   function(nodes, centre = 0) {
     rules <- lapply(axes, hermite_rule, nodes = nodes)
     by_outer_node <- vapply(seq_along(rules[[2]]$logs), function(j) {
-      outer_point <- rep_len(if (axes[2]) rules[[2]]$points[j, ] else 0, sum(!is_inner)) + centre
+      outer_point <- rep_len(rules[[2]]$points[j, ], sum(is_outer)) + centre
       at <- function(point) {
-        mode + as.vector(Matrix::solve(factor, c(rep_len(point, sum(is_inner)), outer_point)))
+        standard <- replace(replace(0 * mode, is_inner, point), is_outer, outer_point)
+        mode + as.vector(Matrix::solve(factor, standard))
       }
       logs <- vapply(seq_along(rules[[1]]$logs), function(i) {
         u <- at(rules[[1]]$points[i, ])
@@ -144,7 +141,7 @@ quadrature <- function(model, terms, eta_at, mode, precision) {
         c(totals) - half_squares(u[is_inner], axes[1]) + rules[[1]]$logs[i]
       }, double(length(parent)))
       totals <- rowsum(log_row_sums(matrix(logs, length(parent))), parent)
-      c(totals) - half_squares(at(0)[!is_inner], axes[2]) + rules[[2]]$logs[j]
+      c(totals) - half_squares(at(0)[is_outer], axes[2]) + rules[[2]]$logs[j]
     }, double(max(parent)))
     by_outer_node <- matrix(by_outer_node, max(parent))
     logs <- log_row_sums(by_outer_node)
@@ -184,7 +181,7 @@ by_quadrature <- function(integral, terms, nodes, size) {
 
 # The marginal log-likelihood, and the predictors at the likeliest effects. Beliefs about particular
 # groups have `moved` Python's effects from those, and then the predictors are at Python's.
-integrated <- function(model, terms, nodes, moved) {
+integrated <- function(model, terms, nodes, moved, held) {
   map <- do.call(cbind, lapply(terms, normals_to_predictors, width = ncol(model$eta)))
   eta_at <- function(u) model$eta + as.vector(map %*% u)
   mode <- start <- unlist(lapply(terms, `[[`, "start"))
@@ -196,20 +193,19 @@ integrated <- function(model, terms, nodes, moved) {
     start[is_free]
   )
   precision <- normals_precision(map, row_information(model, eta_at(mode), expected = TRUE))
-  is_crossed <- length(terms) > 1 && !is_nested(terms)
+  with_nodes <- terms[seq_len(length(terms) - held)]
+  is_held <- seq_along(mode) > sum(lengths(lapply(with_nodes, `[[`, "start")))
   found <- if (nodes %in% 1) {
     list(value = sum(model$loglik(eta_at(mode))) - sum(mode^2) / 2, slack = 0)
-  } else if (is_crossed && moved) {
+  } else if (held && moved) {
     list(value = NA, slack = 0, unchecked = c("log-likelihood" = "beliefs moved crossed effects"))
   } else {
-    with_nodes <- if (is_crossed) terms[1] else terms
     integral <- quadrature(model, with_nodes, eta_at, mode, precision)
     by_quadrature(integral, with_nodes, nodes, length(model$eta))
   }
-  held <- if (is_crossed && !nodes %in% 1) sum(mode[!is_first]^2) else 0
   list(
     eta = eta_at(if (moved) start else mode), slack = found$slack, unchecked = found$unchecked,
-    loglik = found$value - (held + c(Matrix::determinant(precision)$modulus)) / 2,
+    loglik = found$value - (sum(mode[is_held]^2) + c(Matrix::determinant(precision)$modulus)) / 2,
     unknown = Reduce(`|`, lapply(terms, `[[`, "unknown"))
   )
 }

@@ -138,11 +138,13 @@ side_by_side <- function(stages, inclusive = NULL) {
 no_twin <- c(coefficients = "R has no such model", errors = "R has no such model")
 
 # The results of some stages that share one likelihood, which is given to the first of them.
-# `groups` are from group_term(), and `nodes` is NA for as many as each group needs.
-at_recorded <- function(stages, groups = list(), nodes = 1, inclusive = NULL, moved = FALSE) {
+# `groups` are from group_term(), and `nodes` is NA for as many as each group needs. The last
+# so many terms are `held` at their mode, and have none.
+at_recorded <- function(stages, groups = list(), nodes = 1, inclusive = NULL, moved = FALSE,
+                        held = 0) {
   model <- side_by_side(stages, inclusive)
   found <- list(eta = model$eta, loglik = sum(model$loglik(model$eta)), slack = 0)
-  if (length(groups)) found <- integrated(model, groups, nodes, moved)
+  if (length(groups)) found <- integrated(model, groups, nodes, moved, held)
   predictions <- lapply(model$predict(found$eta), function(p) replace(p, found$unknown, NA))
   lapply(seq_along(stages), function(i) {
     list(

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import logitree as lt
+from logitree.estimate.groups.marginal import MarginalLikelihood
 from tests.support.compare import assert_close
 
 FORMULA = "y ~ x + (1 | person) + (1 | item)"
@@ -59,7 +60,10 @@ def test_groups_that_barely_cross_give_the_nested_integral(model, outcome, optio
     assert crossed.account.stages[0].without_nodes == ("item",)
     (found, found_errors), (expected, errors) = table(crossed), table(exact)
     assert_close((found - expected) / errors, 0, 0.3)
-    assert_close(found_errors / errors, 1, 0.08)
+    # A correlation's error depends on its value, except on the scale of its interval.
+    is_correlation = np.append([False] * len(exact.coef), exact.scales.stage.str.contains(" & "))
+    rescaled = np.where(is_correlation, (1 - expected**2) / (1 - found**2), 1)
+    assert_close(rescaled * found_errors / errors, 1, 0.08)
     assert_close(crossed.loglik, exact.loglik, 0.2)
 
 
@@ -94,7 +98,73 @@ def test_pairs_that_do_not_vary_are_not_found_to(people, seed, is_nested):
     assert logit(rows).anova(logit(rows, "y ~ x + (1 | item)")).p_value.item() > 0.05
 
 
-def test_two_small_factors_are_warned_of_where_one_is_left_far_out():
-    rows = pairs(300, 200, intercept=-5, size=3, seed=1)
-    with pytest.warns(lt.IdentificationWarning, match="'item' say so little.*sample"):
-        assert logit(rows).scales.estimate[1] > 2.5
+def test_a_second_factor_of_small_groups_is_near_the_truth_too():
+    rows = pairs(800, 400, intercept=-4, sds=(2, 0.7), size=3)
+    fit = logit(rows)
+    estimates, errors = table(fit)
+    assert_close((estimates - [-4, 0.5, 2, 0.7]) / errors, 0, 2)
+    assert "'item' are small for Laplace's approximation" in fit.notes[0]
+
+
+def families(seed=0):
+    """Pairs of people with three rows each. Ten batches make no difference."""
+    rows = pairs(800, 400, intercept=-4, sds=(1, 0.7), size=3, seed=seed, is_nested=True)
+    return rows.assign(batch=np.arange(len(rows)) % 10)
+
+
+def test_a_third_factor_that_does_not_matter_leaves_two_nested_ones_as_they_were():
+    rows = families()
+    two, three = logit(rows), logit(rows, f"{FORMULA} + (1 | batch)")
+    (found, found_errors), (expected, errors) = table(three), table(two)
+    assert_close((found[:4] - expected) / errors, 0, 0.3)
+    assert_close(found_errors[1:4] / errors[1:], 1, 0.1)
+    assert (report := lt.verify(three)).ok, report
+
+
+def test_the_top_of_three_levels_has_the_scale_that_it_has_as_the_top_of_two():
+    rows = pairs(1200, 20, intercept=-3.5, size=3, is_nested=True)
+    rows = rows.assign(family=rows.person % 600)
+    two, three = logit(rows), logit(rows, f"{FORMULA} + (1 | family)")
+    assert three.account.stages[0].without_nodes == ("item",)
+    assert_close(
+        (three.scales.estimate[1] - two.scales.estimate[1]) / two.scales.std_error[1], 0, 0.3
+    )
+
+
+def test_the_middle_of_three_levels_is_tested_as_the_outer_of_two_is():
+    rows = families().assign(area=lambda d: d.item % 20)
+    found, expected = (
+        logit(rows, f"{FORMULA}{more}").anova(logit(rows, f"y ~ x + (1 | person){more}"))
+        for more in (" + (1 | area)", "")
+    )
+    assert_close(found.statistic, expected.statistic, 0.5)
+
+
+@pytest.mark.parametrize("bars", ["(1 | item) + (1 | batch)", "(1 | other)"])
+def test_the_estimate_is_the_top_of_the_likelihood_that_is_reported(monkeypatch, bars):
+    rows = families().head(600).assign(other=np.arange(600) % 97)
+    slopes = []
+    loglik = MarginalLikelihood.loglik
+
+    def differenced(likelihood, point):
+        step = 1e-5 * np.linspace(-1, 1, len(point.params))
+        low, high = (likelihood.at(point.params + s, point).deviance for s in (-step, step))
+        slopes.extend([(low - high) / 4e-5, point.gradient @ step / 1e-5])
+        return loglik(likelihood, point)
+
+    monkeypatch.setattr(MarginalLikelihood, "loglik", differenced)
+    assert logit(rows, f"y ~ x + (1 | person) + {bars}").account.stages[0].crossing_gain
+    assert_close(*slopes, 1e-5)
+
+
+def test_factors_of_one_size_give_one_fit_in_either_order():
+    rows = pairs(150, 150, intercept=-1).assign(item=np.arange(300) * 7 % 150)
+    other = logit(rows, "y ~ x + (1 | item) + (1 | person)")
+    assert_close(other.coef, logit(rows).coef, 1e-8)
+
+
+def test_a_belief_may_name_one_grouping_and_not_the_other():
+    rows = pairs(200, 8, intercept=-1, size=3)
+    belief = lt.Belief({"x": 0, "item": 1}, 0.5, logit_sd=0.01)
+    fit = logit(rows, beliefs=[belief])
+    assert_close(fit.predict(pd.DataFrame({"x": [0], "item": 1, "person": -1})), 0.5, 0.01)

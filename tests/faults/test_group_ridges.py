@@ -1,5 +1,7 @@
 """Inner groups of a row or two, whose scale trades off against every coefficient."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from scipy.special import expit, logsumexp
 
 import logitree as lt
 from tests.support.compare import assert_close
-from tests.support.groups import grid
+from tests.support.groups import chain, grid
 
 FORMULA = "y ~ x + (1 | g/h)"
 MEANS = {"logit": expit, "probit": stats.norm.cdf, "cauchit": stats.cauchy.cdf}
@@ -73,3 +75,31 @@ def test_laplaces_false_maximum_is_glmers_and_is_warned_of(r, seed):
     assert_close(fit.loglik, expected, 1e-3)
     assert fit.scales.estimate.max() > 8
     assert fitted(rows, "probit").scales.estimate.max() < fit.scales.estimate.max() / 3
+
+
+@pytest.mark.parametrize("seed", [2, 3, 16])
+def test_a_scale_near_zero_in_the_first_stage_is_no_worse_than_in_the_second(seed):
+    """The root's later entries can then all but turn in a circle."""
+    rng = np.random.default_rng(seed)
+    g = np.arange(240) % 12
+    first, second = rng.random((2, 240)) < expit(np.outer([0, 1], rng.normal(size=12))[:, g])
+    rows = pd.DataFrame({"g": g, "y": np.where(first, "a", np.where(second, "b", "c"))})
+    with warnings.catch_warnings(action="ignore", category=lt.IdentificationWarning):
+        fit = lt.nested(
+            "y ~ (1 | g)",
+            rows,
+            tree=list("abc"),
+            prior=lt.Prior.flat(),
+            across_stages="correlated",
+            quadrature=9,
+        )
+    points, weights = grid(2, 30)
+    counts = pd.crosstab(rows.g, rows.y).to_numpy()
+
+    def loss(values):
+        """With the second stage's effect first in the root."""
+        effects = points @ np.array([[values[2], values[3]], [values[4], 0]]).T
+        logs = np.log(chain(values[:2] + effects)) @ counts.T
+        return -logsumexp(logs, axis=0, b=weights[:, None]).sum()
+
+    assert_close(fit.loglik, -optimize.minimize(loss, [0, 0, 0.1, 0.1, 1]).fun, 2e-3)

@@ -254,7 +254,7 @@ class Multilevel(Component):
         marginal = self.marginal
         nodes = marginal.quadrature.most_nodes
         chooser = marginal.chooser
-        without_nodes = marginal.design.factors[chooser.patches.depth :] if chooser else []
+        without_nodes = marginal.design.factors[marginal.rows.depth :] if chooser else []
         how = f"adaptive quadrature, up to {nodes:,} nodes" if nodes > 1 else "Laplace"
         estimates = super().estimates(
             point,

@@ -131,7 +131,8 @@ class UnknownEffects:
         for term, z in self.parts:
             stop = start + term.root.shape[1]
             part = by_latent[np.searchsorted(self.predictors, term.predictors), start:stop]
-            yield term.root.ravel(), (part * z[:, None, None]).reshape(-1, *by_root[0].shape)
+            by_entry = part * z[:, None, None]
+            yield term.root.ravel(), by_entry.reshape(term.root.size, *by_root[0].shape)
             start = stop
 
 

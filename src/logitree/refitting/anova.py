@@ -274,18 +274,16 @@ def _integrated_alike(*models: FittedModel) -> list[FittedModel]:
 
 
 def _crossed_alike(*models: FittedModel) -> list[FittedModel]:
-    """A grouping that has no nodes where it crosses another must have none in the other fit."""
-    groupings = [{each.name for each in model.structure.encoding.groupings} for model in models]
-    without = [{name for s in model.account.stages for name in s.without_nodes} for model in models]
-    differing = (without[0] ^ without[1]) & groupings[0] & groupings[1]
-    if not differing:
-        return list(models)
-    # The fit with all those groupings and no other can follow; otherwise both go without.
-    follows = [own <= other for own, other in zip(groupings, without[::-1], strict=True)]
-    return [
-        _with_nodes(model, 1) if does_follow or not any(follows) else model
-        for model, does_follow in zip(models, follows, strict=True)
-    ]
+    """A fit whose groupings all lack nodes in the other, by crossing a further one, does without.
+
+    Any other keeps its nodes, since its smallest groups need them more than the two need be alike.
+    """
+    alike = []
+    for model, other in zip(models, models[::-1], strict=True):
+        groupings = {each.name for each in model.structure.encoding.groupings}
+        without = {name for stage in other.account.stages for name in stage.without_nodes}
+        alike.append(_with_nodes(model, 1) if groupings and groupings <= without else model)
+    return alike
 
 
 def _with_nodes(model: FittedModel, nodes: int | None) -> FittedModel:

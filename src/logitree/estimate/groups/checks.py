@@ -86,7 +86,8 @@ def integration_remarks(point: MarginalPoint) -> Iterator[str]:
         if not is_gross:
             yield (
                 f"In {likelihood.where}, the groups of {name!r} are small for Laplace's "
-                f"approximation, which then tends to understate how much they vary. {advice}"
+                f"approximation, which then tends to understate how much they vary or, with a rare "
+                f"outcome, to overstate it. {advice}"
             )
 
 
@@ -94,8 +95,8 @@ def laplace_notes(point: MarginalPoint) -> tuple[str, ...]:
     """Where Laplace's likelihood may have a false maximum, at a scale that is far too large."""
     return tuple(
         f"In {point.likelihood.where}, the groups of {name!r} say so little that Laplace's "
-        "approximation can be far out: with a rare outcome, it overstates how much they vary, and "
-        f"the coefficients with it, many times over. {advice}"
+        "approximation can be far out. It may overstate how much they vary, and the "
+        f"coefficients with it, many times over. {advice}"
         for name, is_gross, advice in _left_to_laplace(point)
         if is_gross
     )
@@ -105,11 +106,10 @@ def _left_to_laplace(point: MarginalPoint) -> Iterator[tuple[str, bool, str]]:
     """The factors with small groups and no nodes; whether it may be gross; and what to do."""
     likelihood = point.likelihood
     unit = likelihood.problem.stage.prior_factor
-    first = likelihood.chooser.patches.depth if likelihood.chooser else 0
+    first = likelihood.rows.depth if likelihood.chooser else 0
     factors = [] if likelihood.gaussian else likelihood.design.factors
     for f, factor in list(enumerate(factors))[first:]:
-        firsts = np.unique(factor.shape.predictors, return_index=True)[1]
-        information = point.mode.laplace.information[f, f][firsts, firsts].mean() / unit**2
+        information = point.mode.typical_information(f)
         scale = np.linalg.norm(point.mode.given.roots[f], axis=1).max() * unit
         if information < _SMALL_GROUPS:
             is_gross = information < _TINY_GROUPS and scale > _GREAT_SCALE
@@ -120,9 +120,9 @@ def _advice(point: MarginalPoint, factor: int) -> str:
     likelihood = point.likelihood
     integration = likelihood.problem.integration
     is_crossed = likelihood.rows.is_crossed
-    axes = likelihood.design.widths[0] if is_crossed else sum(likelihood.design.widths)
-    if is_crossed and factor:
-        return "Of crossed factors only the largest can have quadrature; sample() needs none."
+    axes = sum(likelihood.design.widths[: likelihood.rows.depth])
+    if factor >= likelihood.rows.depth:
+        return "Quadrature covers only the smallest groups; sample() needs none."
     if integration.as_glmer and is_crossed:
         return "That is glmer's method, and the default prior has quadrature."
     if integration.nodes == 1 and not (integration.as_glmer and axes > 1):

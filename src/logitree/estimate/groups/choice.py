@@ -96,7 +96,14 @@ class Choice:
         quadrature = replace(quadrature, tilt=near.quadrature.tilt if quadrature.bins else None)
         # Several outer nodes would hide the pull.
         rough = self._chooser.with_one_outer_node(quadrature)
-        point: MarginalPoint | None = self._with_nodes(near, rough)
+        point = self._tilted(self._with_nodes(near, rough))
+        if point is None or rough is quadrature:
+            return point
+        point = self._with_nodes(point, replace(quadrature, tilt=point.quadrature.tilt))
+        # But they add to that on any further factors.
+        return self._tilted(point) if near.likelihood.rows.is_crossed else point
+
+    def _tilted(self, point: MarginalPoint | None) -> MarginalPoint | None:
         pace = 1.0
         for _ in range(_MOST_TILTS):
             if point is None or not point.pull.size:
@@ -105,12 +112,10 @@ class Choice:
             point = self._with_nodes(before, before.quadrature.tilted(pace * before.pull.slopes))
             if point is None:
                 break
-            if not quadrature.sample:
+            if not point.quadrature.sample:
                 moved = self._gauge.distance(point.gradient - before.gradient)
                 self._sensitivity = moved / pace / math.sqrt(before.pull.size)
             pace *= before.pull.times_needed(before.pull - point.pull)
             if not self._is_off_centre(point) and point.pull.furthest < _EFFECTS_OFF_CENTRE:
                 break
-        if point is None or rough is quadrature:
-            return point
-        return self._with_nodes(point, replace(quadrature, tilt=point.quadrature.tilt))
+        return point

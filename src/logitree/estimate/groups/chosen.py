@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from logitree.arrays import Floats, Ints
+from logitree.estimate.groups.averaged import AveragedDeterminant
 from logitree.estimate.groups.mode import Mode
 from logitree.estimate.groups.nodes import AtNodes, Average, Patch, Patches, node_chances
 from logitree.estimate.groups.pull import Pull
@@ -17,6 +18,8 @@ from logitree.estimate.groups.rules import Nodes
 
 # The numbers of nodes along each axis: the inner groups' first, and then the outer groups'.
 Counts: TypeAlias = tuple[int, ...]
+# So many patches take little enough memory to be kept for a second pass.
+_KEPT_PATCHES = 20
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Quadrature:
     Attributes:
         tilt: That of the normals after the first factor's, if they have been centred.
         is_slight: Whether the nodes change so little that Laplace's curvature will do.
+        is_averaged: Whether crossed factors have an `AveragedDeterminant`.
         level: How fine it is, among the choices that are tried in turn.
         shortfall: About how much log-likelihood more nodes would add.
         for_trials: If there are many groups, enough of them to show that more nodes are needless.
@@ -64,6 +68,7 @@ class Quadrature:
     bins: list[Bin] = field(default_factory=list)
     tilt: Floats | None = None
     is_slight: bool = False
+    is_averaged: bool = False
     level: int = 0
     shortfall: float = 0.0
     for_trials: Sample | None = None
@@ -76,21 +81,39 @@ class Quadrature:
                 at = AtNodes(mode, patch, each.inner.points, each.outer.points)
                 yield at, each.inner, each.outer
 
-    def average(self, mode: Mode) -> Average:
+    def average(self, mode: Mode) -> tuple[Average, AveragedDeterminant | None]:
         average = Average(mode)
-        for found in self.at_nodes(mode):
-            average.add(*found)
+        determinant = None
+        if self.is_averaged and self.bins:
+            is_small = sum(len(each.patches) for each in self.bins) <= _KEPT_PATCHES
+            kept = list(self.at_nodes(mode)) if is_small else None
+            determinant = AveragedDeterminant.of(mode, kept or self.at_nodes(mode))
+            plain = Average(mode)
+            for at, inner, outer in kept or self.at_nodes(mode):
+                plain.add(at, inner, outer)
+                average.add(at, inner, outer, determinant.bend(at))
+            plain.pass_to_crossed()
+            average.pulls = plain.pulls
+        else:
+            for found in self.at_nodes(mode):
+                average.add(*found)
         average.pass_to_crossed()
         if self.sample and self.sample.weight != 1:
             average.multiply_changes(self.sample.weight)
-        return average
+        return average, determinant
 
     def pull(self, average: Average) -> Pull:
         """What is left of it, on the effects that a tilt moves; none if there are no such nodes."""
         system = average.mode.newton.system
         if not self.bins or system.first == len(average.by_mode):
             return Pull(np.zeros(len(average.by_mode) - system.first), system)
-        slopes = system.left_for_rest(average.by_mode)
+        slopes = system.left_for_rest(average.pulls)
+        if average.pulls is not average.by_mode:
+            # Only if the determinant pulls too is the gradient right at a fixed tilt. That tells in
+            # large groups, whose tilt is strong; but small ones would reach a false maximum.
+            rows = average.mode.given.rows
+            is_large = np.repeat(rows.have_large_groups[1:], np.diff(rows.design.starts[1:]))
+            slopes = np.where(is_large, system.left_for_rest(average.by_mode), slopes)
         if self.sample:
             by_group = slopes.reshape(-1, average.mode.given.rows.design.counts[1])
             slopes = (by_group * np.isin(np.arange(by_group.shape[1]), self.sample.groups)).ravel()
@@ -136,7 +159,7 @@ class Quadrature:
     @cached_property
     def curving(self) -> Quadrature:
         """The cheapest one whose gradient changes as its own does."""
-        if self.is_slight:
+        if self.is_slight and not self.is_averaged:
             return LAPLACE
         return self.on(self.for_curvature) if self.for_curvature else self
 

@@ -7,6 +7,7 @@ pieces when the factors are nested; each piece is factorised densely.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -15,7 +16,7 @@ from scipy import sparse as sp
 
 from logitree.arrays import Floats, Ints
 from logitree.errors import LimitError
-from logitree.estimate.groups.nested import GroupSystem, block_matrix
+from logitree.estimate.groups.nested import GroupSystem, NestedSystem, added, block_matrix
 from logitree.estimate.groups.rows import Blocks, GroupedRows
 from logitree.inference.compact import CrossedMatrix, remainder_factor
 from logitree.limits import MAX_CROSSED_EFFECTS, MAX_CROSSED_PAIRS
@@ -97,6 +98,7 @@ class Crossing:
         from scipy.sparse.csgraph import connected_components
 
         design = rows.design
+        self.by_parent = rows.by_parent
         rest = range(1, len(design.factors))
         self.across = Pattern(rows, design.widths, range(1), rest)
         self.within = Pattern(rows, design.widths, rest, rest)
@@ -141,6 +143,7 @@ class CrossedSystem(GroupSystem):
     def __init__(self, blocks: Blocks, crossing: Crossing) -> None:
         super().__init__(blocks)
         self.crossing = crossing
+        self._blocks = blocks
         across = crossing.across.matrix(blocks, dense=crossing.is_dense)
         halved: Blocks = {(f, g): block / (1 + (f == g)) for (f, g), block in blocks.items() if f}
         half = crossing.within.matrix(halved, dense=crossing.is_dense)
@@ -183,10 +186,12 @@ class CrossedSystem(GroupSystem):
     def left_for_rest(self, right: Floats) -> Floats:
         return np.asarray(right[self.first :] - self.response.T @ right[: self.first])
 
+    @cached_property
+    def local(self) -> NestedSystem:
+        return NestedSystem(self._blocks, self.crossing.by_parent)
+
     def around(self, middle: Blocks) -> Blocks:
-        blocks = self.inverse()
-        blocks[0, 0] += self._around_first(middle) - self.block_inverses
-        return blocks
+        return added(self.rest_inverse(), self.local.around(middle))
 
     def inverse(self) -> Blocks:
         root = self.rest_factor

@@ -25,6 +25,7 @@ PRIOR_SD = 2.5
 # Where stages follow one order, their effects' departures from a shared one have this typical sd,
 # in a prior whose tails are so heavy that a few groups can overrule it.
 DEPARTURE_SD = 0.4
+_MANY_EFFECTS = 2_000
 _STARTING_SD = 0.7
 _STARTING_LOADING = 0.4
 
@@ -109,7 +110,9 @@ class GroupDesign:
             for term in problem.varying:
                 by_name[term.name].append((position, term))
         factors = [Factor.of(i, terms, problems) for i, terms in enumerate(by_name.values())]
-        self.factors = sorted(factors, key=lambda factor: -factor.count * factor.shape.width)
+        # The first gets any nodes, which the smallest groups need most. It is also the cheap one.
+        is_large = sum(each.count * each.shape.width for each in factors) > _MANY_EFFECTS
+        self.factors = sorted(factors, key=lambda f: (-f.count * f.shape.width**is_large, f.name))
         self.shapes = [factor.shape for factor in self.factors]
         self.counts = [factor.count for factor in self.factors]
         self.widths = [shape.width for shape in self.shapes]

@@ -80,7 +80,9 @@ def _about_the_mode(point: MarginalPoint) -> list[Any]:
     In a small group they are skewed, and reach much further than the curvature at the mode says.
     """
     parts = point.mode.laplace.system.inverse_factors()
-    for place, moments in enumerate(point.moments[: len(parts)]):
+    for place, moments in enumerate(
+        point.moments[: 1 if point.likelihood.rows.is_crossed else None]
+    ):
         values, vectors = np.linalg.eigh(moments.T)
         roots = vectors * np.sqrt(np.maximum(values, 0))[:, None]
         parts[place] = parts[place] @ block_matrix(roots.transpose(1, 2, 0))

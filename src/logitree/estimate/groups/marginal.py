@@ -16,6 +16,7 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.data.conditioning import Basis
 from logitree.errors import SpecError
+from logitree.estimate.groups.averaged import AveragedDeterminant
 from logitree.estimate.groups.choice import REACH, Choice
 from logitree.estimate.groups.chosen import LAPLACE, Quadrature
 from logitree.estimate.groups.crossed import CrossedSystem, Crossing
@@ -104,11 +105,10 @@ class MarginalLikelihood(Likelihood):
                 f"quadrature={integration.nodes} needs one grouping factor, or one within another, "
                 f"but those of {self.where} are crossed or more. Leave it out."
             )
-        patches = Patches(self.rows)
-        axes = sum(self.design.widths[: patches.depth])
+        axes = sum(self.design.widths[: self.rows.depth])
         is_possible = sum(self.design.widths) == 1 if integration.as_glmer else axes <= MOST_AXES
         if integration.nodes or is_possible:
-            return Chooser(patches, integration, self.where)
+            return Chooser(Patches(self.rows), integration, self.where)
         return None
 
     def starting_scales(self) -> Floats:
@@ -149,8 +149,9 @@ class MarginalLikelihood(Likelihood):
     def _point(self, coef: Floats, mode: Mode, quadrature: Quadrature) -> MarginalPoint | None:
         values = coef[self.entries]
         prior = self.design.log_prior(values) if self.has_prior else (0.0, 0 * values)
-        average = quadrature.average(mode)
-        by_coef, by_roots, leverage = self._gradient(mode, average)
+        average, determinant = quadrature.average(mode)
+        by_coef, by_roots, leverage = self._gradient(mode, average, determinant)
+        crossing_gain = determinant.gain if determinant else 0.0
         loglik = -(mode.loss + mode.laplace.system.log_determinant) / 2
         by_log_sd = []
         if self.gaussian:
@@ -166,13 +167,21 @@ class MarginalLikelihood(Likelihood):
             by_roots = [own + more for own, more in zip(by_roots, restriction[1], strict=True)]
             by_log_sd[0] += restriction[2]
         gradient = np.concatenate([by_coef, self.design.gradient(by_roots) + prior[1], by_log_sd])
-        deviance = -2 * (loglik + average.gain + prior[0])
+        deviance = -2 * (loglik + average.gain + crossing_gain + prior[0])
         if not math.isfinite(deviance + gradient.sum()):
             return None
-        by_nodes = average.gain, average.moments, quadrature.pull(average), quadrature
+        by_nodes = (
+            average.gain,
+            crossing_gain,
+            average.moments,
+            quadrature.pull(average),
+            quadrature,
+        )
         return MarginalPoint(self, coef, mode, deviance, gradient, by_roots, loglik, *by_nodes)
 
-    def _gradient(self, mode: Mode, average: Average) -> tuple[Floats, list[Floats], float]:
+    def _gradient(
+        self, mode: Mode, average: Average, determinant: AveragedDeterminant | None
+    ) -> tuple[Floats, list[Floats], float]:
         """By the coefficients and by the roots; and the rows' total leverage.
 
         The mode moves with the parameters, and the nodes' spread, or the determinant, with both.
@@ -181,11 +190,18 @@ class MarginalLikelihood(Likelihood):
         rows = self.rows
         design = self.design
         system = mode.laplace.system
-        inverse = system.inverse() if average.middle is None else system.around(average.middle)
-        covariances = zip(
-            mode.terms, rows.covariances(sandwiched(inverse, given.roots)), strict=True
-        )
-        pulls = list(given.weighted(-0.5 * t.steepening(each) for t, each in covariances))
+        if average.middle is None:
+            inverse = system.inverse()
+        elif determinant:
+            inverse = {pair: 0 * block for pair, block in determinant.inverse.items()}
+            inverse |= system.local.around(average.middle)
+        else:
+            inverse = system.around(average.middle)
+        spreads = rows.covariances(sandwiched(inverse, given.roots))
+        if determinant:
+            spreads = map(np.add, spreads, determinant.at_mode)
+        pairs = zip(mode.terms, spreads, strict=True)
+        pulls = list(given.weighted(-0.5 * terms.steepening(spread) for terms, spread in pairs))
         adjoint = mode.newton.system.solve(
             design.to_normals(given.roots, rows.totals(pulls)) + average.by_mode
         )
@@ -208,16 +224,9 @@ class MarginalLikelihood(Likelihood):
         by_roots: list[Floats] = [
             direct + scores @ a.T + totals @ u.T for direct, scores, a, totals, u in parts
         ]
-        leverage = 0.0
-        for (f, g), information in mode.laplace.information.items():
-            sides = [(f, g, information, inverse[f, g])]
-            if f != g:
-                sides.append((g, f, information.swapaxes(0, 1), inverse[f, g].swapaxes(0, 1)))
-            for own, other, left, right in sides:
-                half = right_times(left, given.roots[other].T)
-                shrinking = half.reshape(len(half), -1) @ right.reshape(len(right), -1).T
-                by_roots[own] -= shrinking
-                leverage += float(np.vdot(shrinking, given.roots[own]))
+        leverage = _shrink(by_roots, given.roots, mode.laplace.information, inverse)
+        if determinant:
+            _shrink(by_roots, given.roots, determinant.information, determinant.inverse)
         return by_coef, by_roots, leverage
 
     def update(self, before: Point, after: Point, factor: Floats) -> Point:
@@ -299,6 +308,23 @@ class MarginalLikelihood(Likelihood):
         if family is None or family.is_binomial:
             return 0.0
         return float(problem.weights @ outcome_terms(family, problem.y))
+
+
+def _shrink(
+    by_roots: list[Floats], roots: list[Floats], information: Blocks, inverse: Blocks
+) -> float:
+    """Adds a determinant's own share to the derivatives `by_roots`. Returns the total leverage."""
+    leverage = 0.0
+    for (f, g), block in information.items():
+        sides = [(f, g, block, inverse[f, g])]
+        if f != g:
+            sides.append((g, f, block.swapaxes(0, 1), inverse[f, g].swapaxes(0, 1)))
+        for own, other, left, right in sides:
+            half = right_times(left, roots[other].T)
+            shrinking = half.reshape(len(half), -1) @ right.reshape(len(right), -1).T
+            by_roots[own] -= shrinking
+            leverage += float(np.vdot(shrinking, roots[own]))
+    return leverage
 
 
 def _units(problem: Problem, basis: Basis) -> list[Floats]:

@@ -64,7 +64,7 @@ def _by_louis(mode: Mode, quadrature: Quadrature) -> tuple[Floats, Floats]:
 def _crossed_answers(mode: Mode, response: Floats) -> list[Floats]:
     """For each factor that stays at the mode, effects by groups by coefficients: how they fall."""
     rows = mode.given.rows
-    return rows.design.effects(mode.given.roots, response)[1:] if rows.is_crossed else []
+    return rows.design.effects(mode.given.roots, response)[rows.depth :] if rows.is_crossed else []
 
 
 def _net_scores(at: AtNodes, responses: list[Floats], crossed: list[Floats]) -> Floats:
@@ -80,7 +80,7 @@ def _net_scores(at: AtNodes, responses: list[Floats], crossed: list[Floats]) -> 
         places = (share.links[0].codes[:, None] * nodes + np.arange(nodes)).ravel()
         starts = nodes * np.arange(len(z) + 1)
         row_falls = []
-        for f, answers in enumerate(crossed, 1):
+        for f, answers in enumerate(crossed, given.rows.depth):
             if link := piece.links.get(f):
                 link = link.take(share.rows, link.codes[share.rows])
                 row_falls.append(link.to_predictors(answers[link.span].take(link.codes, axis=1)))

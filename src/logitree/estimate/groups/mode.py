@@ -102,24 +102,30 @@ class Mode:
 
     @cached_property
     def held_eta(self) -> list[Floats]:
-        """Each piece's predictors, with the effects of any factors that cross the first."""
+        """Each piece's predictors, with the effects of any factors that cannot have nodes."""
         given = self.given
         if not given.rows.is_crossed:
             return given.eta
-        first, *rest = given.rows.design.effects(given.roots, self.u)
+        effects = given.rows.design.effects(given.roots, self.u)
+        effects = [each * (f >= given.rows.depth) for f, each in enumerate(effects)]
         held = [eta.copy() for eta in given.eta]
-        for eta, shift in zip(held, given.rows.shifts([0 * first, *rest]), strict=True):
+        for eta, shift in zip(held, given.rows.shifts(effects), strict=True):
             eta[: len(shift)] += shift
         return held
+
+    def typical_information(self, factor: int) -> float:
+        """A group's, about each predictor's first effect, on the logit's scale."""
+        rows = self.given.rows
+        firsts = np.unique(rows.design.shapes[factor].predictors, return_index=True)[1]
+        information = self.laplace.information[factor, factor][firsts, firsts]
+        return float(information.mean() / rows.pieces[0].problem.stage.prior_factor ** 2)
 
     @cached_property
     def laplace(self) -> Curved:
         """The curvature in Laplace's determinant."""
-        expected = [terms.expected_curvature() for terms in self.terms]
-        if all(each is None for each in expected):
+        if all(terms.expected_curvature() is None for terms in self.terms):
             return self.newton
-        pairs = zip(self.terms, expected, strict=True)
-        return self.given.curved(terms.curvature() if e is None else e for terms, e in pairs)
+        return self.given.curved(terms.determinant_curvature() for terms in self.terms)
 
 
 def sandwiched(blocks: Blocks, maps: Sequence[Floats]) -> Blocks:
@@ -171,7 +177,7 @@ def find_mode(given: Given, u: Floats, nearby: GroupSystem | None) -> Mode | Non
                 last_size = size
                 nearby = nearby if given.is_costly else None
                 continue
-        newton = _newton_system(given, terms)
+        newton = newton_system(given, [each.curvature() for each in terms])
         step = newton.system.solve(residual)
         if not math.isfinite(last_size := float(np.abs(step).max())):
             return None
@@ -184,14 +190,14 @@ def find_mode(given: Given, u: Floats, nearby: GroupSystem | None) -> Mode | Non
     return None
 
 
-def _newton_system(given: Given, terms: list[RowTerms]) -> Curved:
+def newton_system(given: Given, curvatures: list[Floats]) -> Curved:
     """Under heavy tails rows can curve the wrong way. They are straightened just enough."""
     for share in (0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3):
         with suppress(np.linalg.LinAlgError):
-            curved = given.curved(_straightened(each.curvature(), share) for each in terms)
+            curved = given.curved(_straightened(each, share) for each in curvatures)
             if math.isfinite(curved.system.log_determinant):
                 return curved
-    return given.curved(_straightened(each.curvature(), 1) for each in terms)
+    return given.curved(_straightened(each, 1) for each in curvatures)
 
 
 def _straightened(curvature: Floats, share: float) -> Floats:

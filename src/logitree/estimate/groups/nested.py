@@ -29,12 +29,18 @@ class GroupSystem(ABC):
         self.first = blocks[0, 0][0].size
 
     @property
-    def rest_log_determinant(self) -> float:
-        """That of what remains once the first factor is eliminated."""
-        return self.log_determinant - log_determinant(self.block_factors)
+    @abstractmethod
+    def local(self) -> NestedSystem:
+        """That of the factors which can have nodes, with any others held."""
 
-    def _around_first(self, middle: Blocks) -> Floats:
-        return times(times(self.block_factors, middle[0, 0]), self.block_factors.swapaxes(0, 1))
+    @property
+    def rest_log_determinant(self) -> float:
+        """That of what remains once those are eliminated."""
+        return self.log_determinant - self.local.log_determinant
+
+    def rest_inverse(self) -> Blocks:
+        """The part of the inverse that comes from what remains."""
+        return added(self.inverse(), {pair: -block for pair, block in self.local.inverse().items()})
 
     @abstractmethod
     def solve(self, right: Floats) -> Floats:
@@ -77,6 +83,10 @@ class NestedSystem(GroupSystem):
             self.outer = inverse_factors(remainder)
             self.log_determinant += log_determinant(self.outer)
 
+    @property
+    def local(self) -> NestedSystem:
+        return self
+
     @cached_property
     def parent_of(self) -> Ints:
         return np.arange(self.outer.shape[2]) if self.parents is None else self.parents.codes
@@ -109,7 +119,7 @@ class NestedSystem(GroupSystem):
 
     def around(self, middle: Blocks) -> Blocks:
         inner = self.block_factors
-        own = self._around_first(middle)
+        own = times(times(inner, middle[0, 0]), inner.swapaxes(0, 1))
         if self.parents is None:
             return {(0, 0): own}
         outer = self.outer.swapaxes(0, 1)
@@ -136,6 +146,10 @@ class NestedSystem(GroupSystem):
         moves = -times(self.response, self._by_inner(self.outer))
         parts = [block_matrix(moves, self.parent_of, self.outer.shape[2]), block_matrix(self.outer)]
         return [block_matrix(self.block_factors), sp.csr_array(sp.vstack(parts))]
+
+
+def added(blocks: Blocks, some: Blocks) -> Blocks:
+    return blocks | {pair: blocks[pair] + block for pair, block in some.items()}
 
 
 def _by_group(values: Floats, width: int) -> Floats:

@@ -1,8 +1,8 @@
 """Adaptive quadrature: each group's integral, at nodes that Laplace's normal is made to fit.
 
 A group's normals are u = mode + F @ t, for the nodes t of a standard normal and the factor F of
-its system. Inner groups are integrated at each node of their outer group. Of crossed factors only
-the first has nodes, and the others stay at the mode; its groups are then both inner and outer.
+its system. Inner groups are integrated at each node of their outer group. With no such nesting,
+the first factor's groups are both inner and outer. Any further factors stay at the mode.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse as sp
@@ -17,7 +18,7 @@ from scipy import sparse as sp
 from logitree.arrays import Floats, Ints
 from logitree.estimate.groups.design import left_times
 from logitree.estimate.groups.mode import Mode
-from logitree.estimate.groups.nested import NestedSystem, times
+from logitree.estimate.groups.nested import times
 from logitree.estimate.groups.rows import Blocks, GroupedRows, Link
 from logitree.estimate.groups.rules import Nodes
 from logitree.model.stages.row_terms import Mean, RowTerms
@@ -66,8 +67,6 @@ class Patches:
         self.parent_of = np.arange(count) if rows.parents is None else rows.parents
         codes = [p.links[0].codes if 0 in p.links else np.arange(0) for p in rows.pieces]
         self.sizes = [np.bincount(each, minlength=count) for each in codes]
-        # How many factors have nodes.
-        self.depth = 1 if rows.parents is None else 2
         stages = len({piece.span.start for piece in rows.pieces})
         moved = rows.pieces[0].problem.stage.moved
         self.costs = np.bincount(self.parent_of, np.sum(self.sizes, axis=0)) * moved / stages**0.5
@@ -94,7 +93,9 @@ class Patches:
             codes = np.repeat(np.arange(len(inner)), sizes)
             rows = np.arange(stops[-1]) + (firsts[position][inner] - stops + sizes)[codes]
             parts = piece.problem.weights[rows], np.arange(len(rows)), np.append(0, stops)
-            links = {f: link.take(rows, codes) for f, link in piece.links.items() if f < self.depth}
+            links = {
+                f: link.take(rows, codes) for f, link in piece.links.items() if f < self.rows.depth
+            }
             yield _Share(position, rows, links, sp.csr_array(parts, shape=(len(inner), len(rows))))
 
 
@@ -109,7 +110,7 @@ class AtNodes:
     def __init__(self, mode: Mode, patch: Patch, inner: Floats, outer: Floats) -> None:
         check_cancelled()
         given = mode.given
-        system = mode.laplace.system
+        system = mode.laplace.system.local
         self.mode = mode
         self.patch = patch
         first, *second = given.rows.design.split(mode.u)
@@ -119,7 +120,6 @@ class AtNodes:
         self.outer_logs = np.zeros((len(patch.outer), 1))
         self.normals = []
         if len(outer):
-            assert isinstance(system, NestedSystem)
             moves = system.outer[..., patch.outer].transpose(0, 2, 1) @ outer
             answers = np.einsum(
                 "ijg,jgk->igk", system.response[..., patch.inner], moves[:, patch.within]
@@ -134,6 +134,7 @@ class AtNodes:
             effects[0] += effects[1]
         logs = -np.einsum("igk,igk->gk", self.normals[0], self.normals[0]) / 2
         self.terms = list[RowTerms]()
+        self._shifts = list[Floats]()
         for share in patch.shares:
             problem = given.rows.pieces[share.piece].problem
             shift, *more = (
@@ -142,26 +143,61 @@ class AtNodes:
             )
             offered = None if problem.offered is None else problem.offered[:, share.rows, None]
             eta = mode.held_eta[share.piece].take(share.rows, axis=1)[..., None]
-            terms = problem.stage.row_terms(
-                eta, problem.y[share.rows, None], offered, sum(more, shift)
-            )
+            shift = sum(more, shift)
+            self._shifts.append(shift)
+            terms = problem.stage.row_terms(eta, problem.y[share.rows, None], offered, shift)
             logs += share.membership @ terms.log_likelihood
             self.terms.append(terms)
         self.inner_logs = logs.reshape(count, outer.shape[1], inner.shape[1])
 
-    def scores(self) -> list[Floats]:
-        """For each factor with nodes, effects by inner groups by nodes."""
+    @cached_property
+    def unrolled(self) -> list[RowTerms]:
+        """The `terms`, with a row for each row's every node, as higher derivatives need."""
+        unrolled = []
+        for share, shift in zip(self.patch.shares, self._shifts, strict=True):
+            problem = self.mode.given.rows.pieces[share.piece].problem
+            rows = share.rows.repeat(shift.shape[2])
+            eta = self.mode.held_eta[share.piece].take(rows, axis=1)
+            offered = None if problem.offered is None else problem.offered[:, rows]
+            flat = shift.reshape(len(shift), -1)
+            unrolled.append(problem.stage.row_terms(eta, problem.y[rows], offered, flat))
+        return unrolled
+
+    @cached_property
+    def curvatures(self) -> list[Floats]:
+        """For each share, the determinant's: moved predictors by those by rows by nodes."""
+        pairs = zip(self.unrolled, self._shifts, strict=True)
+        return [t.determinant_curvature().reshape(len(shift), *shift.shape) for t, shift in pairs]
+
+    def scores(self, by_share: list[Floats] | None = None) -> list[Floats]:
+        """For each factor with nodes, effects by inner groups by nodes.
+
+        They are the sums of the rows' scores, or of other derivatives `by_share`.
+        """
         roots = self.mode.given.roots[: len(self.normals)]
         totals: list[Floats] = [np.zeros((len(root), *self.normals[0].shape[1:])) for root in roots]
-        for share, terms in zip(self.patch.shares, self.terms, strict=True):
+        by_share = by_share or [terms.score for terms in self.terms]
+        for share, by_row in zip(self.patch.shares, by_share, strict=True):
             for f, link in share.links.items():
                 for total, values in zip(
-                    totals[f][link.span], link.to_effects(terms.score), strict=True
+                    totals[f][link.span], link.to_effects(by_row[: link.moved]), strict=True
                 ):
                     total += share.membership @ values
         if self.mode.given.rows.is_folded:
             totals[1][:] = totals[0]
         return totals
+
+
+class Bend(NamedTuple):
+    """A further term in the log-likelihood, which is a mean over one patch's nodes.
+
+    Attributes:
+        values: Groups by nodes.
+        slopes: For each share, their derivatives: predictors by rows by nodes.
+    """
+
+    values: Floats
+    slopes: list[Floats]
 
 
 def log_sum(logs: Floats) -> tuple[Floats, Floats]:
@@ -180,6 +216,7 @@ class Average:
         row_scores: For each piece, the mean derivatives by its rows' predictors.
         by_roots: For each factor, the mean derivatives by its root, with u held fixed.
         by_mode: The derivatives by the point that the nodes are centred on.
+        pulls: The same, without those of any `Bend`.
         middle: Those by their spread, as `GroupSystem.around` takes them; None with no nodes.
         moments: For each factor with nodes, the mean of t @ t.T for each group.
     """
@@ -190,7 +227,7 @@ class Average:
         self.row_scores = [terms.scores() for terms in mode.terms]
         self._normals = mode.given.rows.design.split(mode.u)
         self.by_roots = [score @ u.T for score, u in zip(mode.scores, self._normals, strict=True)]
-        self.by_mode = mode.residual - mode.given.tilt
+        self.by_mode = self.pulls = mode.residual - mode.given.tilt
         self.middle: Blocks | None = None
         self.moments = list[Floats]()
 
@@ -198,11 +235,10 @@ class Average:
         """On the first patch."""
         if self.middle is not None:
             return self.middle
-        system = self.mode.laplace.system
+        system = self.mode.laplace.system.local
         self.row_scores = [scores.copy() for scores in self.row_scores]
         self.middle = {(0, 0): _identities(system.block_factors)}
         if self.mode.given.rows.parents is not None:
-            assert isinstance(system, NestedSystem)
             self.middle |= {
                 (0, 1): np.zeros_like(system.response),
                 (1, 1): _identities(system.outer),
@@ -218,7 +254,7 @@ class Average:
             return
         totals = given.rows.totals(list(given.weighted(iter(self.row_scores))))
         by_mode = given.rows.design.split(self.by_mode)
-        for f in range(1, len(totals)):
+        for f in range(given.rows.depth, len(totals)):
             change = totals[f] - mode.scores[f]
             self.by_roots[f] += change @ self._normals[f].T
             by_mode[f] += given.roots[f].T @ change
@@ -237,24 +273,35 @@ class Average:
         ):
             now += (weight - 1) * (now - before)
 
-    def add(self, at: AtNodes, inner: Nodes, outer: Nodes) -> None:
-        """Replace Laplace's values for one patch."""
+    def add(self, at: AtNodes, inner: Nodes, outer: Nodes, bend: Bend | None = None) -> None:
+        """Replace Laplace's values for one patch. Only the derivatives have those of a `bend`."""
         patch = at.patch
-        system = self.mode.laplace.system
+        system = self.mode.laplace.system.local
         middle = self._begin()
         total, weights = posterior_weights(at, inner, outer)
         self.gain += total - float(self.mode.logs[patch.outer].sum())
+        by_node = weights.reshape(at.inner_logs.shape)
+        self.moments[0][..., patch.inner] = _about_zero(inner.points, by_node.sum(axis=1))
+        plain = weights
+        outer_chances = by_node[patch.starts].sum(axis=2)
+        if bend:
+            weights = plain * (1 + _surprises(at, inner, outer, bend.values))
         for share, terms, mean in zip(
             patch.shares, at.terms, row_means(patch, weights), strict=True
         ):
             self.row_scores[share.piece][:, share.rows] = terms.scores(mean)
-        by_node = weights.reshape(at.inner_logs.shape)
-        self.moments[0][..., patch.inner] = _about_zero(inner.points, by_node.sum(axis=1))
+        by_effects = [scores * weights for scores in at.scores()]
+        if bend:
+            for scores, more in zip(by_effects, at.scores(bend.slopes), strict=True):
+                scores += more * plain
+            for share, slopes, mean in zip(
+                patch.shares, bend.slopes, row_means(patch, plain), strict=True
+            ):
+                self.row_scores[share.piece][:, share.rows] += mean(slopes)
         by_mode = self.mode.given.rows.design.split(self.by_mode)
         pulls = []
-        for f, (scores, u) in enumerate(zip(at.scores(), at.normals, strict=True)):
+        for f, (scores, u) in enumerate(zip(by_effects, at.normals, strict=True)):
             groups = patch.outer if f else patch.inner
-            scores *= weights
             self.by_roots[f] += scores.reshape(len(scores), -1) @ u.reshape(len(u), -1).T
             self.by_roots[f] -= self.mode.scores[f][:, groups] @ self._normals[f][:, groups].T
             pulls.append(left_times(self.mode.given.roots[f].T, scores))
@@ -267,10 +314,9 @@ class Average:
         )
         if not pulls[1:]:
             return
-        assert isinstance(system, NestedSystem)
         points = outer.points
-        chances = by_node[patch.starts].sum(axis=2)
-        self.moments[1][..., patch.outer] = _about_zero(points, chances)
+        self.moments[1][..., patch.outer] = _about_zero(points, outer_chances)
+        chances = weights.reshape(by_node.shape)[patch.starts].sum(axis=2)
         pull = (
             patch.by_outer(pulls[1].reshape(-1, *at.inner_logs.shape).sum(axis=3), axis=1)
             - at.outer_u * chances
@@ -301,6 +347,19 @@ def posterior_weights(at: AtNodes, inner: Nodes, outer: Nodes) -> tuple[float, F
     total, shares, chances = node_chances(at, inner, outer)
     weights = shares * chances[at.patch.within, :, None]
     return total, weights.reshape(len(weights), -1)
+
+
+def _surprises(at: AtNodes, inner: Nodes, outer: Nodes, values: Floats) -> Floats:
+    """Given each inner group's node, the mean total of its outer group's `values`, less their mean.
+
+    That is how a mean moves as the nodes' weights do.
+    """
+    _, shares, chances = node_chances(at, inner, outer)
+    values = values.reshape(shares.shape)
+    own = np.vecdot(shares, values)
+    totals = at.patch.by_outer(own)
+    totals = totals - np.vecdot(chances, totals)[:, None]
+    return np.asarray(values + (totals[at.patch.within] - own)[..., None]).reshape(len(values), -1)
 
 
 def row_means(patch: Patch, weights: Floats) -> Iterator[Mean]:

@@ -44,7 +44,7 @@ class MarginalPoint(Point):
     """`deviance` and `gradient` include the prior on the covariances, and the rest do not.
 
     `laplace` is the log-likelihood by that method, and `gain` what the `quadrature` adds to it.
-    `moments` are those of its `Average`.
+    `crossing_gain` is that of any `AveragedDeterminant`, and `moments` are those of its `Average`.
     """
 
     likelihood: Any
@@ -55,6 +55,7 @@ class MarginalPoint(Point):
     by_roots: list[Floats]
     laplace: float
     gain: float
+    crossing_gain: float
     moments: list[Floats]
     pull: Pull
     quadrature: Quadrature
@@ -76,17 +77,6 @@ class MarginalPoint(Point):
                     if np.isfinite(model.information).all():
                         return model
             return NormalModel.of(self.mode, LAPLACE)
-
-    @property
-    def crossing_gain(self) -> float:
-        """What the log-likelihood gains if crossed factors' curvature is averaged over the nodes.
-
-        The estimates hardly feel that, but a test of whether the small groups vary does.
-        """
-        if not (self.likelihood.rows.is_crossed and self.quadrature.bins):
-            return 0.0
-        averaged = self.normal_model.curved.system.rest_log_determinant
-        return (self.mode.laplace.system.rest_log_determinant - averaged) / 2
 
     def information(self) -> Floats:
         """Positive definite, and near enough to the truth for steps to converge quickly."""

@@ -12,7 +12,6 @@ from logitree.arrays import Floats, Ints
 from logitree.errors import LimitError
 from logitree.estimate.groups.chosen import Bin, Counts, Quadrature, Sample
 from logitree.estimate.groups.mode import Mode
-from logitree.estimate.groups.nested import NestedSystem
 from logitree.estimate.groups.nodes import AtNodes, Patches, log_sum
 from logitree.estimate.groups.rules import economical, economical_size, gauss_hermite
 from logitree.limits import MAX_GROUP_NODES, MAX_NODE_VALUES
@@ -52,6 +51,8 @@ _SLIGHT_DOUBT = 0.1
 _FEWEST_OUTER = 16
 _FEWEST_INNER = 160
 _LEAST_SHARE = 0.05
+# In groups with this much information, a row has about the same curvature at every node.
+_LARGE_GROUPS = 6.0
 _MOST_NODES = 1_300
 MOST_AXES = 12
 
@@ -73,10 +74,10 @@ class Chooser:
         design = patches.rows.design
         self.as_glmer = integration.as_glmer
         self.inner_axes = design.widths[0]
-        self.axes = sum(design.widths[: patches.depth])
+        self.axes = sum(design.widths[: patches.rows.depth])
         self.outer_axes = self.axes - self.inner_axes
         self.top = _USUAL_TOP if integration.as_glmer or self.axes > 1 else len(_LADDER) - 1
-        self.groups = np.arange(design.counts[patches.depth - 1])
+        self.groups = np.arange(design.counts[patches.rows.depth - 1])
         self.observations = sum(float(piece.problem.weights.sum()) for piece in patches.rows.pieces)
         # A group's rows at all its nodes must fit in memory at once.
         self.affordable = min(MAX_GROUP_NODES, MAX_NODE_VALUES / patches.costs.max())
@@ -110,7 +111,9 @@ class Chooser:
         typical = float((errors[0] * allowed).sum()) / count
         # A sample's error in the curvature falls as the root of its size.
         wanted = _FEWEST_INNER * (typical / _SLIGHT_ERROR / 2) ** 2
+        is_averaged = self._needs_averaging(mode)
         common = Quadrature(
+            is_averaged=is_averaged,
             is_slight=typical < _SLIGHT_ERROR,
             for_trials=self._sample(gains, 0),
             for_curvature=self._sample(gains, wanted) if self.axes > 1 else None,
@@ -120,11 +123,20 @@ class Chooser:
         if laplace_error >= _NO_FIRST_LEVEL:
             first = max(first, min(1, levels[-1]))
         # Nodes for a stray group or two are not worth a crossed system's tilt.
-        if self.patches.rows.is_crossed and self.axes > 1 and not (first or needs_trial):
+        if (
+            self.patches.rows.is_crossed
+            and self.axes > 1
+            and not (first or needs_trial or is_averaged)
+        ):
             return
         for level in levels[first : None if needs_trial else first + 1]:
             bins, shortfall = self._as_needed(gains, errors / _STRICTER**level, self._floors(level))
-            yield replace(common, bins=bins, level=level, shortfall=shortfall)
+            found = replace(common, bins=bins, level=level, shortfall=shortfall)
+            yield (self.with_spread(found) if is_averaged else None) or found
+
+    def _needs_averaging(self, mode: Mode) -> bool:
+        rows = self.patches.rows
+        return rows.is_crossed and mode.typical_information(0) < _LARGE_GROUPS
 
     def _sample(self, gains: Floats, wanted: float) -> Sample | None:
         """With about so many inner groups, or the least allowed; None if that saves little."""
@@ -278,12 +290,11 @@ class Chooser:
 
     def _influence(self, mode: Mode) -> Floats:
         """Axes by outer groups. An error moves the estimates as far as an effect is left open."""
-        system = mode.laplace.system
+        system = mode.laplace.system.local
         parent_of = self.patches.parent_of
         inner = [np.bincount(parent_of, own**2) for own in system.block_factors.diagonal().T]
         left_open: list[Floats] = [inner / np.bincount(parent_of)]
         if self.outer_axes:
-            assert isinstance(system, NestedSystem)
             left_open.append(system.outer.diagonal().T ** 2)
         return np.asarray(0.05 + np.vstack(left_open))
 

@@ -25,6 +25,9 @@ Blocks: TypeAlias = dict[tuple[int, int], Floats]
 _PIECE_VALUES = 250_000
 # Runs of fewer rows than this are summed faster one row at a time.
 _SHORT_RUN = 12
+# Observations in a large group; and effects in a group and one of its inner groups.
+_LARGE_GROUP = 30
+_FEW_AXES = 6
 
 
 class Cells:
@@ -164,10 +167,13 @@ class GroupedRows:
 
     Attributes:
         pairs: The two groups of each cell, by pair of factors.
-        parents: If the first of two factors is nested in the second, each of its groups' own.
-        is_crossed: Whether there are several factors, and not two such.
-        is_folded: Whether two such have the same terms. The rows then meet only the inner groups,
-            to whose effects the outer ones are added.
+        have_large_groups: For each factor, whether it has.
+        parents: If the first factor is nested in the second, and both can have nodes, each of its
+            groups' own.
+        depth: How many factors can have nodes: the first, and any such second.
+        is_crossed: Whether there are further factors.
+        is_folded: Whether there are just two, nested and with the same terms. The rows then meet
+            only the inner groups, to whose effects the outer ones are added.
     """
 
     def __init__(
@@ -195,13 +201,14 @@ class GroupedRows:
                 stops = list(accumulate(map(len, keys)))
                 for (own, _), part in zip(both, np.split(places, stops[:-1]), strict=True):
                     own[f, g] = part
-        self.parents: Ints | None = None
-        if len(design.factors) == 2 and all(len(links) == 2 for links in linked):
-            inner, outer = self.pairs[0, 1]
-            self.parents = outer if np.array_equal(inner, np.arange(design.counts[0])) else None
-        self.is_crossed = len(design.factors) > 1 and self.parents is None
+        observations = max(problem.weights.sum() for problem, _ in stages)
+        self.have_large_groups = [observations > _LARGE_GROUP * count for count in design.counts]
+        self.parents = self._parents(linked)
+        self.depth = 1 if self.parents is None else 2
+        self.is_crossed = len(design.factors) > self.depth
         self.by_parent = None if self.parents is None else Cells(self.parents)
-        self.is_folded = self.parents is not None and all(s[0].is_like(s[1]) for s in linked)
+        is_nested = self.depth == 2 and not self.is_crossed
+        self.is_folded = is_nested and all(links[0].is_like(links[1]) for links in linked)
         if self.is_folded:
             linked = [{0: links[0]} for links in linked]
             codes = [{(0, 0): own[0, 0]} for own in codes]
@@ -222,6 +229,17 @@ class GroupedRows:
                 )
             self.width += likelihood.size
         self._sizes = [len(shape.columns) for shape in design.shapes]
+
+    def _parents(self, linked: list[dict[int, Link]]) -> Ints | None:
+        design = self.design
+        if not all(0 in links and 1 in links for links in linked):
+            return None
+        # Beside further factors, the second level's nodes are dear, and large groups need none.
+        is_large = self.have_large_groups[1]
+        if len(design.factors) > 2 and (is_large or sum(design.widths[:2]) > _FEW_AXES):
+            return None
+        inner, outer = self.pairs[0, 1]
+        return outer if np.array_equal(inner, np.arange(design.counts[0])) else None
 
     def shifts(self, effects: Sequence[Floats]) -> Iterator[Floats]:
         """For each piece, moved predictors by rows."""

@@ -94,6 +94,9 @@ class Steps:
         if self._observed is None:
             return True
         information, origin, count = self._observed
+        # With no prior, a scale near zero leaves a curved valley, which is flat but soon left.
+        if not len(self.positive):
+            return self.count > count
         drift = params - origin
         has_moved = bool(drift @ information @ drift > _SHORT_STEP / 100)
         return self._is_large(drift, params) or (has_moved and self.count >= count + _FEW_STEPS)

@@ -64,6 +64,10 @@ class RowTerms(ABC):
         """What Laplace's determinant has in its place, if that is anything else."""
         return None
 
+    def determinant_curvature(self) -> Floats:
+        expected = self.expected_curvature()
+        return self.curvature() if expected is None else expected
+
     def expected_information(self) -> Pairs:
         """The information that goes with that determinant."""
         return self.pairs

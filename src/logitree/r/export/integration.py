@@ -13,7 +13,7 @@ from logitree.model.group_terms import GroupTerm
 
 @dataclass(frozen=True)
 class Block:
-    """Stages that share a likelihood, and their group terms, the one with most effects first."""
+    """Stages that share a likelihood, and their group terms, the innermost with nodes first."""
 
     model: FittedModel
     stages: tuple[int, ...]
@@ -35,6 +35,11 @@ class Block:
     def nodes(self) -> int | None:
         """For each effect: 1 is Laplace's method, and None as many as each group needs."""
         return self.model.account.stages[self.stages[0]].nodes
+
+    @property
+    def held_terms(self) -> int:
+        """How many of its last terms have none of the `nodes`."""
+        return len(self.model.account.stages[self.stages[0]].without_nodes)
 
     @property
     def twin_nodes(self) -> int | None:
@@ -60,5 +65,9 @@ def blocks_of(model: FittedModel) -> list[Block]:
 
 
 def _block(model: FittedModel, stages: Sequence[int], terms: Sequence[GroupTerm]) -> Block:
-    by_size = sorted(terms, key=lambda term: -term.effects.shape[1] * term.root.shape[1])
-    return Block(model, tuple(stages), tuple(by_size))
+    without = model.account.stages[stages[0]].without_nodes
+    groupings = model.structure.encoding.groupings
+    ordered = sorted(
+        terms, key=lambda t: (groupings[t.grouping].name in without, -t.effects.shape[1])
+    )
+    return Block(model, tuple(stages), tuple(ordered))

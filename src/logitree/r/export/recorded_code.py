@@ -56,6 +56,7 @@ def _evaluation(code: StageCode) -> list[str]:
             for number, term in enumerate(block.terms, 1)
         ]
         arguments += ["groups", f"nodes = {nodes or 'NA'}"]
+        arguments += r.named(held=block.held_terms or None)
         arguments += ["moved = TRUE"] * exported.has_group_beliefs
     if exported.rule.couples_stages:
         lines.append(r.assign("inclusive", "inclusive_values", _inclusive_arguments(code)))
