@@ -121,7 +121,7 @@ def test_foreign_and_newer_files_are_refused_by_name(saved, tmp_path):
             lt.load(tmp_path / name)
     with pytest.raises(lt.FileError, match=r"Cannot read .*absent"):
         lt.load(tmp_path / "absent")
-    replace_text(saved, '"version": 4', '"version": 99')
+    replace_text(saved, '"version": 5', '"version": 99')
     with pytest.raises(lt.FileError, match=r"model\.fit was saved by a newer logitree"):
         lt.load(saved)
 
