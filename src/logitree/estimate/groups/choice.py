@@ -23,6 +23,8 @@ from logitree.estimate.groups.quadrature import Chooser
 _ESTIMATES_OFF_CENTRE = 0.1
 _EFFECTS_OFF_CENTRE = 0.2
 _MOST_TILTS = 8
+# One this small is only rounding.
+_NO_PULL = 1e-10
 # Nodes are chosen again if some parameter has since moved the predictors this far.
 REACH = 0.15
 
@@ -106,7 +108,7 @@ class Choice:
     def _tilted(self, point: MarginalPoint | None) -> MarginalPoint | None:
         pace = 1.0
         for _ in range(_MOST_TILTS):
-            if point is None or not point.pull.size:
+            if point is None or point.pull.size < _NO_PULL:
                 break
             before = point
             point = self._with_nodes(before, before.quadrature.tilted(pace * before.pull.slopes))

@@ -10,9 +10,11 @@ from typing import TypeAlias
 import numpy as np
 
 from logitree.arrays import Floats, Ints
-from logitree.estimate.groups.averaged import AveragedDeterminant
+from logitree.estimate.groups.average import Average
+from logitree.estimate.groups.determinant import AveragedDeterminant
 from logitree.estimate.groups.mode import Mode
-from logitree.estimate.groups.nodes import AtNodes, Average, Patch, Patches, node_chances
+from logitree.estimate.groups.nodes import AtNodes, node_chances
+from logitree.estimate.groups.patches import Patch, Patches
 from logitree.estimate.groups.pull import Pull
 from logitree.estimate.groups.rules import Nodes
 

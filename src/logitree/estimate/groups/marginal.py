@@ -16,15 +16,16 @@ import numpy as np
 from logitree.arrays import Floats
 from logitree.data.conditioning import Basis
 from logitree.errors import SpecError
-from logitree.estimate.groups.averaged import AveragedDeterminant
+from logitree.estimate.groups.average import Average
 from logitree.estimate.groups.choice import REACH, Choice
 from logitree.estimate.groups.chosen import LAPLACE, Quadrature
 from logitree.estimate.groups.crossed import CrossedSystem, Crossing
 from logitree.estimate.groups.curvature import NormalModel
 from logitree.estimate.groups.design import GroupDesign
+from logitree.estimate.groups.determinant import AveragedDeterminant
 from logitree.estimate.groups.mode import Given, Mode, find_mode, right_times, sandwiched
 from logitree.estimate.groups.nested import GroupSystem, NestedSystem
-from logitree.estimate.groups.nodes import Average, Patches
+from logitree.estimate.groups.patches import Patches
 from logitree.estimate.groups.point import MarginalPoint
 from logitree.estimate.groups.quadrature import MOST_AXES, Chooser
 from logitree.estimate.groups.rows import Blocks, GroupedRows

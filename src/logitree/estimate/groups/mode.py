@@ -33,7 +33,7 @@ class Given:
         precision: What the rows' weights are multiplied by, for a Gaussian.
         factorise: Makes the system from its blocks.
         is_costly: Whether that takes much longer than a pass over the rows.
-        tilt: A slope that is added to the normals' log density, as in `centring`.
+        tilt: A slope that is added to the normals' log density, as in `choice`.
     """
 
     rows: GroupedRows

@@ -12,7 +12,8 @@ from logitree.arrays import Floats, Ints
 from logitree.errors import LimitError
 from logitree.estimate.groups.chosen import Bin, Counts, Quadrature, Sample
 from logitree.estimate.groups.mode import Mode
-from logitree.estimate.groups.nodes import AtNodes, Patches, log_sum
+from logitree.estimate.groups.nodes import AtNodes, log_sum
+from logitree.estimate.groups.patches import Patches
 from logitree.estimate.groups.rules import economical, economical_size, gauss_hermite
 from logitree.limits import MAX_GROUP_NODES, MAX_NODE_VALUES
 from logitree.model.problem import Integration

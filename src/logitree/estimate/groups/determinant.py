@@ -13,8 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from logitree.arrays import Floats
+from logitree.estimate.groups.average import Bend
 from logitree.estimate.groups.mode import Mode, newton_system, sandwiched
-from logitree.estimate.groups.nodes import AtNodes, Bend, posterior_weights, row_means
+from logitree.estimate.groups.nodes import AtNodes, posterior_weights, row_means
 from logitree.estimate.groups.rows import Blocks
 from logitree.estimate.groups.rules import Nodes
 
