@@ -117,8 +117,8 @@ log_row_sums <- function(logs) {
 
 # For one term, or one within another: a function that gives each outermost group's log-integral
 # by so many `nodes` for each effect, less the log-determinant. The `centre` of each outer group's
-# nodes is in standard units, and the function also returns a better one. Any normals in `mode` beyond
-# those of the `terms` stay where they are.
+# nodes is in standard units, and the function also returns a better one. Any normals in `mode`
+# beyond those of the `terms` stay where they are.
 quadrature <- function(model, terms, eta_at, mode, precision) {
   factor <- Matrix::chol(precision)
   inner <- terms[[1]]
